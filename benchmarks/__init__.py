@@ -1,0 +1,1 @@
+"""Benchmarks and the fault drill. docs/performance.md has their commands and current figures."""

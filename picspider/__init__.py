@@ -1,0 +1,3 @@
+"""The download tier of a crawling system. docs/architecture.md is the map of this package."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from picspider.cli.main import main
+
+main()

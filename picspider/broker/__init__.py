@@ -1,0 +1,1 @@
+"""All that speaks Redis. docs/architecture.md lists the keys; lua/ holds the atomic steps."""

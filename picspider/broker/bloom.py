@@ -1,0 +1,99 @@
+"""A pybloom-live filter whose bits live in Redis, so that the whole fleet shares them."""
+
+import hashlib
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import AsyncIterable, Sequence
+from typing import Any
+
+from pybloom_live import BloomFilter
+from redis.asyncio import Redis
+
+_ERROR_RATE = 0.01
+# A Redis string ends at 512 MiB, and pybloom-live allocates one shard to work out its shape.
+_SHARD_CAPACITY = 50_000_000
+_FILL_BATCH = 500
+
+# Flags are bits of the same string as the filter, so that losing the filter loses them too.
+_COMPLETE_BIT, _FILLING_BIT, _FIRST_FILTER_BIT = 0, 1, 8
+
+
+class SharedBloom:
+    """The pictures that one store may hold."""
+
+    def __init__(self, redis: Redis, store_location: str, capacity: int) -> None:
+        self._redis = redis
+        shards = math.ceil(capacity / _SHARD_CAPACITY)
+        shape = BloomFilter(math.ceil(capacity / shards), _ERROR_RATE)
+        self._make_hashes = shape.make_hashes
+        self._bits: int = shape.num_bits
+        self._slice_starts = range(
+            _FIRST_FILTER_BIT, _FIRST_FILTER_BIT + self._bits, shape.bits_per_slice
+        )
+        name = hashlib.sha256(f"{capacity} {store_location}".encode()).hexdigest()[:16]
+        self.keys = [f"picspider:bloom:{name}:{shard}" for shard in range(shards)]
+
+    async def might_hold(self, members: Sequence[str]) -> list[bool]:
+        """False only where the filter is complete and has never seen the member."""
+        by_key = self._by_key(members)
+        answers = {}
+        for key, group in by_key.items():
+            offsets = [_COMPLETE_BIT, *(bit for member in group for bit in self._offsets(member))]
+            complete, *bits = await self._read(key, offsets)
+            width = len(self._slice_starts)
+            for index, member in enumerate(group):
+                answers[member] = not complete or all(bits[index * width : (index + 1) * width])
+        return [answers[member] for member in members]
+
+    async def add(self, members: Sequence[str]) -> None:
+        for key, group in self._by_key(members).items():
+            await self._set(key, [bit for member in group for bit in self._offsets(member)])
+
+    async def is_complete(self) -> bool:
+        return all([(await self._read(key, [_COMPLETE_BIT]))[0] for key in self.keys])
+
+    async def fill(self, everything_stored: AsyncIterable[str]) -> None:
+        """Add all that the store holds; then a miss is trusted. Workers may add meanwhile."""
+        for key in self.keys:
+            await self._set(key, [_FILLING_BIT])
+        batch = []
+        async for member in everything_stored:
+            batch.append(member)
+            if len(batch) == _FILL_BATCH:
+                await self.add(batch)
+                batch = []
+        await self.add(batch)
+        for key in self.keys:
+            if (await self._read(key, [_FILLING_BIT]))[0]:
+                await self._set(key, [_COMPLETE_BIT])
+
+    async def clear(self) -> None:
+        await self._redis.unlink(*self.keys)
+
+    async def share_of_bits_set(self) -> float:
+        """About a half at the filter's capacity. Members spread evenly, so one shard tells."""
+        return int(await self._redis.bitcount(self.keys[0], 1, -1)) / self._bits
+
+    def _by_key(self, members: Sequence[str]) -> dict[str, list[str]]:
+        by_key = defaultdict(list)
+        for member in members:
+            by_key[self.keys[zlib.crc32(member.encode()) % len(self.keys)]].append(member)
+        return by_key
+
+    def _offsets(self, member: str) -> list[int]:
+        hashes = self._make_hashes(member)
+        return [start + offset for start, offset in zip(self._slice_starts, hashes, strict=True)]
+
+    async def _read(self, key: str, offsets: list[int]) -> list[int]:
+        words = [word for offset in offsets for word in (b"GET", b"u1", offset)]
+        return await self._command("BITFIELD_RO", key, *words)
+
+    async def _set(self, key: str, offsets: list[int]) -> None:
+        words = [word for offset in offsets for word in (b"SET", b"u1", offset, b"1")]
+        await self._command("BITFIELD", key, *words)
+
+    async def _command(self, *words: Any) -> list[int]:
+        # redis-py's BITFIELD builder costs more than the round trip does.
+        bits: list[int] = await self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
+        return bits

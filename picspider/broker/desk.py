@@ -1,0 +1,110 @@
+"""A caller's side of the queue: hand in tasks, and find out what became of them."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from picspider.broker.queue import worker_id_prefix
+from picspider.broker.steps import Steps
+from picspider.broker.tickets import State, Ticket
+from picspider.config import Config
+from picspider.contract.records import today
+from picspider.contract.tasks import TASK_TYPES
+
+
+def new_ticket(message: bytes, host: str, *, fast: bool = False) -> Ticket:
+    state = State(host=host, date=today())
+    if fast:
+        state["fast"] = True
+    return Ticket(str(uuid.uuid4()), state, message)
+
+
+class Desk:
+    def __init__(self, redis: Redis, config: Config) -> None:
+        self.redis = redis
+        self.config = config
+        self.queues = {spider: Steps(redis, config, spider) for spider in TASK_TYPES}
+        self._callers: dict[str, asyncio.Event] = {}
+
+    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> None:
+        await self.queues[spider].run(
+            "submit",
+            [ticket.message for ticket in tickets],
+            tasks=[{"id": ticket.task_id, "state": ticket.state} for ticket in tickets],
+        )
+
+    async def push(self, spider: str, messages: Sequence[bytes]) -> None:
+        """Add messages to the start key, first in first out where its type allows."""
+        key = self.config.start_key(spider)
+        if self.config.start_key_is_set:
+            await self.redis.sadd(key, *messages)
+        elif self.config.start_key_is_sorted_set:
+            await self.redis.zadd(key, dict.fromkeys(messages, -time.time()))
+        else:
+            await self.redis.rpush(key, *messages)
+
+    async def call(self, spider: str, ticket: Ticket) -> bytes | None:
+        """Submit a fast-lane task and wait for its reply; None if the time runs out first."""
+        deadline = time.monotonic() + self.config.reply_seconds
+        with self._expecting(ticket.task_id) as announced:
+            await self.submit(spider, [ticket])
+            while (left := deadline - time.monotonic()) > 0:
+                # An announcement is lost if it comes while `listen` reconnects, so look anyway.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, 1)):
+                        await announced.wait()
+                # The task is safe in Redis through a restart, so its caller can keep waiting.
+                with suppress(RedisError):
+                    if reply := await self.undelivered_reply(ticket.task_id):
+                        return reply
+                announced.clear()
+        return None
+
+    async def listen(self) -> None:
+        """Wake the callers in `call` as their replies are announced. Runs until cancelled."""
+        while True:
+            with suppress(RedisError):
+                async with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                    await subscription.subscribe("picspider:replies")
+                    while True:
+                        message = await subscription.get_message(timeout=1)
+                        if message and (caller := self._callers.get(message["data"].decode())):
+                            caller.set()
+            await asyncio.sleep(0.25)
+
+    async def undelivered_reply(self, task_id: str) -> bytes | None:
+        reply = await self.redis.get(f"picspider:reply:{task_id}")
+        return reply if isinstance(reply, bytes) else None
+
+    async def forget_reply(self, task_id: str) -> None:
+        with suppress(RedisError):  # It expires in any case.
+            await self.redis.unlink(f"picspider:reply:{task_id}")
+
+    async def locate(self, task_id: str) -> tuple[bool, str | None]:
+        """Whether a task is pending and, if it finished lately, the name of its record."""
+        async with self.redis.pipeline() as transaction:
+            transaction.get(f"picspider:done:{task_id}")
+            for steps in self.queues.values():
+                transaction.hexists(f"{steps.prefix}states", task_id)
+            record_name, *pending = await transaction.execute()
+        return any(pending), record_name and record_name.decode()
+
+    async def end_lease(self, spider: str, pid: int) -> None:
+        """Free the tasks of a process on this machine that is known to be dead."""
+        key = f"{self.queues[spider].prefix}workers"
+        async for worker, _ in self.redis.zscan_iter(key):
+            if worker.decode().startswith(worker_id_prefix(pid)):
+                await self.redis.zadd(key, {worker: 0}, xx=True)
+
+    @contextmanager
+    def _expecting(self, task_id: str) -> Iterator[asyncio.Event]:
+        self._callers[task_id] = asyncio.Event()
+        try:
+            yield self._callers[task_id]
+        finally:
+            del self._callers[task_id]

@@ -1,0 +1,201 @@
+"""A worker's side of the queue: admit, claim, defer, finish and renew."""
+
+import asyncio
+import math
+import os
+import re
+import socket
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic_core import from_json, to_json
+from redis.exceptions import RedisError, ResponseError
+
+from picspider.batching import Batcher
+from picspider.broker.receipts import FAILURE_SECONDS, Receipt, acknowledge
+from picspider.broker.steps import Steps
+from picspider.broker.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
+from picspider.config import Config
+from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.contract.records import today
+
+ADMIT_AT_ONCE = 1000
+
+_RECONNECT_SECONDS = 0.25
+_SET_POLL_SECONDS = 0.02
+
+T = TypeVar("T")
+
+
+class Room(NamedTuple):
+    """What a worker could start now."""
+
+    fast: int
+    backlog: int
+    busy: Mapping[str, int]  # its downloads by host
+    busy_fast: Mapping[str, int]  # those of them that are in the fast lane
+    holds_backlog: bool
+    has_proxies: bool
+
+
+class Claim(NamedTuple):
+    tickets: list[Ticket]
+    next_turn_seconds: float  # until a delayed task or a paused host is due
+    unadmitted: int
+    admitted: int  # unfinished tasks, those in flight anywhere included
+
+
+def worker_id_prefix(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}:"
+
+
+class TaskQueue:
+    """The steps that settle a task wait out a Redis outage. The others raise RedisError."""
+
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+        self.worker_id = worker_id_prefix(os.getpid()) + uuid.uuid4().hex[:8]
+        self._config = steps.config
+        self._lease_ms = round(self._config.lease_seconds * 1000)
+        self._rates = _rate_rules(self._config)
+        self._patient = True
+        self._finishes = Batcher(self._finish_all)
+        self._deferrals = Batcher(self._defer_all)
+        self._marks = Batcher(self._mark_all_sent)
+
+    async def admit(self) -> int:
+        admitted: int = await self.steps.run(
+            "admit",
+            count=ADMIT_AT_ONCE,
+            lookahead=self._config.lookahead,
+            max_bytes=MAX_TASK_BYTES,
+            seed=uuid.uuid4().hex,
+            date=today(),
+        )
+        return admitted
+
+    async def claim(self, room: Room) -> Claim:
+        per_host = self._config.host_concurrency
+        flat, next_turn_ms, unadmitted, admitted = await self.steps.run(
+            "claim",
+            worker=self.worker_id,
+            lease_ms=self._lease_ms,
+            fast_room=room.fast,
+            backlog_room=room.backlog,
+            per_host=per_host,
+            busy=room.busy,
+            busy_fast=room.busy_fast,
+            full_hosts=sum(room.busy.values()) // per_host,
+            holds_backlog=room.holds_backlog,
+            unpark=room.has_proxies,
+            rates=self._rates,
+        )
+        tickets = [
+            Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
+            for index in range(0, len(flat), 3)
+        ]
+        return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted)
+
+    async def renew(
+        self, holding: Collection[str], report: Mapping[str, Any] | None, *, trust_leases: bool
+    ) -> int:
+        """Keep `holding` and release the rest; returns how many tasks dead workers had left."""
+        orphans: int = await self.steps.run(
+            "renew",
+            worker=self.worker_id,
+            lease_ms=self._lease_ms,
+            holding=list(holding),
+            report=None if report is None else to_json(report).decode(),
+            trust_leases=trust_leases,
+            suspect_after=SUSPECT_AFTER_ORPHANINGS,
+            failure_ms=FAILURE_SECONDS * 1000,
+        )
+        return orphans
+
+    async def leave(self) -> None:
+        """End the lease, handing back with no penalty whatever is still held."""
+        await self.renew((), None, trust_leases=False)
+
+    def defer(
+        self, ticket: Ticket, *, delay: float = 0, pause_host: float = 0, park: bool = False
+    ) -> Awaitable[None]:
+        """Give a task back with its state as it now stands."""
+        return self._deferrals.submit(
+            {
+                "id": ticket.task_id,
+                "state": ticket.state,
+                "delay_ms": math.ceil(delay * 1000),
+                "pause_ms": math.ceil(pause_host * 1000),
+                "park": park,
+            }
+        )
+
+    def pause_host(self, ticket: Ticket, seconds: float) -> Awaitable[None]:
+        """Pause a task's host, and keep the task."""
+        return self.defer(ticket._replace(task_id=""), pause_host=seconds)
+
+    def mark_sent(self, ticket: Ticket) -> Awaitable[bool]:
+        """False if the task has gone to another worker, and so must not be sent."""
+        return self._marks.submit(ticket.task_id)
+
+    def finish(self, receipt: Receipt) -> Awaitable[None]:
+        return self._finishes.submit(receipt)
+
+    async def wake_calls(self) -> AsyncIterator[None]:
+        """Yields whenever someone has made a task ready."""
+        async with self.steps.redis.pubsub() as subscription:
+            await subscription.subscribe(f"{self.steps.prefix}wake")
+            while True:
+                if await subscription.get_message(timeout=1):
+                    yield
+
+    async def wait_for_push(self) -> bool:
+        """Wait briefly for the start key to hold something, without taking it."""
+        redis, key = self.steps.redis, self.steps.start_key
+        if not (self._config.start_key_is_set or self._config.start_key_is_sorted_set):
+            try:
+                return await redis.blmove(key, key, 1, "LEFT", "LEFT") is not None
+            except ResponseError:
+                pass  # Not a list after all, or Redis is too full for a write.
+        await asyncio.sleep(_SET_POLL_SECONDS)
+        return bool(await redis.exists(key))
+
+    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a call until Redis answers it."""
+        while True:
+            try:
+                return await call()
+            except RedisError:
+                if not self._patient:
+                    raise
+                await asyncio.sleep(_RECONNECT_SECONDS)
+
+    def stop_waiting_for_redis(self) -> None:
+        self._patient = False
+
+    async def _finish_all(self, receipts: list[Receipt]) -> list[None]:
+        await self.patiently(lambda: acknowledge(self.steps, receipts, worker=self.worker_id))
+        return [None] * len(receipts)
+
+    async def _defer_all(self, tasks: list[dict[str, Any]]) -> list[None]:
+        await self.patiently(lambda: self.steps.run("defer", worker=self.worker_id, tasks=tasks))
+        return [None] * len(tasks)
+
+    async def _mark_all_sent(self, ids: list[str]) -> list[bool]:
+        owned = await self.patiently(
+            lambda: self.steps.run("mark_sent", worker=self.worker_id, ids=ids)
+        )
+        return [bool(flag) for flag in owned]
+
+
+def _rate_rules(config: Config) -> list[dict[str, Any]]:
+    """Host limits as Lua patterns. The hosts of a named rule share one allowance."""
+    rules: list[dict[str, Any]] = []
+    for name, per_second in config.host_rates:
+        pattern = re.sub(r"[^\w*]", r"%\g<0>", name).replace("*", ".*")
+        rule = {"pattern": f"^{pattern}$", "interval": 1000 / per_second}
+        rules.append(rule if name == "*" else rule | {"name": name})
+    if config.host_delay:
+        rules.append({"pattern": ".", "interval": config.host_delay * 1000})
+    return rules

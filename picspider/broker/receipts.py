@@ -1,0 +1,75 @@
+"""Telling Redis that tasks have their records, and what it remembers of them afterwards."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from picspider.broker.steps import Steps
+from picspider.contract.records import Record
+
+FAILURE_SECONDS = 7 * 24 * 3600
+REPLY_SECONDS = 300
+FINISHED_KEPT = 100_000
+GALLERY_BUCKETS = 20
+GALLERY_PICTURES = 24
+PACE_SLOT_SECONDS = 5
+PACE_SLOTS = 120
+LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000)
+
+# Enough to recognise a bucket by; it bounds the gallery's keys, however long a bucket is.
+_GALLERY_NAME_LENGTH = 200
+
+
+class Receipt(NamedTuple):
+    record: Record
+    record_name: str
+    host: str = ""
+    size: int = 0
+    picture_name: str = ""
+    reply: bytes = b""  # for a waiting caller
+    repeatable: bool = True
+
+
+async def acknowledge(steps: Steps, receipts: Sequence[Receipt], *, worker: str | None) -> None:
+    tasks, replies = [], []
+    for receipt in receipts:
+        task = _summary(receipt)
+        if receipt.reply:
+            replies.append(receipt.reply)
+            task["reply"] = len(replies) + 1
+        tasks.append(task)
+    await steps.run(
+        "finish",
+        replies,
+        worker=worker,
+        tasks=tasks,
+        task_seconds=steps.config.task_seconds,
+        failures_kept=steps.config.failures_kept,
+        reply_seconds=REPLY_SECONDS,
+        finished_kept=FINISHED_KEPT,
+        gallery_buckets=GALLERY_BUCKETS,
+        gallery_pictures=GALLERY_PICTURES,
+        pace_slot_seconds=PACE_SLOT_SECONDS,
+        pace_seconds=PACE_SLOT_SECONDS * (PACE_SLOTS + 1),
+    )
+
+
+def _summary(receipt: Receipt) -> dict[str, Any]:
+    record = receipt.record
+    reason = record["error"]["reason"] if record["error"] else ""
+    milliseconds = record["parames"]["spider_used_ms"]
+    task = {
+        "id": record["task_id"],
+        "record": receipt.record_name,
+        "outcome": f"result:{record['task_result']}:{reason}",
+        "size": receipt.size,
+        "ms": milliseconds,
+        "latency": f"latency:{bisect_left(LATENCY_BOUNDS_MS, milliseconds)}",
+    }
+    if reason:
+        task.update(
+            reason=reason, host=receipt.host, bucket=record["bucket"], repeatable=receipt.repeatable
+        )
+    elif receipt.picture_name:
+        task.update(picture=receipt.picture_name, bucket=record["bucket"][:_GALLERY_NAME_LENGTH])
+    return task

@@ -1,0 +1,79 @@
+"""What the queues hold and have done, for operators."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from picspider.broker.receipts import LATENCY_BOUNDS_MS, PACE_SLOT_SECONDS
+from picspider.broker.steps import Steps
+
+_TOP_HOSTS = 20
+_RATE_SLOTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    backlog: int  # unfinished, and not with a live worker
+    in_flight: int
+    delayed: int  # part of the backlog, as are those waiting for proxies
+    waiting_for_proxies: int
+    per_second: float
+    workers: list[dict[str, Any]]
+    results: list[dict[str, Any]]  # since Redis was empty
+    failure_reasons: dict[str, int]  # of the failures kept for `retry`
+    failures: list[dict[str, Any]]  # the largest groups of those, by reason and host
+    bytes: int
+    total_ms: int
+    latency_counts: list[int]  # one for each of LATENCY_BOUNDS_MS, and one for all that is slower
+    pace: list[list[int]]  # [start of a slot, tasks finished in it, how many of them failed]
+
+
+async def survey(steps: Steps, *, pace_slots: int = _RATE_SLOTS) -> Survey:
+    (
+        backlog,
+        in_flight,
+        delayed,
+        parked,
+        workers,
+        flat_counts,
+        reasons,
+        hosts,
+        pace,
+        now_ms,
+    ) = await steps.run(
+        "survey", pace_slots=pace_slots, pace_slot_seconds=PACE_SLOT_SECONDS, top_hosts=_TOP_HOSTS
+    )
+    counts = _numbers(flat_counts)
+    recent = pace[-_RATE_SLOTS:]
+    return Survey(
+        backlog=backlog,
+        in_flight=in_flight,
+        delayed=delayed,
+        waiting_for_proxies=parked,
+        per_second=round(sum(slot[1] for slot in recent) / (now_ms / 1000 - recent[0][0]), 1),
+        workers=[
+            {"id": name.decode(), "held": held, **from_json(report)}
+            for name, held, report in workers
+        ],
+        results=[
+            {"task_result": int(name.split(":")[1]), "reason": name.split(":")[2], "count": count}
+            for name, count in sorted(counts.items())
+            if name.startswith("result:")
+        ],
+        failure_reasons=_numbers(reasons),
+        failures=[
+            {"reason": group.partition(" ")[0], "host": group.partition(" ")[2], "count": count}
+            for group, count in _numbers(hosts).items()
+        ],
+        bytes=counts.get("bytes", 0),
+        total_ms=counts.get("ms", 0),
+        latency_counts=[
+            counts.get(f"latency:{index}", 0) for index in range(len(LATENCY_BOUNDS_MS) + 1)
+        ],
+        pace=pace,
+    )
+
+
+def _numbers(flat: list[bytes]) -> dict[str, int]:
+    return {name.decode(): int(number) for name, number in zip(flat[::2], flat[1::2], strict=True)}

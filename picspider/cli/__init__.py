@@ -1,0 +1,1 @@
+"""The `picspider` command: one file for each subcommand."""

@@ -1,0 +1,67 @@
+"""What the subcommands share: the `-s` option and the settings that come of it."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import typer
+from scrapy.settings import Settings
+
+from picspider.config import Config, ConfigError
+from picspider.contract.tasks import TASK_TYPES
+from picspider.worker.preflight import check_settings
+
+SettingOptions = Annotated[
+    list[str] | None,
+    typer.Option("-s", "--set", metavar="NAME=VALUE", help="A setting; wins over the environment."),
+]
+AllowedNetworks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-network", metavar="CIDR", help="A non-public network that tasks may reach."
+    ),
+]
+
+
+def parse_overrides(options: Sequence[str] | None) -> dict[str, str]:
+    overrides = {}
+    for option in options or ():
+        name, equals, value = option.partition("=")
+        if not equals:
+            raise ConfigError(f"-s takes NAME=VALUE, not {option!r}.")
+        overrides[name] = value
+    return overrides
+
+
+def load_settings(overrides: Mapping[str, str]) -> Settings:
+    settings = Settings()
+    module = os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings")
+    settings.setmodule(module, priority="project")
+    settings.setdict(dict(overrides), priority="cmdline")
+    return settings
+
+
+def load_config(overrides: Mapping[str, str]) -> Config:
+    settings = load_settings(overrides)
+    for name in overrides:
+        if name.startswith("PICSPIDER_") and name not in load_settings({}):
+            raise ConfigError(f"{name} is not a setting; docs/settings.md lists them.")
+    config = check_settings(settings)
+    logging.basicConfig(
+        level=config.log_level, format=settings["LOG_FORMAT"], datefmt=settings["LOG_DATEFORMAT"]
+    )
+    return config
+
+
+def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:
+    """The flag adds to the setting."""
+    if networks:
+        already = load_settings(overrides).getlist("PICSPIDER_ALLOW_NETWORKS")
+        overrides["PICSPIDER_ALLOW_NETWORKS"] = ",".join([*already, *networks])
+
+
+def known_spider(name: str) -> str:
+    if name not in TASK_TYPES:
+        raise ConfigError(f"{name!r} is not a spider; choose from {', '.join(TASK_TYPES)}.")
+    return name

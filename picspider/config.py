@@ -1,0 +1,221 @@
+"""The settings, typed and checked. Their defaults are in settings.py."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from redis.connection import parse_url as parse_redis_url
+
+from picspider.contract.fields import Sha256
+from picspider.contract.outcomes import TaskError
+from picspider.contract.urls import Proxy, parse_proxy, parse_url
+
+DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+_DEFAULT_REDIS = ("127.0.0.1", 6379, 0)
+_RATE = re.compile(r"([\w*.:\[\]-]+)\s*=\s*(\d*\.?\d+)")
+_NAMESERVER = re.compile(r"[\d.]+(:\d+)?|[\da-fA-F:]+|\[[\da-fA-F:]+\]:\d+")
+
+
+class ConfigError(Exception):
+    """Something the operator has to change; the message says what."""
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value or []
+
+
+def _proxy_or_source(text: str) -> Proxy | str:
+    return text[1:] if text.startswith("@") else parse_proxy(text)
+
+
+def _host_rate(text: str) -> tuple[str, float]:
+    parts = _RATE.fullmatch(text)
+    if not parts or float(parts[2]) == 0:
+        raise ValueError(f"{text!r} is not host=requests-a-second, such as *.example.org=5")
+    return parts[1].lower(), float(parts[2])
+
+
+def _nameserver(text: str) -> str:
+    if not _NAMESERVER.fullmatch(text):
+        raise ValueError(f"{text!r} is not an IP address with an optional port")
+    return text
+
+
+_List = BeforeValidator(_split)
+_Network = Annotated[Network, PlainValidator(lambda text: ipaddress.ip_network(text, strict=False))]
+_Status = Annotated[int, Field(ge=100, le=599)]
+
+
+def _named(setting: str, **constraints: Any) -> Any:
+    return Field(validation_alias=setting, **constraints)
+
+
+class Config(BaseModel):
+    """A field `name` is the setting `PICSPIDER_NAME`, unless it names another."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, alias_generator=lambda name: f"PICSPIDER_{name.upper()}"
+    )
+
+    redis_url: str = _named("REDIS_URL", repr=False)
+    redis_params: dict[str, Any] = _named("REDIS_PARAMS", repr=False)
+    start_key_pattern: str = _named("REDIS_START_URLS_KEY", min_length=1)
+    start_key_is_set: bool = _named("REDIS_START_URLS_AS_SET")
+    start_key_is_sorted_set: bool = _named("REDIS_START_URLS_AS_ZSET")
+    max_idle_seconds: NonNegativeInt = _named("MAX_IDLE_TIME_BEFORE_CLOSE")
+    lease_seconds: float = Field(ge=1)
+    lookahead: PositiveInt
+    task_seconds: NonNegativeInt
+    failures_kept: NonNegativeInt
+    bloom_capacity: PositiveInt
+
+    output: str = Field(min_length=1)
+    store: str = Field(min_length=1)
+    backup: str
+    results: str = Field(min_length=1)
+
+    public_url: str
+    token: str = Field(repr=False)
+    trusted_clients: Annotated[tuple[_Network, ...], _List]
+    reply_seconds: PositiveFloat
+
+    user_agent: str = _named("USER_AGENT", pattern=r"^[^\x00-\x1f]*$")
+    concurrency: PositiveInt = _named("CONCURRENT_REQUESTS")
+    host_concurrency: PositiveInt = _named("CONCURRENT_REQUESTS_PER_DOMAIN")
+    host_delay: NonNegativeFloat = _named("DOWNLOAD_DELAY")
+    timeout: PositiveFloat = _named("DOWNLOAD_TIMEOUT")
+    max_size: PositiveInt = _named("DOWNLOAD_MAXSIZE")
+    verify_certificates: bool = _named("DOWNLOAD_VERIFY_CERTIFICATES")
+    retries: NonNegativeInt = _named("RETRY_TIMES")
+    retry_statuses: Annotated[frozenset[_Status], _List] = _named("RETRY_HTTP_CODES")
+    obey_robots: bool = _named("ROBOTSTXT_OBEY")
+    obey_noai: bool
+    allow_networks: Annotated[tuple[_Network, ...], _List]
+    host_rates: Annotated[
+        tuple[Annotated[tuple[str, float], PlainValidator(_host_rate)], ...], _List
+    ]
+    nameservers: Annotated[tuple[Annotated[str, AfterValidator(_nameserver)], ...], _List]
+    dns_seconds: NonNegativeInt
+
+    # A string is a list to read: a file's path or a vendor's URL.
+    proxies: Annotated[tuple[Annotated[Proxy | str, PlainValidator(_proxy_or_source)], ...], _List]
+    proxy_required: bool
+    proxy_refresh_seconds: PositiveFloat
+    proxy_ban_statuses: Annotated[frozenset[_Status], _List]
+    proxy_new_connection: bool
+    proxy_wait_seconds: NonNegativeFloat
+
+    max_pixels: PositiveInt
+    min_side: NonNegativeInt
+    max_aspect_ratio: NonNegativeFloat
+    placeholder_hashes: Annotated[frozenset[Sha256], _List]
+
+    browser: str
+    browser_pages: PositiveInt
+    browser_renew_after: PositiveInt
+    settle_seconds: NonNegativeFloat
+
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] | int = _named("LOG_LEVEL")
+    progress_seconds: NonNegativeFloat = _named("LOGSTATS_INTERVAL")
+
+    @classmethod
+    def from_settings(cls, settings: Any) -> Self:
+        """Read Scrapy's settings, and report every bad one at once."""
+        names = (str(field.validation_alias) for field in cls.model_fields.values())
+        values = {name: "" if settings[name] is None else settings[name] for name in names}
+        values["REDIS_PARAMS"] = settings.getdict("REDIS_PARAMS")
+        values["REDIS_URL"] = _redis_url(settings)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = {
+                problem["loc"][0]: problem["msg"].removeprefix("Value error, ")
+                for problem in reversed(error.errors(include_input=False))
+            }
+            raise ConfigError(
+                "\n".join(f"Bad setting {name}: {why}." for name, why in reversed(problems.items()))
+            ) from None
+
+    @property
+    def base_url(self) -> str:
+        """What `data.src` and `result_url` start with."""
+        return self.public_url or DEFAULT_PUBLIC_URL
+
+    def start_key(self, spider: str) -> str:
+        return self.start_key_pattern.replace("%(name)s", spider)
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_redis_url(cls, url: str) -> str:
+        try:
+            parse_redis_url(url)  # type: ignore[no-untyped-call]
+        except ValueError:
+            # The library's message can quote part of a password.
+            raise ValueError("must be like redis://host:6379/0, rediss://… or unix://…") from None
+        return url
+
+    @field_validator("output", "store", "backup", "results")
+    @classmethod
+    def _resolve_location(cls, location: str, info: ValidationInfo) -> str:
+        if "://" in location:
+            if info.field_name in ("output", "backup"):
+                raise ValueError("must be a local folder")
+            if not re.match(r"s3://[^/]", location):
+                raise ValueError("must be a folder or s3://bucket/prefix")
+            resolved = location.rstrip("/")
+        elif location:
+            location = location.replace("{output}", info.data.get("output", ""))
+            resolved = str(Path(location).expanduser().absolute())
+        else:
+            return ""
+        for other in ("store", "backup"):
+            if resolved == info.data.get(other):
+                raise ValueError(f"must not be the same place as PICSPIDER_{other.upper()}")
+        return resolved
+
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, url: str) -> str:
+        try:
+            return parse_url(url).href.rstrip("/") if url else ""
+        except TaskError:
+            raise ValueError("must be an http or https URL") from None
+
+    @field_validator("max_aspect_ratio")
+    @classmethod
+    def _check_ratio(cls, ratio: float) -> float:
+        if 0 < ratio < 1:
+            raise ValueError("is the long side over the short one, so 1 or more; 0 turns it off")
+        return ratio
+
+
+def _redis_url(settings: Mapping[str, Any]) -> str:
+    """scrapy-redis's REDIS_HOST, REDIS_PORT and REDIS_DB count while REDIS_URL is untouched."""
+    template = "redis://{}:{}/{}"
+    url = settings["REDIS_URL"]
+    if url and url != template.format(*_DEFAULT_REDIS):
+        return str(url)
+    given = (settings[name] for name in ("REDIS_HOST", "REDIS_PORT", "REDIS_DB"))
+    return template.format(*(a or b for a, b in zip(given, _DEFAULT_REDIS, strict=True)))

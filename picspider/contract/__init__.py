@@ -1,0 +1,1 @@
+"""What callers rely on: tasks, records and result codes. Imports nothing else of ours."""

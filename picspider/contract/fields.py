@@ -1,0 +1,71 @@
+"""The field types that tasks share, as loosely as callers really send them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic_core import from_json
+
+from picspider.contract.urls import MAX_URL_BYTES, Proxy, parse_proxy
+
+HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_FLAG_WORDS = {"true": 1, "false": 0}
+
+
+def as_text(value: Any) -> Any:
+    """Take a whole number as its digits, and leave anything else for the caller to judge."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    return str(value) if type(value) is int else value
+
+
+def _as_number(value: Any) -> Any:
+    return _FLAG_WORDS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _as_object(value: Any) -> Any:
+    """A form can carry an object only as JSON text."""
+    return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+
+
+def _as_headers(value: Any) -> dict[str, str]:
+    value = _as_object(value)
+    if not isinstance(value, dict):
+        raise ValueError("must be an object of names and values")
+    headers = {}
+    for name, content in value.items():
+        # A bad name may be a whole pasted line, secret included, so it is not repeated.
+        if not HTTP_TOKEN.fullmatch(name):
+            raise ValueError("has a name with characters that HTTP does not allow")
+        if content is None:
+            continue
+        text = content if isinstance(content, str) else str(content).lower()
+        if isinstance(content, dict | list) or _CONTROL_CHARACTERS.search(text):
+            raise ValueError(f"the value of {name} must be one line of text")
+        headers[name] = text
+    return headers
+
+
+def _as_proxy(value: Any) -> Proxy:
+    if not isinstance(value, str):
+        raise ValueError("must be host:port or a proxy URL")
+    return parse_proxy(value)
+
+
+def within_url_limit(url: str) -> str:
+    if len(url.encode()) > MAX_URL_BYTES:
+        raise ValueError("is over 16 KiB long")
+    return url
+
+
+Name = Annotated[str, BeforeValidator(as_text)]
+UrlText = Annotated[str, AfterValidator(within_url_limit)]
+Toggle = Annotated[int, Field(ge=0, le=1), BeforeValidator(_as_number)]
+Real = Annotated[int, Field(ge=0, le=3), BeforeValidator(_as_number)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_object)]
+Headers = Annotated[
+    dict[str, str], PlainValidator(_as_headers, json_schema_input_type=dict[str, str])
+]
+ProxyInfo = Annotated[Proxy, PlainValidator(_as_proxy, json_schema_input_type=str)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]

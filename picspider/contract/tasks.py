@@ -1,0 +1,203 @@
+"""The three kinds of task."""
+
+import codecs
+import hashlib
+import json
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+from urllib.parse import quote, urlencode
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from picspider.contract import fields as types
+from picspider.contract.messages import Fields, decode_message
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
+
+DEFAULT_BUCKET = "default"
+
+_IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
+
+
+class Task(BaseModel):
+    """What every task has. Unknown fields are ignored; null and "" count as not given."""
+
+    spider: ClassVar[str]
+    platform: ClassVar[str]
+
+    url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
+    bucket: types.Name = Field(description="The folder that the task's files go under.")
+    key: types.Name = Field("", description="The caller's own id.")
+    real: types.Real = 0
+    proxy: types.Toggle = Field(0, description="0 goes direct; 1 uses the proxy pool.")
+    proxy_info: types.ProxyInfo | None = Field(
+        None, alias="proxyInfo", description="host:port or a proxy URL, for this task only."
+    )
+    header: types.Headers = Field(
+        default_factory=dict, repr=False, description="Request headers, sent as given."
+    )
+    timeout: float | None = Field(None, gt=0, le=3600, description="Seconds for each attempt.")
+    meta: types.JsonObject | None = Field(None, description="Returned in the record.")
+
+    @classmethod
+    def from_message(cls, message: bytes) -> Self:
+        decoded = decode_message(message)
+        return cls.from_fields(cls.bare_fields(decoded) if isinstance(decoded, str) else decoded)
+
+    @classmethod
+    def bare_fields(cls, url: str) -> Fields:
+        """The fields that a bare URL stands for."""
+        return {"url": url}
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        given = {name: value for name, value in fields.items() if value is not None and value != ""}
+        if "proxyInfo" in given:
+            given.setdefault("proxy", 1)
+        try:
+            task = cls.model_validate(given)
+        except ValidationError as error:
+            raise TaskError(Reason.BAD_FIELD, _describe(error)) from None
+        _ = task.target
+        return task
+
+    @cached_property
+    def target(self) -> Url:
+        return parse_url(self.url)
+
+    @property
+    def is_idempotent(self) -> bool:
+        return True
+
+
+class PictureTask(Task):
+    spider = "picture_download"
+    platform = "picture"
+
+    key: types.Name = Field(description="The caller's id; one key may have many pictures.")
+    real: types.Real = Field(
+        0, description="0: don't wait. 1: reply with `src`. 2 or 3: with `content` too."
+    )
+    proxy: types.Toggle = Field(1, description="0 goes direct; 1 uses the proxy pool.")
+    sha256: types.Sha256 | None = Field(None, description="The expected hash.")
+    refresh: bool = Field(False, description="Fetch again even if the picture is stored.")
+
+    @classmethod
+    def bare_fields(cls, url: str) -> Fields:
+        return {"url": url, "bucket": DEFAULT_BUCKET, "key": key_from_url(url)}
+
+
+class TextTask(Task):
+    """A task whose answer is the response itself: a page or an API call."""
+
+    charset: str | None = Field(None, description="Overrides the response's own charset.")
+    save: bool = Field(False, description="Keep the body in the record, as queued tasks do.")
+
+    @field_validator("charset")
+    @classmethod
+    def _known_charset(cls, charset: str) -> str:
+        try:
+            b"a".decode(codecs.lookup(charset).name, "replace")
+        except LookupError:
+            raise ValueError("is not a known charset, such as utf-8 or gbk") from None
+        return charset
+
+
+class QueueItem(BaseModel):
+    crawler_count: int | None = Field(None, alias="crawlerCount", ge=0)
+
+
+class HtmlTask(TextTask):
+    spider = "html"
+    platform = "html"
+
+    bucket: types.Name = spider
+    queue_item: QueueItem | None = Field(
+        None, alias="queueItem", description="Its `url` does as well as the top-level one."
+    )
+    engine: Literal["browser", "phantom", "phantomjs", "http", "request", "superagent"] = "browser"
+    wait_for: str | None = Field(None, alias="waitFor", description="A CSS selector to wait for.")
+    wait: float = Field(0, ge=0, le=3600, description="Extra seconds, once the page has settled.")
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        return super().from_fields(fields | {"url": url_in(fields)})
+
+    @property
+    def renders(self) -> bool:
+        return self.engine in ("browser", "phantom", "phantomjs")
+
+
+class InterfaceTask(TextTask):
+    spider = "interface"
+    platform = "interface"
+
+    bucket: types.Name = spider
+    path: types.Name = Field("", description="Appended to `url`.")
+    params: types.JsonObject = Field(default_factory=dict, description="Added to the query.")
+    data: Any = Field(None, repr=False, description="A string is sent as is, an object as JSON.")
+    method: str = "GET"
+
+    @field_validator("method")
+    @classmethod
+    def _http_method(cls, method: str) -> str:
+        if not types.HTTP_TOKEN.fullmatch(method) or method.upper() == "CONNECT":
+            raise ValueError("must be an HTTP method, such as GET or POST")
+        return method.upper()
+
+    @cached_property
+    def target(self) -> Url:
+        base = parse_url(self.url)
+        if not (self.path or self.params):
+            return base
+        # Joined as text after the host is settled, so that `path` can't name another host.
+        location, _, query = base.href.partition("?")
+        path, _, path_query = self.path.replace("#", "%23").partition("?")
+        if path:
+            location = f"{location.removesuffix('/')}/{path.removeprefix('/')}"
+        query = "&".join(filter(None, [query, path_query, _query_string(self.params)]))
+        target = parse_url(f"{location}?{query}" if query else location)
+        if len(target.href) > MAX_URL_BYTES:
+            raise TaskError(
+                Reason.BAD_FIELD, "`url`, `path` and `params` come to over 16 KiB; use `data`."
+            )
+        return target._replace(credentials=base.credentials)
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.method in _IDEMPOTENT_METHODS
+
+
+TASK_TYPES: dict[str, type[Task]] = {
+    task_type.spider: task_type for task_type in (PictureTask, HtmlTask, InterfaceTask)
+}
+
+
+def key_from_url(url: str) -> str:
+    return hashlib.sha256(url.strip().encode()).hexdigest()[:32]
+
+
+def url_in(fields: Fields) -> Any:
+    queue_item = fields.get("queueItem")
+    return (isinstance(queue_item, dict) and queue_item.get("url")) or fields.get("url")
+
+
+def _query_string(params: Fields) -> str:
+    pairs = [
+        (name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False))
+        for name, value in params.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    return urlencode(pairs, quote_via=quote)
+
+
+def _describe(error: ValidationError) -> str:
+    sentences = []
+    for problem in error.errors(include_input=False, include_url=False):
+        field = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "missing":
+            sentences.append(f"`{field}` is missing or empty; add it.")
+        else:
+            sentences.append(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.")
+    return " ".join(sentences)

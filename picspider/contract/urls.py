@@ -1,0 +1,92 @@
+"""URLs as a browser reads them, and as records may show them."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+import ada_url
+
+from picspider.contract.outcomes import Reason, TaskError
+
+MAX_URL_BYTES = 16 * 1024
+
+# The WHATWG parser's output is regular enough for one pattern to take apart.
+_CANONICAL = re.compile(r"(https?://)(?:([^/@]*)@)?((\[[^\]]+\]|[^/:]+)(?::\d+)?)(/[^#]*)")
+_PASSWORD = re.compile(r"^(\s*+(?:(?:[A-Za-z][\w+.-]*+:)?[/\\]++)?[^/\\?#:]*+):[^/\\?#]*@")
+_PROXY = re.compile(r"(?:(\w+)://)?(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?")
+_VENDOR_LINE = re.compile(r"([\w.-]+:\d{1,5}):([^:@]+:[^@]*)")
+_DEFAULT_PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080}
+
+
+class Url(NamedTuple):
+    """An http(s) URL. `href` has neither credentials nor a fragment."""
+
+    href: str
+    origin: str
+    host: str  # with the port, unless it is the scheme's own
+    hostname: str  # an IPv6 address has no brackets here
+    credentials: str  # percent-encoded `user:password`, or ""
+
+
+def parse_url(text: str, *, base: Url | None = None) -> Url:
+    try:
+        canonical = ada_url.join_url(base.href, text) if base else ada_url.normalize_url(text)
+    except ValueError:
+        canonical = ""
+    parts = _CANONICAL.match(canonical)
+    if not parts:
+        raise TaskError(
+            Reason.BAD_URL,
+            f"{without_password(text)[:200]!r} is not an http or https URL; "
+            "give the whole address, such as https://example.org/a.jpg.",
+        )
+    scheme, credentials, host, hostname, path = parts.groups()
+    return Url(scheme + host + path, scheme + host, host, hostname.strip("[]"), credentials or "")
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD.sub(r"\1@", url) if "@" in url else url
+
+
+class Proxy(NamedTuple):
+    scheme: str
+    hostname: str
+    port: int
+    username: str = ""
+    password: str = ""
+
+    def __str__(self) -> str:
+        """The proxy without its credentials: the only form that records and logs show."""
+        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
+        return f"{self.scheme}://{host}:{self.port}"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @property
+    def url_with_credentials(self) -> str:
+        if not (self.username or self.password):
+            return str(self)
+        credentials = f"{quote(self.username, safe='')}:{quote(self.password, safe='')}@"
+        return str(self).replace("://", f"://{credentials}", 1)
+
+
+def parse_proxy(text: str) -> Proxy:
+    """Read a proxy URL, `host:port` or `host:port:user:password`.
+
+    People paste passwords with `@`, `:` and `/` unescaped, so the host is what follows the last @.
+    """
+    text = text.strip()
+    if vendor_line := _VENDOR_LINE.fullmatch(text):
+        text = f"{vendor_line[2]}@{vendor_line[1]}"
+    parts = _PROXY.fullmatch(text)
+    if not parts or not (parts[1] or parts[4]):
+        raise ValueError("a proxy is host:port, or a URL such as socks5://user:password@host:1080")
+    scheme = (parts[1] or "http").lower().replace("socks5h", "socks5")
+    if scheme not in _DEFAULT_PROXY_PORTS:
+        raise ValueError(f"a proxy's scheme is http, https or socks5, not {scheme}")
+    port = int(parts[4] or _DEFAULT_PROXY_PORTS[scheme])
+    if not 0 < port < 65536:
+        raise ValueError("a proxy's port is between 1 and 65535")
+    username, _, password = (parts[2] or "").partition(":")
+    return Proxy(scheme, parts[3].strip("[]").lower(), port, unquote(username), unquote(password))

@@ -1,0 +1,53 @@
+"""The gateway, put together."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from redis.exceptions import RedisError
+from starlette.requests import ClientDisconnect
+
+from picspider import __version__
+from picspider.config import Config
+from picspider.gateway import health, lookups, pages, pictures
+from picspider.gateway.access import AccessControl
+from picspider.gateway.services import Services, problem
+
+logger = logging.getLogger(__name__)
+
+
+def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str] = ()) -> FastAPI:
+    """`host` is the listening address, and `spiders` are those that /healthz expects workers of."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.services = services = Services(config, spiders)
+        listener = asyncio.create_task(services.desk.listen())
+        yield
+        listener.cancel()
+        await asyncio.gather(listener, return_exceptions=True)
+        await services.desk.redis.aclose()
+
+    app = FastAPI(
+        title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+    for module in (pictures, lookups, health, pages):
+        app.include_router(module.router)
+    app.add_middleware(AccessControl, config=config, host=host)
+    app.add_exception_handler(RedisError, _redis_failed)
+    app.add_exception_handler(OSError, _store_failed)
+    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+    return app
+
+
+async def _redis_failed(request: Request, error: Exception) -> Response:
+    response = problem(503, "redis", "Redis is down or full; try again shortly.")
+    response.headers["Retry-After"] = "1"
+    return response
+
+
+async def _store_failed(request: Request, error: Exception) -> Response:
+    logger.warning("A store could not be read: %s", error)
+    return problem(503, "store", "The store can't be read; the gateway's log says why.")

@@ -1,0 +1,70 @@
+"""From a request's body to messages for the queue."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from pydantic import BaseModel
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from picspider.contract.messages import MAX_BATCH_TASKS, MAX_TASK_BYTES, decode_json, trimmed
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.records import encode
+
+MAX_BATCH_BYTES = 32 * 1024 * 1024
+
+
+async def read_body(request: Request) -> bytes:
+    """The body as JSON text, whether it came as that or as a form."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_TASK_BYTES and not is_batch(trimmed(bytes(body[:1024]))):
+            raise TaskError(Reason.TASK_TOO_LARGE, "The task is over 1 MiB; send less in it.")
+        if len(body) > MAX_BATCH_BYTES:
+            raise TaskError(Reason.TASK_TOO_LARGE, "The batch is over 32 MiB; split it.")
+    text = trimmed(bytes(body))
+    content_type = request.headers.get("content-type", "").lower()
+    # `curl -d` labels JSON as a form too.
+    if text.startswith((b"{", b"[")):
+        return text
+    try:
+        if content_type.startswith("multipart/form-data"):
+            return encode(await _multipart_fields(request, bytes(body)))
+        if content_type.startswith("application/x-www-form-urlencoded") and b"=" in text:
+            return encode(dict(parse_qsl(text.decode(), errors="strict", max_num_fields=1000)))
+    except (ValueError, MultiPartException):
+        raise TaskError(Reason.NOT_JSON, "The form can't be read; send it in UTF-8.") from None
+    return text
+
+
+def is_batch(body: bytes) -> bool:
+    return body.startswith(b"[")
+
+
+def split_batch(body: bytes) -> list[bytes]:
+    tasks = decode_json(body)
+    if len(tasks) > MAX_BATCH_TASKS:
+        raise TaskError(
+            Reason.TASK_TOO_LARGE, f"A batch is at most {MAX_BATCH_TASKS:,} tasks; split it."
+        )
+    return [encode(task) for task in tasks]
+
+
+def documented(*models: type[BaseModel]) -> dict[str, Any]:
+    """OpenAPI for a route that reads its body itself, to answer bad ones with a record."""
+    schemas = [
+        model.model_json_schema(ref_template="#/components/schemas/{model}") for model in models
+    ]
+    for schema in schemas:
+        schema.pop("$defs", None)
+    schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+async def _multipart_fields(request: Request, body: bytes) -> dict[str, Any]:
+    async def stream() -> AsyncGenerator[bytes]:
+        yield body
+
+    return dict(await MultiPartParser(request.headers, stream(), max_files=0).parse())

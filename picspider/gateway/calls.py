@@ -1,0 +1,64 @@
+"""What the two task routes share: refusing a message, and waiting for a reply."""
+
+import logging
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from fastapi import Request, Response
+from pydantic_core import from_json
+from redis.exceptions import RedisError
+from starlette.background import BackgroundTask
+
+from picspider.broker.desk import new_ticket
+from picspider.broker.receipts import Receipt, acknowledge
+from picspider.contract.outcomes import TaskError
+from picspider.contract.records import Echo, History, Record, build_record, encode, today
+from picspider.contract.tasks import Task
+from picspider.gateway.services import Services, problem
+from picspider.storage.layout import record_name, record_url
+
+logger = logging.getLogger(__name__)
+
+
+async def refuse(
+    services: Services, task_type: type[Task], message: bytes, error: TaskError
+) -> Record:
+    """The record of a message that is no valid task. It needs no worker, so it is written here."""
+    echo = Echo.salvage(task_type, message)
+    history = History(task_id=str(uuid.uuid4()), started=time.time())
+    record = build_record(task_type, echo, history, error=error)
+    name = record_name(echo.bucket, today(), history.task_id)
+    try:
+        await services.results.create(name, encode(record) + b"\n")
+    except OSError as failure:
+        logger.warning("The record of a refused task could not be written: %s", failure)
+    else:
+        with suppress(RedisError):
+            queue = services.desk.queues[task_type.spider]
+            await acknowledge(queue, [Receipt(record, name)], worker=None)
+    return record
+
+
+async def call_and_wait(
+    request: Request, task: Task, message: bytes, respond: Callable[[Record], Awaitable[Response]]
+) -> Response:
+    services = Services.of(request)
+    ticket = new_ticket(message, task.target.host, fast=True)
+    reply = await services.desk.call(task.spider, ticket)
+    if reply is None:
+        name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
+        return problem(
+            504,
+            "still_running",
+            f"No result within {services.config.reply_seconds:g} s. The task goes on; "
+            f"ask /tasks/{ticket.task_id} later.",
+            task_id=ticket.task_id,
+            result_url=record_url(services.config.base_url, name),
+        )
+    response = await respond(from_json(reply))
+    # A caller who has hung up can still collect the reply from /tasks.
+    if not await request.is_disconnected():
+        response.background = BackgroundTask(services.desk.forget_reply, ticket.task_id)
+    return response

@@ -1,0 +1,87 @@
+"""Reading back what tasks produced: /tasks, /save and /results."""
+
+import asyncio
+import hashlib
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+
+from picspider.gateway.services import Services, as_json, problem
+from picspider.storage.formats import CONTENT_TYPES
+from picspider.storage.layout import is_segment, record_url
+from picspider.storage.store import Store, Stored
+
+router = APIRouter()
+
+
+@router.get("/tasks/{task_id}")
+async def task(request: Request, task_id: str) -> Response:
+    """A task's record; 202 while it is pending; 404 if it is unknown or finished long ago."""
+    services = Services.of(request)
+    pending, record_name = await services.desk.locate(task_id)
+    if reply := await services.desk.undelivered_reply(task_id):
+        return as_json(reply)
+    if record_name and (record := await services.results.get(record_name)):
+        return as_json(record.data)
+    if pending:
+        return as_json({"task_id": task_id, "task_result": 0, "message": "accepted"}, 202)
+    return problem(
+        404,
+        "not_found",
+        f"No such task is pending or has finished in the last {services.config.task_seconds} s; "
+        "its `result_url` lasts.",
+    )
+
+
+@router.get("/save/{bucket}/{key}/{file}")
+@router.head("/save/{bucket}/{key}/{file}", include_in_schema=False)
+async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
+    """A stored picture, byte for byte."""
+    content_type = CONTENT_TYPES.get(file.rpartition(".")[2])
+    stored = content_type and await _read(Services.of(request).pictures, bucket, key, file)
+    if not stored:
+        return problem(404, "not_found", "No such picture is stored.")
+    digest = await asyncio.to_thread(hashlib.sha256, stored.data)
+    headers = {"ETag": f'"{digest.hexdigest()}"', "X-Content-Type-Options": "nosniff"}
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    return Response(stored.data, headers=headers, media_type=content_type)
+
+
+@router.get("/results/{bucket}/{date}/")
+async def records(
+    request: Request,
+    bucket: str,
+    date: str,
+    after: str = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Response:
+    """A page of one day's records, in the order of their ids. `next` is the following page."""
+    services = Services.of(request)
+    if not (is_segment(bucket) and is_segment(date)):
+        return problem(404, "not_found", "No such folder of records.")
+    folder = f"{bucket}/{date}"
+    files = await services.results.page(folder, after=after and f"{after}.json", limit=limit + 1)
+    address = record_url(services.config.base_url, folder)
+    page = [
+        {"task_id": file.removesuffix(".json"), "result_url": f"{address}/{file}"}
+        for file in files[:limit]
+    ]
+    following = None
+    if len(files) > limit:
+        following = f"{address}/?{urlencode({'after': page[-1]['task_id'], 'limit': limit})}"
+    return as_json({"records": page, "next": following})
+
+
+@router.get("/results/{bucket}/{date}/{task_id}.json")
+async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
+    """A record's file."""
+    stored = await _read(Services.of(request).results, bucket, date, f"{task_id}.json")
+    if not stored:
+        return problem(404, "not_found", "No such record; its task may still be pending.")
+    return as_json(stored.data, headers={"X-Content-Type-Options": "nosniff"})
+
+
+async def _read(store: Store, *segments: str) -> Stored | None:
+    return await store.get("/".join(segments)) if all(map(is_segment, segments)) else None

@@ -1,0 +1,36 @@
+"""What the routes share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import Request, Response
+
+from picspider.broker.connection import connect
+from picspider.broker.desk import Desk
+from picspider.config import Config
+from picspider.contract.records import encode
+from picspider.storage.locations import open_store
+
+
+class Services:
+    def __init__(self, config: Config, spiders: Sequence[str]) -> None:
+        self.config = config
+        self.spiders = spiders  # those that must have a live worker for the gateway to be healthy
+        self.desk = Desk(connect(config), config)
+        self.pictures = open_store(config.store)
+        self.results = open_store(config.results)
+
+    @staticmethod
+    def of(request: Request) -> "Services":
+        services: Services = request.app.state.services
+        return services
+
+
+def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    body = value if isinstance(value, bytes) else encode(value)
+    return Response(body, status, headers, media_type="application/json")
+
+
+def problem(status: int, reason: str, detail: str, **more: Any) -> Response:
+    """Every error of the gateway's own has the shape of a record's `error`."""
+    return as_json({"error": {"reason": reason, "detail": detail}, **more}, status)

@@ -1,0 +1,46 @@
+"""The item that every task becomes, whether it succeeded or not."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from picspider.contract.outcomes import TaskError
+from picspider.storage.inspection import Picture
+from picspider.worker.job import Job
+
+
+@dataclass(slots=True, kw_only=True)
+class TaskItem:
+    """docs/architecture.md says which fields are set at which point of the pipelines."""
+
+    task_id: str
+    bucket: str
+    key: str
+    url: str
+    meta: dict[str, Any] | None
+    error: TaskError | None = None  # None while all is well; the record follows it
+    http_code: int = 0
+    final_url: str = ""
+    body: bytes = field(default=b"", repr=False)
+    data: dict[str, Any] = field(default_factory=dict, repr=False)  # goes into the record's `data`
+    reply: dict[str, Any] = field(default_factory=dict, repr=False)  # for a waiting caller only
+
+    # For pictures.
+    picture: Picture | None = None  # set once `body` is known to be a whole picture
+    duplicate: bool = False
+    name: str = ""  # below the root of the store and the backup
+    stem: str = ""  # `name` without its extension
+    replaces: str = ""  # the name that the picture was stored under before
+
+    job: Job = field(repr=False)
+
+    @classmethod
+    def for_job(cls, job: Job) -> "TaskItem":
+        echo = job.echo
+        return cls(
+            task_id=job.task_id,
+            bucket=echo.bucket,
+            key=echo.key,
+            url=echo.url,
+            meta=echo.meta,
+            job=job,
+        )

@@ -1,0 +1,50 @@
+"""Ends the tasks that must not be fetched: invalid ones, and some that have been here before."""
+
+from pydantic_core import from_json
+from scrapy import Request
+
+from picspider.broker.tickets import FAIL_AFTER_ORPHANINGS
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import TextTask
+from picspider.middlewares.base import WorkerMiddleware, job_of
+from picspider.worker.job import AlreadyRecorded, Job, PutOff
+
+
+class DeliveryMiddleware(WorkerMiddleware):
+    async def process_request(self, request: Request) -> None:
+        if not (job := job_of(request)):
+            return
+        state = job.ticket.state
+        if state.get("redelivered") and not _caller_needs_the_body(job):
+            await self._look_for_record(job)
+        if job.refusal:
+            raise job.refusal
+        if job.was_sent:
+            raise TaskError(
+                Reason.MAYBE_DELIVERED,
+                "The call may have been delivered before its worker stopped, so it was not sent "
+                "again; ask the API whether it took effect.",
+            )
+        if state.get("orphaned", 0) >= FAIL_AFTER_ORPHANINGS:
+            raise TaskError(
+                Reason.WORKER_DIED,
+                "Workers kept dying on this task, even when it ran alone; their logs may say why.",
+            )
+        if job.task and job.task.target.host != state["host"]:
+            # Admission only guesses the host, and limits are kept by host.
+            state["host"] = job.task.target.host
+            raise PutOff(free=True)
+
+    async def _look_for_record(self, job: Job) -> None:
+        try:
+            record = await self.worker.results.store.get(job.record_name)
+        except OSError:
+            raise PutOff(delay=1, free=True) from None
+        if record:
+            raise AlreadyRecorded(from_json(record.data))
+
+
+def _caller_needs_the_body(job: Job) -> bool:
+    """The record of an unsaved call has no body, so the call is repeated where that is safe."""
+    task = job.task
+    return job.is_awaited and isinstance(task, TextTask) and not task.save and not job.was_sent

@@ -1,0 +1,50 @@
+"""A call that is not idempotent is never sent twice, whatever fails."""
+
+from redis.exceptions import RedisError
+from scrapy import Request
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.middlewares.base import WorkerMiddleware, job_of
+from picspider.transport.failures import FetchError
+from picspider.worker.job import PutOff
+
+
+class SendOnceMiddleware(WorkerMiddleware):
+    """Runs last, so that the mark in Redis is the final thing to happen before the call is sent."""
+
+    async def process_request(self, request: Request) -> None:
+        job = job_of(request)
+        if not job or not job.task or job.task.is_idempotent:
+            return
+        if job.was_sent:
+            raise _maybe_delivered("Another middleware tried to repeat it.")
+        try:
+            still_ours = await self.worker.queue.mark_sent(job.ticket)
+        except RedisError:
+            still_ours = False
+        if not still_ours:
+            raise PutOff(free=True)
+        job.ticket.state["sent"] = True
+
+    def process_exception(self, request: Request, exception: Exception) -> None:
+        job = job_of(request)
+        if not job or not job.was_sent or not isinstance(exception, TaskError):
+            return
+        if exception.reason is Reason.MAYBE_DELIVERED:
+            return
+        if isinstance(exception, FetchError):
+            never_left = not exception.reached_site
+        else:
+            never_left = exception.reason is Reason.ADDRESS_REFUSED
+        if not never_left or "redirect_times" in request.meta:
+            raise _maybe_delivered(exception.detail, exception.http_code)
+        job.ticket.state["sent"] = False
+
+
+def _maybe_delivered(cause: str, http_code: int = 0) -> TaskError:
+    return TaskError(
+        Reason.MAYBE_DELIVERED,
+        "The call may have been delivered, so it was not sent again; ask the API whether it took "
+        f"effect. {cause}",
+        http_code=http_code,
+    )

@@ -1,0 +1,1 @@
+"""Item pipelines, in order: check, (yours), store, backup, Bloom mark, JSON export."""

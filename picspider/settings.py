@@ -1,0 +1,126 @@
+"""Every default, in one place. docs/settings.md says what each one means."""
+
+import os
+
+from picspider import __version__
+
+# --- What operators set. Each of these is also read from the environment. ---
+
+REDIS_URL = "redis://127.0.0.1:6379/0"
+REDIS_START_URLS_KEY = "%(name)s:start_urls"
+REDIS_START_URLS_AS_SET = False
+REDIS_START_URLS_AS_ZSET = False
+MAX_IDLE_TIME_BEFORE_CLOSE = 0
+PICSPIDER_LEASE_SECONDS = 30
+PICSPIDER_LOOKAHEAD = 100_000
+PICSPIDER_TASK_SECONDS = 900
+PICSPIDER_FAILURES_KEPT = 100_000
+PICSPIDER_BLOOM_CAPACITY = 10_000_000
+
+PICSPIDER_OUTPUT = "output"
+PICSPIDER_STORE = "{output}/save"
+PICSPIDER_BACKUP = "{output}/backup"
+PICSPIDER_RESULTS = "{output}/results"
+
+PICSPIDER_PUBLIC_URL = ""
+PICSPIDER_TOKEN = ""
+PICSPIDER_TRUSTED_CLIENTS = ""
+PICSPIDER_REPLY_SECONDS = 60
+
+USER_AGENT = f"Mozilla/5.0 (compatible; picspider/{__version__})"
+CONCURRENT_REQUESTS = 512
+CONCURRENT_REQUESTS_PER_DOMAIN = 16
+DOWNLOAD_DELAY = 0
+DOWNLOAD_TIMEOUT = 30
+DOWNLOAD_MAXSIZE = 64 * 1024 * 1024
+DOWNLOAD_VERIFY_CERTIFICATES = True
+RETRY_TIMES = 2
+RETRY_HTTP_CODES = "408,429,500,502,503,504,522,524"
+ROBOTSTXT_OBEY = False
+PICSPIDER_OBEY_NOAI = False
+PICSPIDER_ALLOW_NETWORKS = ""
+PICSPIDER_HOST_RATES = ""
+PICSPIDER_NAMESERVERS = ""
+PICSPIDER_DNS_SECONDS = 60
+
+PICSPIDER_PROXIES = ""
+PICSPIDER_PROXY_REQUIRED = False
+PICSPIDER_PROXY_REFRESH_SECONDS = 60
+PICSPIDER_PROXY_BAN_STATUSES = "403"
+PICSPIDER_PROXY_NEW_CONNECTION = False
+PICSPIDER_PROXY_WAIT_SECONDS = 0
+
+PICSPIDER_MAX_PIXELS = 250_000_000
+PICSPIDER_MIN_SIDE = 0
+PICSPIDER_MAX_ASPECT_RATIO = 0
+PICSPIDER_PLACEHOLDER_HASHES = ""
+
+PICSPIDER_BROWSER = ""
+PICSPIDER_BROWSER_PAGES = 8
+PICSPIDER_BROWSER_RENEW_AFTER = 200
+PICSPIDER_SETTLE_SECONDS = 5
+
+LOG_LEVEL = "INFO"
+LOGSTATS_INTERVAL = 30
+
+globals().update(
+    {name: os.environ[name] for name in list(globals()) if name.isupper() and name in os.environ}
+)
+
+# --- How the project is put together. ---
+
+BOT_NAME = "picspider"
+SPIDER_MODULES = ["picspider.spiders"]
+ASYNCIO_EVENT_LOOP = "uvloop.Loop"
+
+DOWNLOADER = "picspider.transport.downloader.DirectDownloader"
+DOWNLOAD_HANDLERS = {
+    "http": "picspider.transport.handler.HttpDownloadHandler",
+    "https": "picspider.transport.handler.HttpDownloadHandler",
+}
+DOWNLOADER_MIDDLEWARES = {
+    "picspider.middlewares.delivery.DeliveryMiddleware": 100,
+    "picspider.middlewares.skip_stored.SkipStoredMiddleware": 200,
+    "picspider.middlewares.retry.RetryMiddleware": 500,
+    "picspider.middlewares.proxy.ProxyMiddleware": 750,
+    "picspider.middlewares.robots.RobotsMiddleware": 780,
+    "picspider.middlewares.dead_hosts.DeadHostMiddleware": 800,
+    "picspider.middlewares.send_once.SendOnceMiddleware": 950,
+}
+ITEM_PIPELINES = {
+    "picspider.pipelines.check.PictureCheckPipeline": 100,
+    "picspider.pipelines.storage.ImageStoragePipeline": 700,
+    "picspider.pipelines.storage.LocalBackupPipeline": 750,
+    "picspider.pipelines.dedup.BloomDedupPipeline": 800,
+    "picspider.pipelines.export.JsonExportPipeline": 1000,
+}
+
+# Ours stand in for Scrapy's built-in components. That removes those that are wrong for tasks from
+# strangers (file: URLs, a shared cookie jar, retries that repeat a POST), and it lets
+# `-s ITEM_PIPELINES=...` add a pipeline without removing the one that writes the records.
+DOWNLOAD_HANDLERS_BASE = dict(DOWNLOAD_HANDLERS)
+DOWNLOADER_MIDDLEWARES_BASE = dict(DOWNLOADER_MIDDLEWARES)
+ITEM_PIPELINES_BASE = dict(ITEM_PIPELINES)
+SPIDER_MIDDLEWARES_BASE: dict[str, int] = {}
+EXTENSIONS_BASE = {
+    "scrapy.extensions.closespider.CloseSpider": 0,
+    "scrapy.extensions.feedexport.FeedExporter": 0,
+    "scrapy.extensions.memusage.MemoryUsage": 0,
+    "picspider.worker.logs.ProgressLog": 0,
+}
+TELNETCONSOLE_ENABLED = False
+REMOTE_CONTROL_ENABLED = False
+DEFAULT_REQUEST_HEADERS: dict[str, str] = {}
+
+# The queue hands out only what can start now, so nothing is left for Scrapy to sort or hold back.
+SCHEDULER_PRIORITY_QUEUE = "scrapy.pqueues.ScrapyPriorityQueue"
+SCHEDULER_MEMORY_QUEUE = "scrapy.squeues.FifoMemoryQueue"
+SCRAPER_SLOT_MAX_ACTIVE_SIZE = 2**62
+# A response makes one item, and Scrapy starts this many asyncio tasks for every response.
+CONCURRENT_ITEMS = 1
+WARN_ON_GENERATOR_RETURN_VALUE = False
+
+LOG_FORMATTER = "picspider.worker.logs.QuietLogFormatter"
+LOG_VERSIONS: list[str] = []
+STATS_DUMP = False
+FEED_EXPORT_ENCODING = "utf-8"

@@ -1,0 +1,1 @@
+"""The three spiders, and the queue-fed base that they share."""

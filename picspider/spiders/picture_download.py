@@ -1,0 +1,49 @@
+"""Pictures. The pipelines check and store what this spider fetches."""
+
+from scrapy import Request
+from scrapy.http import Response
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import PictureTask
+from picspider.items import TaskItem
+from picspider.spiders.base import QueueSpider
+from picspider.storage.layout import picture_stem
+
+_OPT_OUTS = {"noai", "noimageai"}
+# In X-Robots-Tag, a word before a colon names a crawler, unless it is one of these.
+_DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
+
+
+class PictureSpider(QueueSpider[PictureTask]):
+    name = "picture_download"
+    task_type = PictureTask
+
+    def request_for(self, task: PictureTask) -> Request:
+        request = super().request_for(task)
+        request.meta["stem"] = picture_stem(task.bucket, task.key, task.target)
+        request.meta["only_good_body"] = True
+        return request
+
+    async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
+        meta = response.meta
+        item.stem = meta["stem"]
+        item.picture = meta.get("picture")
+        item.duplicate = item.picture is not None
+        item.replaces = meta.get("stored_name", "")
+        if self.worker.config.obey_noai and not item.error and opts_out(response):
+            raise TaskError(
+                Reason.OPTED_OUT,
+                "The site opts this picture out with X-Robots-Tag, and PICSPIDER_OBEY_NOAI is on.",
+            )
+
+
+def opts_out(response: Response) -> bool:
+    for header in response.headers.getlist("X-Robots-Tag"):
+        for_us = True
+        for directive in header.decode("latin-1").lower().split(","):
+            first, colon, rest = (part.strip() for part in directive.partition(":"))
+            if colon and " " not in first and not first.startswith(_DIRECTIVES_WITH_VALUES):
+                for_us, first = first in ("picspider", "*"), rest
+            if for_us and _OPT_OUTS.intersection(first.split()):
+                return True
+    return False

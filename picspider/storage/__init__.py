@@ -1,0 +1,1 @@
+"""Where files go and how they get there whole. Knows nothing of Scrapy."""

@@ -1,0 +1,180 @@
+"""Deciding whether bytes are a whole picture, by decoding them. Every function here blocks."""
+
+import io
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pi_heif
+import simplejpeg
+from PIL import Image, ImageSequence, UnidentifiedImageError
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.storage.formats import describe_other, recognise
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+# Pillow warns of odd metadata, which is not our concern, and of sizes that we limit ourselves.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+# Bytes of memory that a decoder takes for each pixel. Most keep one RGBA copy; these keep more.
+_PLAIN_COST = 4
+_COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "tiff": 8}
+_PROGRESSIVE_JPEG_COST = 6
+_LEAST_FRAME_PIXELS = 25_000
+
+_JPEG_END = b"\xff\xd9"
+_JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+# Progressive and arithmetic JPEGs decode without complaint from any end marker on.
+_NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
+_PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+
+
+class Header(NamedTuple):
+    format: str
+    width: int
+    height: int
+    decode_bytes: int  # about how much memory `decode` will take
+
+
+def format_of(data: bytes) -> str:
+    if name := recognise(data):
+        return name
+    raise TaskError(
+        Reason.NOT_A_PICTURE,
+        f"The site sent {describe_other(data)} instead of a picture; check the URL, and whether "
+        "the site wants a Referer or a cookie in `header`.",
+    )
+
+
+def read_header(data: bytes, name: str, max_pixels: int) -> Header:
+    """The picture's size, refusing one over the limit before any pixel is decoded."""
+    with _as_damage(name, max_pixels):
+        if name == "jpeg":
+            width, height = _jpeg_size(data, max_pixels)
+        else:
+            with open_picture(data, name, max_pixels) as picture:
+                width, height = picture.size
+        cost = _cost(data, name, width * height, max_pixels)
+    _check_size(width, height, cost, max_pixels)
+    return Header(name, width, height, width * height * cost)
+
+
+def decode(data: bytes, header: Header, max_pixels: int) -> None:
+    with _as_damage(header.format, max_pixels):
+        if header.format == "jpeg" and _decodes_cleanly(data):
+            return
+        with open_picture(data, header.format, max_pixels) as picture:
+            if header.format == "jpeg":
+                picture.draft("L", (1, 1))
+                picture.load()
+                return
+            cost = header.decode_bytes // (header.width * header.height)
+            decoded = 0
+            for frame in ImageSequence.Iterator(picture):
+                _check_size(frame.width, frame.height, cost, max_pixels)
+                frame.load()
+                decoded += max(frame.width * frame.height, _LEAST_FRAME_PIXELS)
+                # A few bytes can declare thousands of frames, so the work has the same bound.
+                if decoded >= max_pixels:
+                    return
+
+
+def open_picture(data: bytes, name: str, max_pixels: int) -> Image.Image:
+    """Open a picture with its own format's decoder and no other."""
+    # Pillow refuses at twice this. It matters for an icon, whose picture is decoded on opening.
+    Image.MAX_IMAGE_PIXELS = max_pixels // 2 + 1
+    if name == "png":
+        data = _png_without_metadata(data)
+    return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
+
+
+def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int]:
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    except (ValueError, KeyError):  # It knows only the common kinds of chroma subsampling.
+        with open_picture(data, "jpeg", max_pixels) as picture:
+            return picture.size
+    return width, height
+
+
+def _decodes_cleanly(jpeg: bytes) -> bool:
+    """Decode at an eighth of the size, which still reads every byte. False leaves it to Pillow.
+
+    Pillow passes a cut JPEG that has an end marker, and fails a whole one that has none. libjpeg's
+    own warnings tell these apart.
+    """
+    try:
+        simplejpeg.decode_jpeg(jpeg, "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
+    except (ValueError, KeyError) as error:
+        warning = str(error).lower()
+        lacks_end = "end of jpeg file" in warning and not jpeg.endswith(_JPEG_END)
+        if lacks_end and not _NOT_BASELINE.search(jpeg):
+            return _decodes_cleanly(jpeg + _JPEG_END)
+        if any(sign in warning for sign in _JPEG_DAMAGE):
+            raise
+        return False
+    return True
+
+
+def _png_without_metadata(data: bytes) -> bytes:
+    """The chunks that make the pixels, checksums verified.
+
+    Pillow skips the pixel data's checksum, and gives up on broken metadata that browsers ignore.
+    """
+    view, position, kept = memoryview(data), 8, []
+    while position + 8 <= len(data):
+        end = position + 12 + int.from_bytes(view[position : position + 4])
+        kind = data[position + 4 : position + 8]
+        if kind == b"IEND":
+            break
+        if kind in _PNG_PIXEL_CHUNKS:
+            if zlib.crc32(view[position + 4 : end - 4]).to_bytes(4) != data[end - 4 : end]:
+                raise ValueError(f"its {kind.decode()} chunk is cut off or has a bad checksum")
+            kept.append(view[position:end])
+        position = end
+    return b"".join([view[:8], *kept, _PNG_END])
+
+
+def _cost(data: bytes, name: str, pixels: int, max_pixels: int) -> int:
+    if name == "jpeg":
+        # A baseline JPEG is decoded row by row. The search is skipped where it could not matter.
+        may_matter = pixels * _PROGRESSIVE_JPEG_COST > min(max_pixels, 2**24)
+        return _PROGRESSIVE_JPEG_COST if may_matter and _NOT_BASELINE.search(data) else 1
+    if name == "png" and 0 <= data.find(b"acTL") < data.find(b"IDAT"):
+        name = "animated png"
+    return _COSTS.get(name, _PLAIN_COST)
+
+
+def _check_size(width: int, height: int, cost: int, max_pixels: int) -> None:
+    limit = max_pixels * _PLAIN_COST // max(cost, _PLAIN_COST)
+    if width * height > limit:
+        raise _too_many_pixels(f"is {width} x {height}, over the {limit:,}")
+
+
+def _too_many_pixels(amount: str) -> TaskError:
+    return TaskError(
+        Reason.TOO_MANY_PIXELS,
+        f"The picture {amount} pixels allowed for its format; raise PICSPIDER_MAX_PIXELS if "
+        "workers have the memory for it.",
+    )
+
+
+@contextmanager
+def _as_damage(name: str, max_pixels: int) -> Iterator[None]:
+    try:
+        yield
+    except TaskError:
+        raise
+    except (Image.DecompressionBombError, MemoryError):
+        raise _too_many_pixels(f"declares more than the {max_pixels:,}") from None
+    except Exception as error:  # Decoders raise nearly every built-in kind on bad bytes.
+        cause = "its header is broken" if isinstance(error, UnidentifiedImageError) else error
+        raise TaskError(
+            Reason.DAMAGED,
+            f"The file starts like a {name.upper()} but is not a whole one ({cause}); "
+            "look for a better copy at the source.",
+        ) from None

@@ -1,0 +1,51 @@
+"""The picture formats, recognised from their first bytes."""
+
+import re
+
+EXTENSIONS = {
+    "jpeg": "jpg",
+    "png": "png",
+    "webp": "webp",
+    "gif": "gif",
+    "avif": "avif",
+    "heic": "heic",
+    "tiff": "tiff",
+    "bmp": "bmp",
+    "ico": "ico",
+}
+CONTENT_TYPES = {extension: f"image/{name}" for name, extension in EXTENSIONS.items()} | {
+    "ico": "image/x-icon"
+}
+
+_SIGNATURES = re.compile(
+    rb"""(?P<jpeg>\xff\xd8\xff) | (?P<png>\x89PNG\r\n\x1a\n) | (?P<webp>RIFF.{4}WEBP)
+    | (?P<gif>GIF8[79]a) | (?P<tiff>II[*+]\0|MM\0[*+]) | (?P<bmp>BM.{12}[\x0c-\x7c]\0\0\0)
+    | (?P<ico>\0\0\x01\0) | (?P<box>.{4}ftyp)""",
+    re.VERBOSE | re.DOTALL,
+)
+_AVIF_BRANDS = {b"avif", b"avis"}
+_HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
+
+
+def recognise(data: bytes) -> str | None:
+    signature = _SIGNATURES.match(data)
+    if not signature or signature.lastgroup != "box":
+        return signature and signature.lastgroup
+    box_end = min(int.from_bytes(data[:4]), 256)
+    brands = {data[start : start + 4] for start in range(8, box_end, 4)}
+    return "avif" if brands & _AVIF_BRANDS else "heic" if brands & _HEIC_BRANDS else None
+
+
+def describe_other(data: bytes) -> str:
+    """What came instead of a picture, in words."""
+    start = data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if not data:
+        return "an empty body"
+    if b"<html" in start or b"<!doctype html" in start:
+        return "an HTML page"
+    if b"<svg" in start:
+        return "an SVG drawing"
+    for opening, name in ((b"<?xml", "XML"), (b"<", "HTML"), (b"%pdf", "a PDF")):
+        if start.startswith(opening):
+            return name
+    return "JSON" if start.startswith((b"{", b"[")) else f"{len(data)} bytes in no picture format"

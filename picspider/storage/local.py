@@ -1,0 +1,132 @@
+"""A store in a folder. All its disk work happens in threads."""
+
+import asyncio
+import heapq
+import itertools
+import os
+import sys
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+import psutil
+
+from picspider.batching import Batcher
+from picspider.storage.commit import NOTE_ATTRIBUTE, TEMPORARY_FOLDER, Write, commit, writer_name
+from picspider.storage.formats import EXTENSIONS
+from picspider.storage.store import Entry, Store, Stored
+
+# Another machine's processes can't be asked whether they live, and no write takes this long.
+_ABANDONED_AFTER_SECONDS = 3600
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_WALK_BATCH = 1000
+
+T = TypeVar("T")
+
+
+class LocalStore(Store):
+    def __init__(self, root: str) -> None:
+        self.location = root
+        # Its own threads, so that a hung disk holds up nothing else.
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="store")
+        self._writes = Batcher(self._commit)
+        self._searches = Batcher(self._find_all)
+
+    async def put(self, name: str, data: bytes, *, note: str = "") -> None:
+        await self._writes.submit(Write(name, data, replace=True, note=note))
+
+    async def create(self, name: str, data: bytes) -> bool:
+        return await self._writes.submit(Write(name, data, replace=False))
+
+    async def get(self, name: str) -> Stored | None:
+        return await self._in_thread(lambda: _read(f"{self.location}/{name}"))
+
+    async def find(self, stem: str) -> Entry | None:
+        return await self._searches.submit(stem)
+
+    async def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            await self._in_thread(lambda: os.unlink(f"{self.location}/{name}"))
+
+    async def folders(self, folder: str = "") -> list[str]:
+        return await self._in_thread(
+            lambda: sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
+        )
+
+    async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
+        names = (e.name for e in self._entries(folder) if e.name > after and e.is_file())
+        return await self._in_thread(lambda: heapq.nsmallest(limit, names))
+
+    async def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
+        names = self._names_below(folder)
+        while batch := await self._in_thread(lambda: list(itertools.islice(names, _WALK_BATCH))):
+            yield batch
+
+    async def probe(self) -> None:
+        name = f"{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-{uuid.uuid4().hex}"
+        # As large as a picture: a full disk may still have room for a few bytes.
+        await self.put(name, bytes(1024 * 1024))
+        await self.delete(name)
+
+    async def sweep(self) -> None:
+        await self._in_thread(self._sweep)
+
+    async def _commit(self, writes: list[Write]) -> list[bool | OSError]:
+        return await self._in_thread(lambda: commit(self.location, writes))
+
+    async def _find_all(self, stems: list[str]) -> list[Entry | None]:
+        return await self._in_thread(lambda: [self._find(stem) for stem in stems])
+
+    def _find(self, stem: str) -> Entry | None:
+        if os.path.isdir(os.path.dirname(f"{self.location}/{stem}")):
+            for extension in EXTENSIONS.values():
+                name = f"{stem}.{extension}"
+                with suppress(*_ABSENT):
+                    return Entry(name, os.path.getsize(f"{self.location}/{name}"))
+        return None
+
+    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        with suppress(*_ABSENT), os.scandir(f"{self.location}/{folder}") as entries:
+            yield from (entry for entry in entries if not entry.name.startswith("."))
+
+    def _names_below(self, folder: str) -> Iterator[str]:
+        for entry in self._entries(folder):
+            name = f"{folder}/{entry.name}" if folder else entry.name
+            if not entry.is_dir():
+                yield name
+            elif name != "lost+found":  # Only root may read it, where the store is a whole disk.
+                yield from self._names_below(name)
+
+    def _sweep(self) -> None:
+        for entry in self._entries(TEMPORARY_FOLDER):
+            pid = entry.name.removeprefix(writer_name("")).partition("-")[0]
+            with suppress(FileNotFoundError):
+                age = time.time() - entry.stat().st_mtime
+                ours = entry.name.startswith(writer_name("")) and pid.isdigit()
+                if age > _ABANDONED_AFTER_SECONDS or (ours and not _is_running(int(pid))):
+                    os.unlink(entry.path)
+
+    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _read(path: str) -> Stored | None:
+    with suppress(*_ABSENT), open(path, "rb", buffering=0) as file:
+        note = ""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                note = os.getxattr(file.fileno(), NOTE_ATTRIBUTE).decode()
+        return Stored(file.readall(), note)
+    return None
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True

@@ -1,0 +1,65 @@
+"""What a store is: a folder or an S3 prefix behind one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+
+
+class Stored(NamedTuple):
+    data: bytes
+    note: str
+
+
+class Store(ABC):
+    """A write returns once it is durable, and nobody sees it half done. Faults are OSErrors."""
+
+    location: str
+
+    @abstractmethod
+    async def put(self, name: str, data: bytes, *, note: str = "") -> None:
+        """Write or replace a file. `note` is a short ASCII text, kept where the store can."""
+
+    @abstractmethod
+    async def create(self, name: str, data: bytes) -> bool:
+        """Write a file unless it exists; returns whether it was written."""
+
+    @abstractmethod
+    async def get(self, name: str) -> Stored | None: ...
+
+    @abstractmethod
+    async def find(self, stem: str) -> Entry | None:
+        """The picture whose name is `stem` and an extension."""
+
+    @abstractmethod
+    async def delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    async def folders(self, folder: str = "") -> list[str]:
+        """The last segments of the folders directly inside one, sorted."""
+
+    @abstractmethod
+    async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
+        """The last segments of a folder's first files that sort after `after`."""
+
+    @abstractmethod
+    def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
+        """The names of all files below a folder, in batches and in no order."""
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Write something and remove it again."""
+
+    @abstractmethod
+    async def sweep(self) -> None:
+        """Remove what dead writers left behind."""
+
+    async def is_empty(self) -> bool:
+        async for names in self.walk():
+            if names:
+                return False
+        return True

@@ -1,0 +1,1 @@
+"""The processes that `serve` and `download` start, keep alive and take with them."""

@@ -1,0 +1,68 @@
+"""One child process."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        environment: Mapping[str, str] | None = None,
+        standard_input: bytes = b"",
+    ) -> None:
+        self.name = name
+        self._command = command
+        self._environment = {**os.environ, **(environment or {})}
+        self._standard_input = standard_input
+        self.start()
+
+    def start(self) -> None:
+        self.started = time.monotonic()
+        # Its own session, so that Ctrl-C reaches only the parent, which stops children in order.
+        self.process = subprocess.Popen(
+            self._command,
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=_follow_parent_in_death,
+        )
+        if self.process.stdin:
+            with self.process.stdin:
+                self.process.stdin.write(self._standard_input)
+
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def describe_exit(self) -> str:
+        status = self.process.returncode
+        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    async def stop(self, seconds: float) -> None:
+        self.process.terminate()
+        deadline = time.monotonic() + seconds
+        try:
+            while self.is_running and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+        finally:
+            self.process.kill()
+            self.process.wait()
+
+
+def _follow_parent_in_death() -> None:
+    """Even `kill -9` of the parent leaves nothing behind."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,0 +1,75 @@
+"""Keeps workers and Redis running, and stops them in the right order."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from redis.exceptions import RedisError
+
+from picspider.broker.desk import Desk
+from picspider.supervision.child import Child
+
+logger = logging.getLogger(__name__)
+
+# Settings reach a worker through the environment, because `ps` shows a command line to everyone.
+OVERRIDES_VARIABLE = "PICSPIDER_WORKER_OVERRIDES"
+
+_STOP_SECONDS = 15
+_SETTLED_IN_SECONDS = 10
+_LONGEST_RESTART_SECONDS = 10
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self.redis: Child | None = None
+        self._workers: list[Child] = []
+        self.failed_starts = 0  # in a row, of the child that has had the most
+
+    def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
+        # -P: a file in the user's folder must not stand in for one of our modules.
+        command = [sys.executable, "-P", "-m", "picspider.cli.crawl", spider]
+        environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides))}
+        self._workers += [Child(spider, command, environment=environment) for _ in range(count)]
+
+    async def watch(self, desk: Desk) -> None:
+        """Restart whatever dies, until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for child in [*self._workers, *([self.redis] if self.redis else [])]:
+                group.create_task(self._keep_alive(child, desk))
+
+    async def stop_workers(self) -> None:
+        await asyncio.gather(*(worker.stop(_STOP_SECONDS) for worker in self._workers))
+
+    async def stop(self) -> None:
+        try:
+            # Workers first: they hand their tasks back to Redis as they go.
+            await self.stop_workers()
+        finally:
+            if self.redis:
+                await self.redis.stop(_STOP_SECONDS)
+
+    async def _keep_alive(self, child: Child, desk: Desk) -> None:
+        failed_starts = 0
+        while True:
+            while child.is_running:
+                await asyncio.sleep(0.1)
+            logger.warning("%s %s; starting it again.", child.name, child.describe_exit())
+            if child is not self.redis:
+                with suppress(RedisError):  # Then the lease runs out by itself.
+                    await desk.end_lease(child.name, child.process.pid)
+            gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
+            failed_starts = (
+                failed_starts + 1 if gave_up_early and child.process.returncode > 0 else 0
+            )
+            self.failed_starts = failed_starts
+            await asyncio.sleep(min(0.25 * (2**failed_starts - 1), _LONGEST_RESTART_SECONDS))
+            child.start()

@@ -1,0 +1,57 @@
+"""One attempt at a request: its route, its limits, and the one deadline over all its hops."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from picspider.contract.urls import Proxy
+from picspider.transport.budget import Allowance
+
+_MAX_CONNECT_SECONDS = 10
+
+
+class Route(NamedTuple):
+    proxy: Proxy | None = None
+    trusted: bool = False  # the operator named the proxy, so the guard does not apply to it
+    new_connection: bool = False
+
+
+DIRECT = Route()
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Attempt:
+    route: Route
+    seconds: float
+    max_size: int
+    deadline: asyncio.Timeout
+    allowance: Allowance | None = None
+    http_code: int = 0  # of the latest response whose headers have come
+    abandoned: bool = False
+
+    @property
+    def connect_seconds(self) -> float:
+        # Just inside the deadline, so that a failure to connect is always known as one.
+        return min(_MAX_CONNECT_SECONDS, self.seconds * 0.95)
+
+    @property
+    def seconds_left(self) -> float:
+        when = self.deadline.when()
+        return self.seconds if when is None else when - asyncio.get_running_loop().time()
+
+    async def off_the_clock(self, wait: Awaitable[None]) -> None:
+        """Wait for something of our own, which is no fault of the site's."""
+        left = self.seconds_left
+        self._end_in(None)
+        await wait
+        self._end_in(left)
+
+    def abandon(self) -> None:
+        self._end_in(0)
+        self.abandoned = True
+
+    def _end_in(self, seconds: float | None) -> None:
+        if not (self.abandoned or self.deadline.expired()):
+            now = asyncio.get_running_loop().time()
+            self.deadline.reschedule(None if seconds is None else now + seconds)

@@ -1,0 +1,133 @@
+"""Why an exchange failed: the libraries' many exceptions as our few reasons."""
+
+import os
+import ssl
+
+import aiohttp
+import aiohttp_socks
+from aiohttp.http_exceptions import ContentEncodingError
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import Proxy, Url
+
+# RFC 1928, section 6: the network or host is unreachable, refused, or timed out.
+_SOCKS_SITE_FAULTS = (3, 4, 5, 6)
+
+
+class FetchError(TaskError):
+    """A failure that another attempt might not meet."""
+
+    def __init__(
+        self,
+        reason: Reason,
+        detail: str,
+        *,
+        http_code: int = 0,
+        reached_site: bool = True,
+    ) -> None:
+        super().__init__(reason, detail, http_code=http_code)
+        self.reached_site = reached_site  # False only if the request certainly never arrived
+
+
+class ProxyFault(FetchError):
+    """The proxy itself is at fault, whatever the site might have said."""
+
+    def __init__(self, proxy: Proxy, what_happened: str) -> None:
+        super().__init__(
+            Reason.PROXY,
+            f"The proxy {proxy} {what_happened}; check its address and credentials.",
+            reached_site=False,
+        )
+
+
+def timed_out(host: str, seconds: float, *, http_code: int = 0) -> FetchError:
+    return FetchError(
+        Reason.TIMEOUT,
+        f"{host} did not finish answering within {seconds:g} s; "
+        "raise the task's `timeout` or DOWNLOAD_TIMEOUT.",
+        http_code=http_code,
+    )
+
+
+def too_large(limit: int, *, http_code: int = 0) -> TaskError:
+    return TaskError(
+        Reason.TOO_LARGE,
+        f"The response is over {limit:,} bytes; raise DOWNLOAD_MAXSIZE if it is wanted.",
+        http_code=http_code,
+    )
+
+
+def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) -> TaskError:
+    """The libraries' own messages are used with care: some quote headers or a proxy's password."""
+    if proxy and (fault := _through_proxy(error, url, proxy)):
+        return fault
+    match error:
+        case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
+            return _bad_certificate(url, cause)
+        case ssl.SSLCertVerificationError():
+            return _bad_certificate(url, error)
+        case aiohttp.ClientSSLError() | ssl.SSLError() if not http_code:
+            return FetchError(
+                Reason.TLS,
+                f"The TLS handshake with {url.host} failed; check that it speaks https there.",
+                reached_site=not isinstance(error, aiohttp.ClientSSLError),
+            )
+        case aiohttp.ClientConnectorDNSError(os_error=cause):
+            return _unreached(
+                Reason.DNS, f"{url.hostname} could not be resolved ({cause.strerror})"
+            )
+        case aiohttp.ConnectionTimeoutError() | aiohttp_socks.ProxyTimeoutError():
+            return _unreached(Reason.TIMEOUT, f"Connecting to {url.host} timed out")
+        case aiohttp.ClientConnectorError(os_error=cause):
+            return _unreached(Reason.CONNECTION, f"Connecting to {url.host} failed ({_why(cause)})")
+        case aiohttp.ClientResponseError() | aiohttp.InvalidURL():
+            reason, what = Reason.BAD_RESPONSE, "sent something that is not valid HTTP"
+        case _ if isinstance(error.__cause__, ContentEncodingError):
+            reason, what = Reason.BAD_RESPONSE, "sent a body that its Content-Encoding can't decode"
+        case _ if http_code:
+            reason, what = Reason.CUT_OFF, "closed the connection before the body was complete"
+        case _:
+            reason, what = Reason.CONNECTION, "closed the connection without answering"
+    return FetchError(reason, f"{url.host} {what}; try again later.", http_code=http_code)
+
+
+def _through_proxy(error: Exception, url: Url, proxy: Proxy) -> TaskError | None:
+    match error:
+        case aiohttp.ClientHttpProxyError(status=401 | 407):
+            return ProxyFault(proxy, "refused the credentials")
+        case aiohttp.ClientHttpProxyError(status=status):
+            reason = Reason.CONNECTION if status >= 500 else Reason.PROXY
+            return _unreached(reason, f"The proxy {proxy} answered {status} for {url.host}")
+        case aiohttp_socks.ProxyError(error_code=int(code)):
+            reason = Reason.CONNECTION if code in _SOCKS_SITE_FAULTS else Reason.PROXY
+            return _unreached(reason, f"The proxy {proxy} could not reach {url.host} ({error})")
+        case aiohttp_socks.ProxyError():
+            return ProxyFault(proxy, "refused the credentials or does not speak SOCKS5")
+        case aiohttp_socks.ProxyConnectionError() | aiohttp.ClientConnectorDNSError():
+            return ProxyFault(proxy, "could not be reached")
+        case aiohttp.ClientConnectorError() if (error.host, error.port) == proxy[1:3]:
+            failed_tls = isinstance(error, aiohttp.ClientSSLError)
+            return ProxyFault(
+                proxy, "failed its TLS check" if failed_tls else "could not be reached"
+            )
+    return None
+
+
+def _unreached(reason: Reason, what_happened: str) -> FetchError:
+    return FetchError(
+        reason, f"{what_happened}; check the URL, or try again later.", reached_site=False
+    )
+
+
+def _bad_certificate(url: Url, cause: Exception) -> TaskError:
+    return FetchError(
+        Reason.TLS,
+        f"The certificate of {url.host} is not trusted "
+        f"({getattr(cause, 'verify_message', 'verification failed')}). Name its CA in "
+        "SSL_CERT_FILE, or allow any certificate with `-s DOWNLOAD_VERIFY_CERTIFICATES=false`.",
+        reached_site=False,
+    )
+
+
+def _why(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno else "no address answered"

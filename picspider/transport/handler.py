@@ -1,0 +1,151 @@
+"""Scrapy's download handler for http and https.
+
+It reads these keys of `request.meta`, besides Scrapy's `download_timeout`, `download_maxsize`,
+`dont_redirect` and `proxy`:
+
+    target           the parsed URL, with the credentials that `request.url` leaves out
+    route            the Route to take; direct if absent
+    allowance        the task's share of the worker's byte budget
+    header_names     header names as the task spelled them, which Scrapy would title-case
+    only_good_body   don't read the body of a status that is not 2xx
+    before_redirect  an async check of each further Url
+
+It sets `redirect_times` once the site has answered with a redirect, even if a later hop fails.
+"""
+
+import asyncio
+
+from aiohttp import CookieJar
+from scrapy import Request
+from scrapy.core.downloader.handlers.base import BaseDownloadHandler
+from scrapy.crawler import Crawler
+from scrapy.http import Headers, Response
+from scrapy.responsetypes import responsetypes
+from yarl import URL
+
+from picspider.config import Config
+from picspider.contract.urls import Url, parse_proxy, parse_url
+from picspider.transport.attempt import DIRECT, Attempt, Route
+from picspider.transport.client import Answer, HttpClient, Question
+from picspider.transport.failures import timed_out
+from picspider.transport.hops import TaskHeaders, is_redirect, redirect_target
+
+# A Scrapy signal: the worker is stopping, and downloads still under way should end now.
+abandon_downloads = object()
+
+
+class HttpDownloadHandler(BaseDownloadHandler):
+    """Follows redirects itself, so that one deadline and one cookie jar cover the whole chain."""
+
+    lazy = True
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self.config = Config.from_settings(crawler.settings)
+        self.client = HttpClient(self.config)
+        self.default_headers = {
+            "User-Agent": self.config.user_agent,
+            **crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"),
+        }
+        self._attempts: set[Attempt] = set()
+        crawler.signals.connect(self._abandon_all, abandon_downloads)
+
+    async def download_request(self, request: Request) -> Response:
+        meta = request.meta
+        url = target_of(request)
+        seconds = meta.get("download_timeout") or self.config.timeout
+        proxy = meta.get("proxy")
+        attempt = Attempt(
+            route=Route(parse_proxy(proxy), trusted=True) if proxy else meta.get("route", DIRECT),
+            seconds=seconds,
+            max_size=meta.get("download_maxsize") or self.config.max_size,
+            deadline=asyncio.timeout(seconds),
+            allowance=meta.get("allowance"),
+        )
+        try:
+            async with attempt.deadline:
+                self._attempts.add(attempt)
+                return await self.fetch(request, url, attempt)
+        except TimeoutError:
+            raise timed_out(url.host, seconds, http_code=attempt.http_code) from None
+        finally:
+            self._attempts.discard(attempt)
+
+    async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
+        meta = request.meta
+        task_headers = headers_of(request, url)
+        method, body = request.method, request.body
+        cookies: CookieJar | None = None
+
+        def is_followed(answer: Answer) -> bool:
+            return is_redirect(answer) and not meta.get("dont_redirect")
+
+        def wants_body(answer: Answer) -> bool:
+            good = 200 <= answer.status < 300
+            return good or not (meta.get("only_good_body") or is_followed(answer))
+
+        redirects = 0
+        while True:
+            headers = task_headers.for_url(url, self.default_headers)
+            if cookies:
+                _add_cookies(headers, cookies, url)
+            question = Question(method, url, headers, body)
+            answer = await self.client.send(question, attempt, wants_body=wants_body)
+            if not is_followed(answer):
+                return as_response(request, url, answer)
+            if set_cookies := answer.values(b"set-cookie"):
+                cookies = cookies or CookieJar(unsafe=True, quote_cookie=False)
+                lines = [line.decode(errors="replace") for line in set_cookies]
+                cookies.update_cookies_from_headers(lines, URL(url.href, encoded=True))
+            meta["redirect_times"] = redirects + 1
+            url = redirect_target(answer, url, redirects)
+            redirects += 1
+            if "before_redirect" in meta:
+                await meta["before_redirect"](url)
+            # RFC 9110, section 15.4, as browsers apply it.
+            if (answer.status, method) in ((301, "POST"), (302, "POST")) or (
+                answer.status == 303 and method != "HEAD"
+            ):
+                method, body = "GET", b""
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    def _abandon_all(self) -> None:
+        for attempt in self._attempts:
+            attempt.abandon()
+
+
+def target_of(request: Request) -> Url:
+    target: Url | None = request.meta.get("target")
+    # A middleware may have replaced the URL and kept the meta.
+    return target if target and target.href == request.url else parse_url(request.url)
+
+
+def headers_of(request: Request, home: Url) -> TaskHeaders:
+    spelling = {name.title(): name for name in request.meta.get("header_names", ())}
+    headers = {
+        spelling.get(name.decode(), name.decode()): b", ".join(values).decode(errors="replace")
+        for name, values in request.headers.items()
+    }
+    return TaskHeaders(headers, home)
+
+
+def as_response(request: Request, url: Url, answer: Answer) -> Response:
+    headers = Headers(answer.headers)
+    # The body is already decoded, and a middleware must not decode it again.
+    headers.pop("Content-Encoding", None)
+    # A task's spider goes by the bytes. Others, such as `scrapy shell`, expect the fitting class.
+    guess = responsetypes.from_args
+    kind = Response if "target" in request.meta else guess(headers, url.href, body=answer.body)
+    return kind(url.href, status=answer.status, headers=headers, body=answer.body, request=request)
+
+
+def _add_cookies(headers: dict[str, str], jar: CookieJar, url: Url) -> None:
+    name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
+    received = jar.filter_cookies(URL(url.href, encoded=True))
+    given = (pair.strip() for pair in headers.get(name, "").split(";"))
+    pairs = [pair for pair in given if pair and pair.partition("=")[0] not in received]
+    pairs += [f"{cookie.key}={cookie.coded_value}" for cookie in received.values()]
+    if pairs:
+        headers[name] = "; ".join(pairs)

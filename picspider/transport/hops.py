@@ -1,0 +1,68 @@
+"""What carries over from one request of a task to the next, and what must not."""
+
+from collections.abc import Mapping
+from urllib.parse import quote_from_bytes, unquote
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
+from picspider.transport.client import Answer, basic_auth
+
+MAX_REDIRECTS = 20
+
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
+# A browser keeps these across a redirect to any site, and a CDN behind one often wants them.
+_PUBLIC_HEADERS = frozenset({"user-agent", "accept", "accept-language", "referer", "content-type"})
+# These describe the bytes on the wire, which are the client's business.
+_FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
+_PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
+
+
+class TaskHeaders:
+    """A task's headers, which go to its own origin only."""
+
+    def __init__(self, headers: Mapping[str, str], home: Url) -> None:
+        self._headers = {
+            name: value for name, value in headers.items() if name.lower() not in _FRAMING_HEADERS
+        }
+        self._home = home
+
+    def for_url(self, url: Url, defaults: Mapping[str, str]) -> dict[str, str]:
+        own = self._headers
+        # An upgrade to https on the same host is still the same site.
+        at_home = url.origin in (self._home.origin, f"https://{self._home.host}")
+        if not at_home:
+            own = {name: value for name, value in own.items() if name.lower() in _PUBLIC_HEADERS}
+        if credentials := url.credentials or (at_home and self._home.credentials):
+            username, _, password = credentials.partition(":")
+            login = basic_auth(unquote(username), unquote(password))
+            defaults = {**defaults, "Authorization": login}
+        if not own:
+            return dict(defaults)
+        taken = {name.lower() for name in own}
+        return {name: value for name, value in defaults.items() if name.lower() not in taken} | own
+
+
+def is_redirect(answer: Answer) -> bool:
+    return answer.status in _REDIRECT_STATUSES and any(answer.values(b"location"))
+
+
+def redirect_target(answer: Answer, source: Url, redirects_so_far: int) -> Url:
+    if redirects_so_far >= MAX_REDIRECTS:
+        raise TaskError(
+            Reason.TOO_MANY_REDIRECTS,
+            f"The site redirected more than {MAX_REDIRECTS} times; it is probably a loop.",
+            http_code=answer.status,
+        )
+    # Whatever charset the site wrote the address in, it gets the same bytes back.
+    location = quote_from_bytes(answer.values(b"location")[0], safe=_PRINTABLE_ASCII)
+    try:
+        target = parse_url(location, base=source)
+    except TaskError:
+        target = None
+    if target is None or len(target.href) > MAX_URL_BYTES:
+        raise TaskError(
+            Reason.ADDRESS_REFUSED,
+            f"{source.host} redirected to something that is not a usable http or https URL.",
+            http_code=answer.status,
+        )
+    return target

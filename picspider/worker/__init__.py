@@ -1,0 +1,1 @@
+"""One worker's life: taking tasks from the queue, holding them, and settling each exactly once."""

@@ -1,0 +1,136 @@
+"""The loop that keeps a worker fed, and its lease alive."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+from redis.exceptions import RedisError
+
+from picspider.broker.connection import unreachable
+from picspider.broker.queue import ADMIT_AT_ONCE, Claim, Room, TaskQueue
+from picspider.broker.tickets import Ticket
+from picspider.worker.slots import Slots
+
+logger = logging.getLogger(__name__)
+
+_RECONNECT_SECONDS = 0.25
+_LONGEST_HEARTBEAT_SECONDS = 2
+
+
+class Consumer(Protocol):
+    def room(self) -> Room | None:
+        """None while it takes nothing at all."""
+
+    def report(self) -> Mapping[str, Any]: ...
+
+    def start(self, ticket: Ticket) -> None: ...
+
+    async def connected(self) -> None:
+        """Called before the first claim, and again after each outage."""
+
+
+class Intake:
+    """Claims whenever a slot frees or a task arrives; under load those events share one claim."""
+
+    def __init__(self, queue: TaskQueue, slots: Slots, consumer: Consumer) -> None:
+        self._queue = queue
+        self._slots = slots
+        self._consumer = consumer
+        self._config = queue.steps.config
+        self._heartbeat_seconds = min(self._config.lease_seconds / 4, _LONGEST_HEARTBEAT_SECONDS)
+        self._woken = asyncio.Event()
+        self._start_key_is_empty = asyncio.Event()
+        self._next_heartbeat = 0.0
+        self._trust_leases_from = 0.0
+        self.backlog = 0
+        self.last_busy = time.monotonic()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_through_outages(self._hear_wake_calls))
+            group.create_task(_through_outages(self._hear_pushes))
+            await self._feed_through_outages()
+
+    async def _feed_through_outages(self) -> None:
+        complained = False
+        while True:
+            try:
+                await self._heartbeat()
+                await self._consumer.connected()
+                if complained:
+                    logger.info("Redis is back.")
+                complained = False
+                while True:
+                    await self._feed()
+            except RedisError as error:
+                if not complained:
+                    logger.warning("%s Waiting for it.", unreachable(self._config, error))
+                complained = True
+                self.last_busy = time.monotonic()
+                # Nobody could renew during the outage, so give the others time to.
+                self._trust_leases_from = time.monotonic() + self._config.lease_seconds
+                await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _feed(self) -> None:
+        self._woken.clear()
+        if time.monotonic() >= self._next_heartbeat:
+            await self._heartbeat()
+        pause = self._next_heartbeat - time.monotonic()
+        if room := self._consumer.room():
+            claim = await self._queue.claim(room)
+            for ticket in claim.tickets:
+                # After a stall longer than the lease, a task can come back to its own worker.
+                if ticket.task_id not in self._slots.held:
+                    self._consumer.start(ticket)
+            if await self._admit(claim):
+                return
+            pause = min(pause, claim.next_turn_seconds)
+        timer = asyncio.get_running_loop().call_later(pause, self.wake)
+        await self._woken.wait()
+        timer.cancel()
+
+    async def _admit(self, claim: Claim) -> bool:
+        self.backlog = claim.unadmitted + claim.admitted
+        if self.backlog:
+            self.last_busy = time.monotonic()
+        if not claim.unadmitted:
+            self._start_key_is_empty.set()
+            return False
+        # While the window is full, wait until a whole batch fits rather than admit one by one.
+        window = self._config.lookahead
+        wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
+        return window - claim.admitted >= wanted and await self._queue.admit() > 0
+
+    async def _heartbeat(self) -> None:
+        # In the same loop as the claims, so that `held` is never behind what Redis has handed out.
+        now = time.monotonic()
+        self._next_heartbeat = now + self._heartbeat_seconds
+        orphans = await self._queue.renew(
+            self._slots.held, self._consumer.report(), trust_leases=now >= self._trust_leases_from
+        )
+        if orphans:
+            logger.warning("Took back %d tasks from a dead worker.", orphans)
+
+    async def _hear_wake_calls(self) -> None:
+        async for _ in self._queue.wake_calls():
+            self.wake()
+
+    async def _hear_pushes(self) -> None:
+        while True:
+            await self._start_key_is_empty.wait()
+            if await self._queue.wait_for_push():
+                self._start_key_is_empty.clear()
+                self.wake()
+
+
+async def _through_outages(listen: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(RedisError):
+            await listen()
+        await asyncio.sleep(_RECONNECT_SECONDS)

@@ -1,0 +1,82 @@
+import ssl
+
+import pytest
+import trustme
+from hypothesis import settings
+
+from tests.support.nameserver import Nameserver
+from tests.support.processes import Deployment
+from tests.support.site import Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    """A CA that every deployment trusts."""
+    authority = trustme.CA()
+    authority.file = tmp_path_factory.mktemp("ca") / "ca.pem"
+    authority.cert_pem.write_to_path(authority.file)
+    return authority
+
+
+@pytest.fixture(scope="session")
+def nameserver():
+    """The only DNS server that deployments know, so that no test's lookup leaves loopback."""
+    server = Nameserver()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def make_site(authority):
+    sites = []
+
+    def make(address="127.0.0.1", port=0, https=False, certificate=None):
+        tls = None
+        if https or certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            (certificate or authority.issue_cert(address, "localhost")).configure_cert(tls)
+        sites.append(Site(address, port, tls))
+        return sites[-1]
+
+    yield make
+    for site in sites:
+        site.close()
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture(scope="session")
+def make_deployment(tmp_path_factory, authority, nameserver):
+    return lambda: Deployment(
+        tmp_path_factory.mktemp("deployment"),
+        SSL_CERT_FILE=authority.file,
+        PICSPIDER_NAMESERVERS=nameserver.address,
+    )
+
+
+@pytest.fixture
+def deployment(make_deployment):
+    """For a test that starts and stops processes of its own."""
+    deployment = make_deployment()
+    yield deployment
+    deployment.close()
+
+
+@pytest.fixture(scope="session")
+def shared(make_deployment):
+    """The deployment behind `gateway`."""
+    deployment = make_deployment()
+    yield deployment
+    deployment.close()
+
+
+@pytest.fixture(scope="session")
+def gateway(shared):
+    """A running service with default settings, but for a 4 MiB size limit."""
+    return shared.serve(spiders="picture_download", DOWNLOAD_MAXSIZE=4 * 1024 * 1024)

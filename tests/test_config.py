@@ -1,0 +1,71 @@
+"""Settings: where they come from, and what a bad one does."""
+
+import pytest
+from scrapy.settings import Settings
+
+from picspider.config import Config, ConfigError
+from tests.support.processes import outcome
+
+
+def config(**overrides):
+    settings = Settings()
+    settings.setmodule("picspider.settings")
+    settings.setdict(overrides, priority="cmdline")
+    return Config.from_settings(settings)
+
+
+def test_folders_follow_the_output_folder():
+    read = config(PICSPIDER_OUTPUT="/data", PICSPIDER_BACKUP="")
+    assert (read.store, read.backup, read.results) == ("/data/save", "", "/data/results")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("REDIS_URL", "localhost"),
+        ("REDIS_URL", "redis://:secret/word@host"),
+        ("PICSPIDER_LEASE_SECONDS", "soon"),
+        ("PICSPIDER_ALLOW_NETWORKS", "10.0.0.0/8,intranet"),
+        ("PICSPIDER_STORE", "ftp://host/a"),
+        ("PICSPIDER_BACKUP", "{output}/save"),
+        ("PICSPIDER_PROXIES", "gopher://me:secret@host:1"),
+        ("PICSPIDER_PROXY_REQUIRED", "maybe"),
+        ("PICSPIDER_PUBLIC_URL", "host:9001"),
+        ("PICSPIDER_HOST_RATES", "example.org"),
+        ("DOWNLOAD_TIMEOUT", "0"),
+        ("RETRY_TIMES", "-1"),
+        ("LOG_LEVEL", "loud"),
+    ],
+)
+def test_a_bad_value_is_reported_by_name_and_without_secrets(name, value):
+    with pytest.raises(ConfigError, match=f"Bad setting {name}:") as caught:
+        config(**{name: value})
+    assert "secret" not in str(caught.value)
+
+
+def test_bad_values_are_reported_together():
+    with pytest.raises(ConfigError, match=r"(?s)DOWNLOAD_TIMEOUT.*RETRY_TIMES"):
+        config(DOWNLOAD_TIMEOUT="x", RETRY_TIMES="x")
+
+
+def test_scrapy_redis_connection_settings_count():
+    assert config(REDIS_HOST="queue", REDIS_DB=3).redis_url == "redis://queue:6379/3"
+
+
+def test_a_bad_value_stops_both_commands_without_a_traceback(deployment):
+    worker = deployment.crawl(wait=False, PICSPIDER_MAX_PIXELS="many")
+    served = deployment.run("serve", "-s", "PICSPIDER_MAX_PIXELS=many")
+    assert (worker.popen.wait(30), served.returncode) == (2, 2)
+    for output in (worker.log, served.stderr):
+        assert "Bad setting PICSPIDER_MAX_PIXELS" in output
+        assert "Traceback" not in output
+
+
+def test_a_misspelt_setting_is_refused(deployment):
+    assert "PICSPIDER_TOKN is not" in deployment.run("serve", "-s", "PICSPIDER_TOKN=a").stderr
+
+
+def test_the_command_line_wins_over_the_environment(deployment, site):
+    gateway = deployment.serve("-s", "USER_AGENT=from-flag", USER_AGENT="from-environment")
+    assert outcome(gateway.download(site.url())) == (1000, None)
+    assert site.visits[0].headers["User-Agent"] == "from-flag"

@@ -1,0 +1,185 @@
+"""Reading messages into tasks."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.records import Echo, History, build_record, encode
+from picspider.contract.tasks import TASK_TYPES, PictureTask
+from picspider.contract.urls import Proxy, parse_proxy, parse_url, without_password
+
+GOOD = {"url": "http://example.org/a.jpg", "key": "k", "bucket": "b"}
+
+
+def task(**fields):
+    return PictureTask.from_message(json.dumps(GOOD | fields).encode())
+
+
+def refusal(message):
+    with pytest.raises(TaskError) as caught:
+        PictureTask.from_message(message if isinstance(message, bytes) else encode(message))
+    return caught.value
+
+
+def nested(levels):
+    return {"a": nested(levels - 1)} if levels else 1
+
+
+def test_defaults():
+    assert (task().real, task().proxy, task().refresh, task().meta) == (0, 1, False, None)
+
+
+@pytest.mark.parametrize("value", [1, "1", True, "true", 1.0])
+def test_numbers_and_flags_come_in_any_spelling(value):
+    read = task(real=value, proxy=value, refresh=value)
+    assert (read.real, read.proxy, read.refresh) == (1, 1, True)
+    assert type(read.real) is type(read.proxy) is int
+
+
+@pytest.mark.parametrize(("key", "text"), [(123, "123"), (10**30, "1" + "0" * 30), ("007", "007")])
+def test_a_numeric_key_is_its_digits(key, text):
+    assert task(key=key).key == text
+
+
+def test_unknown_null_and_empty_fields_are_ignored():
+    assert task(colour="red", header=None, timeout="", proxyInfo="") == task()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [b"http://example.org/a.jpg", b' "http://example.org/a.jpg"', b"http://example.org/a.jpg\r\n"],
+)
+def test_a_bare_url_gets_the_default_bucket_and_a_key_that_never_changes(message):
+    read = PictureTask.from_message(message)
+    assert (read.bucket, read.key) == ("default", "65501c02e84a31da13afc428cf1e0286")
+
+
+def test_a_byte_order_mark_is_no_obstacle():
+    assert PictureTask.from_message(b"\xef\xbb\xbf" + encode(GOOD)) == task()
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("key", None),
+        ("key", ""),
+        ("key", True),
+        ("key", ["a"]),
+        ("bucket", None),
+        ("url", None),
+        ("url", 5),
+        ("url", "http://example.org/" + "a" * 16384),
+        ("real", 4),
+        ("proxy", 2),
+        ("timeout", -1),
+        ("timeout", "nan"),
+        ("sha256", "abc"),
+        ("meta", [1]),
+        ("header", ["a"]),
+        ("header", {"X": "a\r\nInjected: b"}),
+        ("header", {"Bad Name": "a"}),
+        ("proxyInfo", "ftp://host:21"),
+    ],
+)
+def test_a_bad_field_is_named(field, value):
+    error = refusal(GOOD | {field: value})
+    assert error.reason is Reason.BAD_FIELD
+    assert f"`{field}`" in error.detail
+
+
+@pytest.mark.parametrize(
+    "message",
+    [b"", b"hello", b"{", b"[1]", b"5", b"\xff\xfe", b'{"key": NaN}', b'{"key": "\\ud800"}'],
+)
+def test_what_is_not_a_json_object(message):
+    assert refusal(message).reason is Reason.NOT_JSON
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["ftp://example.org/a", "file:///etc/hosts", "data:,a", "example.org/a", "http://", "//a/b"],
+)
+def test_what_is_not_an_http_url(url):
+    assert refusal(GOOD | {"url": url}).reason is Reason.BAD_URL
+
+
+def test_size_and_depth_limits():
+    assert task(meta=nested(31)).meta == nested(31)
+    assert refusal(GOOD | {"meta": nested(32)}).reason is Reason.TASK_TOO_LARGE
+    assert refusal(GOOD | {"meta": {"a": "a" * 2**20}}).reason is Reason.TASK_TOO_LARGE
+    assert refusal(b"[" * 100_000).reason is Reason.NOT_JSON
+
+
+@pytest.mark.parametrize(
+    ("given", "href"),
+    [
+        (" HTTP://Example.ORG:80/a/../b c#part ", "http://example.org/b%20c"),
+        ("http://例子.测试/图", "http://xn--fsqu00a.xn--0zwm56d/%E5%9B%BE"),
+        ("http://0x7f.1/", "http://127.0.0.1/"),
+        ("http:\\\\example.org\\a", "http://example.org/a"),
+        ("https://u:p@[::1]:8/?a=%2F", "https://[::1]:8/?a=%2F"),
+    ],
+)
+def test_urls_are_read_as_a_browser_reads_them(given, href):
+    assert parse_url(given).href == href
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("http://me:secret@host/a?b=c:d@e", "http://me@host/a?b=c:d@e"),
+        ("http://me:se@c:ret@host:80/", "http://me@host:80/"),
+        ("me:secret@host/a", "me@host/a"),
+        ("http://host:80/a@2x.png", "http://host:80/a@2x.png"),
+    ],
+)
+def test_passwords_are_left_out(url, shown):
+    assert without_password(url) == shown
+
+
+@pytest.mark.parametrize(
+    ("text", "proxy"),
+    [
+        ("host:8080", Proxy("http", "host", 8080)),
+        ("socks5h://u:p%40@[::1]", Proxy("socks5", "::1", 1080, "u", "p@")),
+        ("https://u:p@s:s/w@host:1/", Proxy("https", "host", 1, "u", "p@s:s/w")),
+        ("host:8080:u:p", Proxy("http", "host", 8080, "u", "p")),
+    ],
+)
+def test_proxy_spellings(text, proxy):
+    assert parse_proxy(text) == proxy
+    assert "@" not in f"{proxy} {proxy!r}"
+
+
+_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+_NAMES = sorted(
+    {
+        field.alias or name
+        for kind in TASK_TYPES.values()
+        for name, field in kind.model_fields.items()
+    }
+)
+
+
+@given(
+    kind=st.sampled_from(list(TASK_TYPES.values())),
+    message=st.binary()
+    | st.dictionaries(st.sampled_from(_NAMES), _JSON, max_size=3).map(lambda d: encode(GOOD | d)),
+)
+def test_any_message_ends_in_a_record(kind, message):
+    try:
+        echo, error = Echo.of(kind.from_message(message)), None
+    except TaskError as refused:
+        echo, error = Echo.salvage(kind, message), refused
+    record = json.loads(
+        encode(build_record(kind, echo, History(task_id="t", started=0), error=error))
+    )
+    assert record["bucket"]
+    assert record["task_result"] in (1000, 1004, 1005)
