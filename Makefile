@@ -11,8 +11,8 @@ setup: .venv/.installed
 	@$(NEED) redis
 	@$(NEED) --optional chromium
 
-test: setup
-	@$(NEED) chromium tinyproxy microsocks
+test: setup .tools/seneca/node_modules
+	@$(NEED) chromium tinyproxy microsocks curl
 	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: .venv/.installed-dev
@@ -31,6 +31,10 @@ lint: .venv/.installed-dev
 .venv/.installed-dev: .venv/.installed requirements-dev.txt
 	@$(BIN)/pip install --quiet --no-deps -r requirements-dev.txt
 	@touch $@
+
+.tools/seneca/node_modules:
+	@$(NEED) npm
+	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
 
 # Rewrites the pins from pyproject.toml. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

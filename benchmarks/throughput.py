@@ -44,8 +44,9 @@ def main() -> None:
         backups = list(folder.glob("output/backup/*/*/*.jpg"))
         if not len(records) == len(pictures) == len(backups) == count:
             raise SystemExit(f"Incomplete: {len(pictures)} pictures of {count}.")
+        kilobytes = sum(picture.stat().st_size for picture in pictures) / count / 1000
         print(
-            f"{count:,} pictures of {sum(p.stat().st_size for p in pictures) / count / 1000:.0f} KB, "
+            f"{count:,} pictures of {kilobytes:.0f} KB, "
             f"{options.workers} workers: {count / seconds:.0f} a second from push to last record, "
             f"{steady_rate([record.stat().st_mtime for record in records]):.0f} in steady state; "
             f"{meter.cpu_seconds / count * 1000:.2f} ms of CPU each; peak memory "

@@ -79,4 +79,4 @@ def shared(make_deployment):
 @pytest.fixture(scope="session")
 def gateway(shared):
     """A running service with default settings, but for a 4 MiB size limit."""
-    return shared.serve(spiders="picture_download", DOWNLOAD_MAXSIZE=4 * 1024 * 1024)
+    return shared.serve(spiders="picture_download,html,interface", DOWNLOAD_MAXSIZE=4 * 1024 * 1024)

@@ -136,7 +136,10 @@ def test_list_shell_and_fetch_need_no_redis(deployment, site):
 
     url = site.serve("/", reply("<title>hi</title>", headers={"Content-Type": "text/html"}))
     listed = scrapy("list")
-    assert (listed.stdout.split(), listed.stderr) == ([b"picture_download"], b"")
+    assert (listed.stdout.split(), listed.stderr) == (
+        [b"html", b"interface", b"picture_download"],
+        b"",
+    )
     assert scrapy("fetch", url).stdout == b"<title>hi</title>\n"
     assert scrapy("shell", url, "-c", "response.css('title::text').get()").stdout == b"hi\n"
 

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from picspider import __version__
 from picspider.config import Config
-from picspider.gateway import health, lookups, pages, pictures
+from picspider.gateway import act, health, lookups, pages, pictures
 from picspider.gateway.access import AccessControl
 from picspider.gateway.services import Services, problem
 
@@ -33,9 +33,10 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
     app = FastAPI(
         title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    for module in (pictures, lookups, health, pages):
+    for module in (pictures, act, lookups, health, pages):
         app.include_router(module.router)
     app.add_middleware(AccessControl, config=config, host=host)
+    app.add_middleware(act.SenecaHeaders)
     app.add_exception_handler(RedisError, _redis_failed)
     app.add_exception_handler(OSError, _store_failed)
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))

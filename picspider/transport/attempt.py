@@ -5,8 +5,10 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import Proxy
 from picspider.transport.budget import Allowance
+from picspider.transport.failures import too_large
 
 _MAX_CONNECT_SECONDS = 10
 
@@ -28,6 +30,8 @@ class Attempt:
     deadline: asyncio.Timeout
     allowance: Allowance | None = None
     http_code: int = 0  # of the latest response whose headers have come
+    received: int = 0  # bytes; `max_size` bounds all of an attempt's responses together
+    stalled: TaskError | None = None  # what a time-out would mean now, if not a slow site
     abandoned: bool = False
 
     @property
@@ -39,6 +43,11 @@ class Attempt:
     def seconds_left(self) -> float:
         when = self.deadline.when()
         return self.seconds if when is None else when - asyncio.get_running_loop().time()
+
+    def receive(self, size: int) -> None:
+        self.received += size
+        if self.received > self.max_size:
+            raise too_large(self.max_size, http_code=self.http_code)
 
     async def off_the_clock(self, wait: Awaitable[None]) -> None:
         """Wait for something of our own, which is no fault of the site's."""

@@ -130,11 +130,10 @@ async def _read_body(response: aiohttp.ClientResponse, attempt: Attempt) -> byte
     body = io.BytesIO()
     # aiohttp decompresses only as far as is read, so a compression bomb stops here too.
     while chunk := await response.content.readany():
-        if not body.tell() and len(chunk) <= limit and response.content.at_eof():
+        attempt.receive(len(chunk))
+        if not body.tell() and response.content.at_eof():
             return chunk
         size = body.tell() + len(chunk)
-        if size > limit:
-            raise too_large(limit, http_code=response.status)
         if allowance and size > allowance.size:
             await attempt.off_the_clock(allowance.grow(size, limit))
         body.write(chunk)

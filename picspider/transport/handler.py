@@ -14,6 +14,7 @@ It sets `redirect_times` once the site has answered with a redirect, even if a l
 """
 
 import asyncio
+from typing import Self, cast
 
 from aiohttp import CookieJar
 from scrapy import Request
@@ -28,10 +29,12 @@ from picspider.contract.urls import Url, parse_proxy, parse_url
 from picspider.transport.attempt import DIRECT, Attempt, Route
 from picspider.transport.client import Answer, HttpClient, Question
 from picspider.transport.failures import timed_out
-from picspider.transport.hops import TaskHeaders, is_redirect, redirect_target
+from picspider.transport.hops import TaskHeaders, add_cookies, is_redirect, redirect_target
 
 # A Scrapy signal: the worker is stopping, and downloads still under way should end now.
 abandon_downloads = object()
+
+_handlers: dict[tuple[type, Crawler], "HttpDownloadHandler"] = {}
 
 
 class HttpDownloadHandler(BaseDownloadHandler):
@@ -50,6 +53,13 @@ class HttpDownloadHandler(BaseDownloadHandler):
         self._attempts: set[Attempt] = set()
         crawler.signals.connect(self._abandon_all, abandon_downloads)
 
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        """Scrapy builds a handler for each scheme. Both get the same one, with its pools."""
+        if (cls, crawler) not in _handlers:
+            _handlers[cls, crawler] = cls(crawler)
+        return cast(Self, _handlers[cls, crawler])
+
     async def download_request(self, request: Request) -> Response:
         meta = request.meta
         url = target_of(request)
@@ -67,6 +77,8 @@ class HttpDownloadHandler(BaseDownloadHandler):
                 self._attempts.add(attempt)
                 return await self.fetch(request, url, attempt)
         except TimeoutError:
+            if attempt.stalled and not attempt.abandoned:
+                raise attempt.stalled from None
             raise timed_out(url.host, seconds, http_code=attempt.http_code) from None
         finally:
             self._attempts.discard(attempt)
@@ -88,7 +100,8 @@ class HttpDownloadHandler(BaseDownloadHandler):
         while True:
             headers = task_headers.for_url(url, self.default_headers)
             if cookies:
-                _add_cookies(headers, cookies, url)
+                received = cookies.filter_cookies(URL(url.href, encoded=True)).values()
+                add_cookies(headers, [f"{one.key}={one.coded_value}" for one in received])
             question = Question(method, url, headers, body)
             answer = await self.client.send(question, attempt, wants_body=wants_body)
             if not is_followed(answer):
@@ -109,7 +122,8 @@ class HttpDownloadHandler(BaseDownloadHandler):
                 method, body = "GET", b""
 
     async def close(self) -> None:
-        await self.client.close()
+        if _handlers.pop((type(self), self.crawler), None):
+            await self.client.close()
 
     def _abandon_all(self) -> None:
         for attempt in self._attempts:
@@ -139,13 +153,3 @@ def as_response(request: Request, url: Url, answer: Answer) -> Response:
     guess = responsetypes.from_args
     kind = Response if "target" in request.meta else guess(headers, url.href, body=answer.body)
     return kind(url.href, status=answer.status, headers=headers, body=answer.body, request=request)
-
-
-def _add_cookies(headers: dict[str, str], jar: CookieJar, url: Url) -> None:
-    name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
-    received = jar.filter_cookies(URL(url.href, encoded=True))
-    given = (pair.strip() for pair in headers.get(name, "").split(";"))
-    pairs = [pair for pair in given if pair and pair.partition("=")[0] not in received]
-    pairs += [f"{cookie.key}={cookie.coded_value}" for cookie in received.values()]
-    if pairs:
-        headers[name] = "; ".join(pairs)

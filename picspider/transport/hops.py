@@ -42,8 +42,23 @@ class TaskHeaders:
         return {name: value for name, value in defaults.items() if name.lower() not in taken} | own
 
 
+def add_cookies(headers: dict[str, str], received: list[str]) -> None:
+    """Add `name=value` pairs that the site has set. They win over the task's of the same name."""
+    header = next((name for name in headers if name.lower() == "cookie"), "Cookie")
+    replaced = {pair.partition("=")[0] for pair in received}
+    given = (pair.strip() for pair in headers.get(header, "").split(";"))
+    pairs = [pair for pair in given if pair and pair.partition("=")[0] not in replaced] + received
+    if pairs:
+        headers[header] = "; ".join(pairs)
+
+
 def is_redirect(answer: Answer) -> bool:
     return answer.status in _REDIRECT_STATUSES and any(answer.values(b"location"))
+
+
+def location_of(answer: Answer) -> str:
+    # Whatever charset the site wrote the address in, it gets the same bytes back.
+    return quote_from_bytes(answer.values(b"location")[0], safe=_PRINTABLE_ASCII)
 
 
 def redirect_target(answer: Answer, source: Url, redirects_so_far: int) -> Url:
@@ -53,10 +68,8 @@ def redirect_target(answer: Answer, source: Url, redirects_so_far: int) -> Url:
             f"The site redirected more than {MAX_REDIRECTS} times; it is probably a loop.",
             http_code=answer.status,
         )
-    # Whatever charset the site wrote the address in, it gets the same bytes back.
-    location = quote_from_bytes(answer.values(b"location")[0], safe=_PRINTABLE_ASCII)
     try:
-        target = parse_url(location, base=source)
+        target = parse_url(location_of(answer), base=source)
     except TaskError:
         target = None
     if target is None or len(target.href) > MAX_URL_BYTES:

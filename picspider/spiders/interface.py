@@ -1,0 +1,24 @@
+"""API calls: any method, and whatever the API said."""
+
+from scrapy import Request
+
+from picspider.contract.records import encode
+from picspider.contract.tasks import InterfaceTask
+from picspider.spiders.text import TextSpider
+
+
+class InterfaceSpider(TextSpider[InterfaceTask]):
+    name = "interface"
+    task_type = InterfaceTask
+
+    def request_for(self, task: InterfaceTask) -> Request:
+        request = super().request_for(task)
+        request.method = task.method
+        if task.data is None:
+            return request
+        if isinstance(task.data, str):
+            body, content_type = task.data.encode(), "text/plain; charset=utf-8"
+        else:
+            body, content_type = encode(task.data), "application/json"
+        request.headers.setdefault("Content-Type", content_type)
+        return request.replace(body=body)

@@ -1,0 +1,45 @@
+"""What `html` and `interface` share: their answer is the response itself."""
+
+import asyncio
+import base64
+from typing import Any, TypeVar
+
+from scrapy.http import Response
+
+from picspider.contract.tasks import TextTask
+from picspider.items import TaskItem
+from picspider.spiders.base import QueueSpider
+from picspider.transport.text import text_of
+
+# Guessing the charset of a long body takes too long for the event loop.
+_INLINE_BYTES = 16 * 1024
+
+TextTaskT = TypeVar("TextTaskT", bound=TextTask)
+
+
+class TextSpider(QueueSpider[TextTaskT]):
+    async def fill_item(self, item: TaskItem, task: TextTaskT, response: Response) -> None:
+        charset = "utf-8" if "rendered" in response.flags else task.charset
+        if len(response.body) <= _INLINE_BYTES:
+            body = _body_fields(response, charset)
+        else:
+            body = await asyncio.to_thread(_body_fields, response, charset)
+        # Lower-case names, and a list for Set-Cookie, as the older services' callers get from Node.
+        header: dict[str, Any] = {
+            name.decode("latin-1").lower(): b", ".join(values).decode(errors="replace")
+            for name, values in response.headers.items()
+        }
+        item.data = {"statusCode": response.status, "header": header, "finalUrl": response.url}
+        if header.pop("set-cookie", None) is not None:
+            cookies = [
+                line.decode(errors="replace") for line in response.headers.getlist("Set-Cookie")
+            ]
+            item.reply["header"] = header | {"set-cookie": cookies}
+        (item.reply if item.job.is_awaited and not task.save else item.data).update(body)
+
+
+def _body_fields(response: Response, charset: str | None) -> dict[str, str]:
+    text = text_of(response, charset)
+    if text is None:
+        return {"responseBody": base64.b64encode(response.body).decode(), "encoding": "base64"}
+    return {"responseBody": text}

@@ -1,0 +1,130 @@
+"""One Chromium and its Playwright driver, run by scrapy-playwright."""
+
+import asyncio
+import logging
+import shutil
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from playwright.async_api import Page
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.transport.failures import FetchError
+
+logger = logging.getLogger(__name__)
+
+# The headless shell first: it renders two to three times as many pages a second.
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+_ARGUMENTS = [
+    # Blocking an image instead would make <img onerror="this.src=..."> loop for ever.
+    "--blink-settings=imagesEnabled=false",
+    # Frames share their page's process, so that one interception sees all their requests.
+    "--disable-site-isolation-trials",
+    "--block-new-web-contents",
+    # Nothing leaves but through the forwarder: no lookups, no direct TCP, and no UDP.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--disable-quic",
+    "--disable-gpu",
+]
+_LAUNCH_SECONDS = 45
+_CLOSE_SECONDS = 10
+
+Visitor = Callable[[Page], Awaitable[Response]]
+
+
+class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
+    def __init__(self, crawler: Crawler, program: str) -> None:
+        super().__init__(crawler)
+        self._program = program
+        # A retry is the queue's decision.
+        self.config.target_closed_max_retries = 0
+        self.renders = 0
+        self.open_renders = 0
+        self.is_broken = False
+
+    async def launch(self) -> None:
+        self.config.launch_options = {
+            "executable_path": find_program(self._program),
+            "ignore_default_args": ["--disable-popup-blocking"],
+            # On Ctrl-C the worker still needs its browser, to finish the pages under way.
+            "handle_sigint": False,
+            **self.config.launch_options,
+            "args": [*_ARGUMENTS, *self.config.launch_options.get("args", ())],
+        }
+        try:
+            async with asyncio.timeout(_LAUNCH_SECONDS):
+                await self._launch()
+                await self._maybe_launch_browser()
+        except Exception as error:
+            if "Executable doesn't exist" in str(error):
+                raise _not_installed("No Chromium is installed") from None
+            logger.error("Chromium did not start: %s", error)
+            raise FetchError(
+                Reason.BROWSER, "Chromium did not start; the worker's log says why."
+            ) from None
+
+    async def in_new_context(self, url: str, options: dict[str, Any], visit: Visitor) -> Response:
+        """Give `visit` a page that shares nothing with any other, and close all that it opened."""
+        name = uuid.uuid4().hex
+        meta = {
+            "playwright": True,
+            "playwright_context": name,
+            "playwright_context_kwargs": options,
+            "playwright_include_page": True,
+            "verbatim_url": True,
+            "visit": visit,
+        }
+        try:
+            response: Response = await self.download_request(Request(url, meta=meta))
+            return response
+        finally:
+            await self._close_context(name)
+
+    async def shut_down(self) -> None:
+        # Whatever went wrong with the browser, stopping its driver takes it down too.
+        for step in (self.close, lambda: self.browser_provider.close()):
+            with suppress(Exception):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await step()
+                return
+
+    async def _download_request_with_page(
+        self, request: Request, page: Page, spider: Spider
+    ) -> Response:
+        """scrapy-playwright's own step waits for `load` without bound, and fails on a 204."""
+        await page.unroute("**")
+        visit: Visitor = request.meta["visit"]
+        return await visit(page)
+
+    async def _close_context(self, name: str) -> None:
+        try:
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self.context_wrappers[name].context.close()
+        except Exception:
+            # It is stuck, or was still being made. Only closing the browser gets rid of it now.
+            self.is_broken = True
+
+
+def find_program(configured: str) -> str | None:
+    """None stands for the one that `playwright install` downloads."""
+    if not configured:
+        return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+    if path := shutil.which(configured):
+        return path
+    raise _not_installed(f"PICSPIDER_BROWSER names {configured}, which is not a program here")
+
+
+def _not_installed(problem: str) -> TaskError:
+    return TaskError(
+        Reason.NO_BROWSER,
+        f"{problem}. On the worker, run `sudo apt-get install chromium-headless-shell` or "
+        "`playwright install --with-deps chromium-headless-shell`; or send `engine: http`.",
+    )

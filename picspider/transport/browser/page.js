@@ -1,0 +1,127 @@
+// Runs in every document before its own scripts. It keeps track of the work that a page has put
+// off, so that visit.py can tell a settled page from one that is merely between two steps.
+(() => {
+  // Taken now, because pages replace them.
+  const { setTimeout, Promise, Map, Event, XMLSerializer } = window;
+  const now = performance.now.bind(performance);
+  const whenIdle = scheduler.postTask.bind(scheduler, () => {}, { priority: "background" });
+  const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+  const FRAMES_WAITED_FOR = 10; // More than that is an animation.
+  const LOADS_PER_IMAGE = 5; // More than that is a slide show.
+  const pending = new Map(); // a piece of work -> when it is due
+  let frames = 0;
+  let loadedAt = Infinity;
+
+  function wrap(owner, name, around) {
+    owner[name] = new Proxy(owner[name], {
+      apply: (original, self, args) => around((...given) => original.apply(self, given), args, self),
+    });
+  }
+
+  function track(schedule, cancel, kind, delayOf) {
+    wrap(window, schedule, (original, [callback, ...rest]) => {
+      const id = original(function (...args) {
+        pending.delete(kind + id);
+        return typeof callback === "function" ? callback.apply(this, args) : (0, eval)(callback);
+      }, ...rest);
+      pending.set(kind + id, now() + delayOf(rest[0]));
+      return id;
+    });
+    wrap(window, cancel, (original, [id]) => {
+      pending.delete(kind + id);
+      return original(id);
+    });
+  }
+
+  function trackPromise(promise) {
+    pending.set(promise, 0);
+    const forget = () => pending.delete(promise);
+    promise.then(forget, forget);
+    return promise;
+  }
+
+  track("setTimeout", "clearTimeout", "timer", (ms) => Number(ms) || 0);
+  track("setInterval", "clearInterval", "timer", (ms) => Number(ms) || 0);
+  track("requestIdleCallback", "cancelIdleCallback", "idle", () => 0);
+  track("requestAnimationFrame", "cancelAnimationFrame", "frame", () =>
+    frames++ < FRAMES_WAITED_FOR ? 0 : Infinity,
+  );
+  for (const reader of ["json", "text", "blob", "arrayBuffer"]) {
+    wrap(Response.prototype, reader, (original, args) => trackPromise(original(...args)));
+  }
+  // The browser hears of a navigation a moment after the page has asked for it.
+  navigation.addEventListener("navigate", (event) => {
+    if (!event.destination.sameDocument) trackPromise(pause(500));
+  });
+  addEventListener("load", () => (loadedAt = now()));
+
+  // With images off an <img> gets no event at all, and pages wait for `load` to go on.
+  const announced = new WeakMap(); // image -> the addresses that it has had a `load` for
+  function announce(image) {
+    const addresses = announced.get(image) ?? [];
+    const address = image.getAttribute("src") || image.getAttribute("srcset");
+    if (!address || addresses.at(-1) === address || addresses.length >= LOADS_PER_IMAGE) return;
+    announced.set(image, [...addresses, address]);
+    trackPromise(pause(0).then(() => image.dispatchEvent(new Event("load"))));
+  }
+  const source = Object.getOwnPropertyDescriptor(HTMLImageElement.prototype, "src");
+  Object.defineProperties(HTMLImageElement.prototype, {
+    src: {
+      ...source,
+      set(address) {
+        source.set.call(this, address);
+        announce(this);
+      },
+    },
+    complete: { get: () => true },
+    decode: { value: () => Promise.resolve() },
+  });
+  new MutationObserver((changes) => {
+    for (const change of changes) {
+      for (const node of change.type === "attributes" ? [change.target] : change.addedNodes) {
+        if (node.localName === "img") announce(node);
+        else if (node.firstElementChild) node.querySelectorAll("img").forEach(announce);
+      }
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src", "srcset"] });
+
+  function refreshesSoon() {
+    const content = document.querySelector("meta[http-equiv=refresh i]")?.content ?? "";
+    return /^\s*[01](\.\d*)?\s*[;,]\s*\S/.test(content);
+  }
+
+  function isBusy(horizon, hasRefreshHeader) {
+    if (document.readyState !== "complete") return true;
+    if ((hasRefreshHeader || refreshesSoon()) && now() < horizon) return true;
+    for (const due of pending.values()) if (due <= horizon) return true;
+    return false;
+  }
+
+  Object.defineProperty(window, "__picspider", {
+    value: {
+      async parsed() {
+        while (document.readyState === "loading") await pause(10);
+      },
+
+      async settled(horizonMs, compileMs, hasRefreshHeader) {
+        const [horizon, compiled] = [now() + horizonMs, now() + compileMs];
+        // `load` waits for the scripts that came before it, so only later ones need the allowance.
+        if (compileMs > 0 && loadedAt < compiled - 50) await pause(compileMs);
+        for (;;) {
+          await whenIdle();
+          if (!isBusy(horizon, hasRefreshHeader)) return;
+          await pause(10);
+        }
+      },
+
+      async snapshot(limit) {
+        await this.parsed();
+        const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
+        const html = doctype + (document.documentElement?.outerHTML ?? "");
+        // A script that cuts an emoji in half leaves text that UTF-8 can't hold.
+        return [location.href, html.length > limit ? null : html.toWellFormed()];
+      },
+    },
+  });
+})();

@@ -1,0 +1,201 @@
+"""Answers a page's requests, which Chromium pauses for us through the DevTools Fetch domain."""
+
+import asyncio
+import base64
+import codecs
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from playwright.async_api import CDPSession
+from scrapy import Request
+from scrapy.http import Response
+
+from picspider.contract.fields import HTTP_TOKEN
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import Url, parse_url
+from picspider.transport.attempt import Attempt
+from picspider.transport.client import Answer, HttpClient, Question
+from picspider.transport.failures import ProxyFault
+from picspider.transport.handler import as_response, headers_of
+from picspider.transport.hops import add_cookies, is_redirect, location_of, redirect_target
+from picspider.transport.text import as_text_response, content_type
+
+_REQUESTS_AT_ONCE = 24
+_NEVER_FETCHED = {"Image", "Font", "Media", "TextTrack", "Manifest", "Prefetch", "Ping"}
+# An empty stylesheet rather than an error, because scripts wait for its `load` event.
+_EMPTY_STYLESHEET = Answer(
+    200, ((b"Content-Type", b"text/css"), (b"Access-Control-Allow-Origin", b"*")), b""
+)
+# They describe bytes that the client has already decoded.
+_WIRE_HEADERS = {b"content-encoding", b"content-length", b"transfer-encoding"}
+# For the page's own requests, the browser knows better than the task what these should be.
+_BROWSERS_OWN = {"accept", "referer", "content-type"}
+_LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<[!a-zA-Z]")
+# Python's names for the charsets that browsers know by another.
+_CHARSET_LABELS = {
+    "ascii": "utf-8",
+    "big5hkscs": "big5",
+    "cp874": "windows-874",
+    "cp932": "shift_jis",
+    "cp949": "euc-kr",
+    "cp950": "big5",
+    "euc_jp": "euc-jp",
+    "euc_kr": "euc-kr",
+}
+
+Paused = dict[str, Any]
+
+
+class Relay:
+    """`verdict` is set when the render is over before the page is: by a failure, or by a response
+    that is no page, such as JSON, which a browser would wrap in a viewer of its own."""
+
+    def __init__(
+        self,
+        client: HttpClient,
+        request: Request,
+        url: Url,
+        attempt: Attempt,
+        default_headers: Mapping[str, str],
+    ) -> None:
+        self._client = client
+        self._request = request
+        self._attempt = attempt
+        self._default_headers = default_headers
+        self._task_headers = headers_of(request, url)
+        own_agent = (request.headers.get("User-Agent") or b"").decode(errors="replace")
+        self.user_agent = own_agent or default_headers["User-Agent"]
+        self._main_frame = ""
+        self._navigations = 0
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._answering: set[asyncio.Task[None]] = set()
+        self.document: Response | None = None  # what the main frame was last given
+        self.verdict: asyncio.Future[Response | Exception] = asyncio.Future()
+
+    async def attach(self, session: CDPSession) -> None:
+        def on_paused(paused: Paused) -> None:
+            if not self.verdict.done():
+                task = asyncio.create_task(self._answer(session, paused))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+
+        session.on("Fetch.requestPaused", on_paused)
+        await session.send("Fetch.enable")
+
+    def close(self) -> None:
+        self.verdict.cancel()
+        for task in self._answering:
+            task.cancel()
+
+    async def _answer(self, session: CDPSession, paused: Paused) -> None:
+        kind, headers = paused["resourceType"], paused["request"]["headers"]
+        self._main_frame = self._main_frame or paused["frameId"]
+        is_main = kind == "Document" and paused["frameId"] == self._main_frame
+        command, details = "Fetch.failRequest", {"errorReason": "Aborted" if is_main else "Failed"}
+        try:
+            if headers.get("Accept") == "text/event-stream":
+                command, details = "Fetch.continueRequest", {}  # It never ends, so it must stream.
+            elif answer := await (self._navigate(paused) if is_main else self._resource(paused)):
+                command, details = "Fetch.fulfillRequest", _fulfilment(answer)
+        except Exception as error:
+            # A page copes with a missing resource, but not every cause may pass in silence.
+            is_expected = isinstance(error, TaskError) and error.reason is not Reason.TOO_LARGE
+            if is_main or not is_expected or isinstance(error, ProxyFault):
+                self._conclude(error)
+        if not self.verdict.done():
+            with suppress(Exception):  # The page may have dropped the request, or be gone.
+                await session.send(command, {"requestId": paused["requestId"], **details})
+
+    async def _resource(self, paused: Paused) -> Answer | None:
+        kind, headers = paused["resourceType"], paused["request"]["headers"]
+        if kind == "Stylesheet":
+            return _EMPTY_STYLESHEET
+        if kind in _NEVER_FETCHED or "prefetch" in headers.get("Sec-Purpose", ""):
+            return None
+        async with self._turns:
+            return await self._fetch(paused, parse_url(paused["request"]["url"]))
+
+    async def _navigate(self, paused: Paused) -> Answer | None:
+        url, meta = parse_url(paused["request"]["url"]), self._request.meta
+        if self._navigations and "before_redirect" in meta:
+            await meta["before_redirect"](url)
+        answer = await self._fetch(paused, url)
+        self._navigations += 1
+        meta["redirect_times"] = self._navigations
+        if is_redirect(answer):
+            redirect_target(answer, url, self._navigations - 1)
+            return answer
+        response = as_response(self._request, url, answer)
+        is_download = any(b"attachment" in value for value in answer.values(b"content-disposition"))
+        if self.document and (is_download or answer.status in (204, 205)):
+            return None  # As in any browser, the page that asked for it stays.
+        if is_download or not _is_page(response):
+            self._conclude(response)
+            return None
+        self.document = response
+        return await self._with_charset(answer, response)
+
+    async def _fetch(self, paused: Paused, url: Url) -> Answer:
+        request = paused["request"]
+        headers = self._task_headers.for_url(url, self._default_headers)
+        if self.document:
+            headers = {
+                name: text for name, text in headers.items() if name.lower() not in _BROWSERS_OWN
+            }
+        taken = {name.lower() for name in headers}
+        for name, text in request["headers"].items():
+            if name.lower() == "cookie":
+                add_cookies(headers, text.split("; "))
+            elif name.lower() not in taken:
+                headers[name] = text
+        parts = request.get("postDataEntries", ())
+        body = b"".join(base64.b64decode(part.get("bytes", "")) for part in parts)
+        question = Question(request["method"], url, headers, body)
+        return await self._client.send(question, self._attempt, wants_body=_has_use_for_body)
+
+    async def _with_charset(self, answer: Answer, response: Response) -> Answer:
+        """Tell the browser the charset that the plain engine would use, so that the two agree."""
+        override, kind = self._request.meta["render"].charset, content_type(response)
+        if "charset=" in kind and not override:
+            return answer
+        encoding = await asyncio.to_thread(lambda: as_text_response(response, override).encoding)
+        name = codecs.lookup(encoding).name
+        if name == "cp1252" and response.body.isascii():
+            name = "ascii"  # Its scripts inherit the charset, and are far more likely UTF-8.
+        labelled = (
+            f"{kind.partition(';')[0] or 'text/html'}; charset={_CHARSET_LABELS.get(name, name)}"
+        )
+        others = [header for header in answer.headers if header[0].lower() != b"content-type"]
+        return answer._replace(headers=(*others, (b"Content-Type", labelled.encode("latin-1"))))
+
+    def _conclude(self, verdict: Response | Exception) -> None:
+        if not self.verdict.done():
+            self.verdict.set_result(verdict)
+
+
+def _has_use_for_body(answer: Answer) -> bool:
+    return not is_redirect(answer)
+
+
+def _is_page(response: Response) -> bool:
+    kind = content_type(response)
+    if not response.body or not kind:
+        return bool(_LOOKS_LIKE_HTML.match(response.body))
+    return kind.startswith(("text/html", "application/xhtml+xml"))
+
+
+def _fulfilment(answer: Answer) -> dict[str, Any]:
+    headers = []
+    for raw_name, raw_value in answer.headers:
+        name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")
+        if raw_name.lower() not in _WIRE_HEADERS and HTTP_TOKEN.fullmatch(name):
+            is_location = name.lower() == "location"
+            headers.append({"name": name, "value": location_of(answer) if is_location else value})
+    return {
+        "responseCode": answer.status,
+        "responsePhrase": "-",  # Chromium insists on one for a status that it does not know.
+        "responseHeaders": headers,
+        "body": base64.b64encode(answer.body).decode(),
+    }

@@ -1,0 +1,12 @@
+"""What a request asks of the browser. Apart from browser/, so that only `html` loads Playwright."""
+
+from typing import NamedTuple
+
+
+class RenderOptions(NamedTuple):
+    """`request.meta["render"]`; a request without it is fetched as usual."""
+
+    fragment: str = ""  # never sent to a site, but pages route by it
+    charset: str | None = None
+    wait_for: str | None = None
+    extra_seconds: float = 0
