@@ -12,7 +12,7 @@ setup: .venv/.installed
 	@$(NEED) --optional chromium
 
 test: setup .tools/seneca/node_modules
-	@$(NEED) chromium tinyproxy microsocks curl
+	@$(NEED) chromium tinyproxy microsocks nginx curl
 	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: .venv/.installed-dev

@@ -201,6 +201,7 @@ def test_both_copies_are_attempted(shared, gateway, site, broken, expected, surv
     assert outcome(record) == expected
     assert record["message"] == {1001: "write error", 2001: "save error"}[expected[0]]
     assert record["data"]["src"] == ""
+    assert record["data"]["sha256"] == hashlib.sha256(JPEG).hexdigest()
     if survivor:
         assert [file.read_bytes() for file in shared.files(f"{survivor}/{bucket}")] == [JPEG]
     for root in broken:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from picspider import __version__
-from picspider.cli import crawl, serve
+from picspider.cli import crawl, retry, serve, status, verify
 from picspider.config import ConfigError
 
 COULD_NOT_RUN = 2
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, crawl.crawl):
+for command in (serve.serve, crawl.crawl, status.status, retry.retry, verify.verify):
     app.command()(command)
 
 
@@ -39,6 +39,6 @@ def _picspider(
 def main() -> None:
     try:
         app(prog_name="picspider")
-    except ConfigError as error:
+    except (ConfigError, OSError) as error:
         typer.echo(f"picspider: {error}", err=True)
         sys.exit(COULD_NOT_RUN)

@@ -2,15 +2,22 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
 
 import typer
+import uvloop
+from redis.exceptions import RedisError
 from scrapy.settings import Settings
 
+from picspider.broker import connection
+from picspider.broker.desk import Desk
 from picspider.config import Config, ConfigError
 from picspider.contract.tasks import TASK_TYPES
 from picspider.worker.preflight import check_settings
+
+T = TypeVar("T")
 
 SettingOptions = Annotated[
     list[str] | None,
@@ -23,9 +30,14 @@ AllowedNetworks = Annotated[
     ),
 ]
 
+OutputFolder = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The output folder.", show_default="PICSPIDER_OUTPUT"),
+]
 
-def parse_overrides(options: Sequence[str] | None) -> dict[str, str]:
-    overrides = {}
+
+def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -> dict[str, str]:
+    overrides = {"PICSPIDER_OUTPUT": str(output)} if output else {}
     for option in options or ():
         name, equals, value = option.partition("=")
         if not equals:
@@ -59,6 +71,19 @@ def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) ->
     if networks:
         already = load_settings(overrides).getlist("PICSPIDER_ALLOW_NETWORKS")
         overrides["PICSPIDER_ALLOW_NETWORKS"] = ",".join([*already, *networks])
+
+
+def at_the_desk(config: Config, work: Callable[[Desk], Awaitable[T]]) -> T:
+    """Run a command's work on Redis, and say plainly if there is none."""
+
+    async def connect_and_work() -> T:
+        async with connection.connect(config) as redis:
+            return await work(Desk(redis, config))
+
+    try:
+        return uvloop.run(connect_and_work())
+    except RedisError as error:
+        raise ConfigError(connection.unreachable(config, error)) from None
 
 
 def known_spider(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -13,8 +12,6 @@ from scrapy.crawler import Crawler
 from picspider.batching import Batcher
 from picspider.broker.bloom import SharedBloom
 from picspider.contract.outcomes import Reason
-from picspider.storage.layout import stem_of
-from picspider.storage.store import Store
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -74,16 +71,10 @@ class BloomDedupPipeline:
         with suppress(OSError, ResponseError):
             async with asyncio.timeout(_STORE_CHECK_SECONDS):
                 if await self._store.is_empty():
-                    await self._filter.fill(stored_stems(self._store))
+                    await self._filter.fill(self._store.stems())
         if not await self._filter.is_complete():
             logger.info(
                 "The Bloom filter does not cover %s, so every picture costs a look-up; "
                 "`picspider verify --repair` rebuilds it.",
                 self._store.location,
             )
-
-
-async def stored_stems(store: Store) -> AsyncIterator[str]:
-    async for names in store.walk():
-        for name in names:
-            yield stem_of(name)

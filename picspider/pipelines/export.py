@@ -64,6 +64,9 @@ class JsonExportPipeline:
         data = fields["data"]
         if fields["picture"] and not error:
             data = self._picture_data(fields) | data
+        elif fields["picture"] and error.reason in (Reason.STORE, Reason.BACKUP):
+            # The other copy may be whole, and `picspider verify` needs the hash to tell.
+            data = fields["picture"]._asdict() | data
         record = build_record(
             self._worker.task_type,
             job.echo._replace(meta=fields["meta"]),

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from picspider.storage.layout import stem_of
+
 
 class Entry(NamedTuple):
     name: str
@@ -57,6 +59,11 @@ class Store(ABC):
     @abstractmethod
     async def sweep(self) -> None:
         """Remove what dead writers left behind."""
+
+    async def stems(self) -> AsyncIterator[str]:
+        async for names in self.walk():
+            for name in names:
+                yield stem_of(name)
 
     async def is_empty(self) -> bool:
         async for names in self.walk():

@@ -99,6 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.command, self.path, self.headers, body, time.monotonic(), self.client_address
         )
         self.server.visits.append(self.visit)
+        self.server.request_lines.append(self.requestline)
         self.server.pages.get(self.path.partition("?")[0], self.server.default)(self)
 
     def answer(self, body=b"", status=200, headers=()):
@@ -132,6 +133,7 @@ class Site(ThreadingHTTPServer):
         self.pages = {}
         self.default = reply(JPEG)
         self.visits = []
+        self.request_lines = []
         self.connections = 0
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -1,0 +1,39 @@
+"""`picspider retry`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from picspider.broker.desk import Desk
+from picspider.broker.failures import Selection, retry_failures
+from picspider.cli import options
+from picspider.contract.outcomes import Reason
+
+
+def retry(
+    bucket: Annotated[str | None, typer.Option(help="Only this bucket.")] = None,
+    reason: Annotated[
+        Reason | None,
+        typer.Option(metavar="REASON", help="Only this reason, as `status` shows it."),
+    ] = None,
+    host: Annotated[str | None, typer.Option(help="Only this host, as `status` shows it.")] = None,
+    spider: Annotated[str | None, typer.Option(help="Only this spider.")] = None,
+    setting: options.SettingOptions = None,
+) -> None:
+    """Queue failed tasks again, as new tasks with `retry_of`."""
+    config = options.load_config(options.parse_overrides(setting))
+    selection = Selection(bucket=bucket, reason=reason, host=host)
+
+    async def retry_all(desk: Desk) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for name in [options.known_spider(spider)] if spider else desk.queues:
+            counts += await retry_failures(desk.queues[name], selection)
+        return counts
+
+    counts = options.at_the_desk(config, retry_all)
+    typer.echo(f"Queued again: {counts['retried']:,}.")
+    if counts["delivered"]:
+        typer.echo(f"Left alone, as calls that may have been delivered: {counts['delivered']:,}.")
+    if counts["invalid"]:
+        typer.echo(f"Left alone, as messages that are not valid tasks: {counts['invalid']:,}.")

@@ -1,0 +1,72 @@
+"""`picspider status`."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from picspider.broker.desk import Desk
+from picspider.broker.survey import Survey, survey
+from picspider.cli import options
+
+_JSON_FIELDS = (
+    *("backlog", "in_flight", "delayed", "waiting_for_proxies", "per_second"),
+    *("workers", "results", "failure_reasons", "failures"),
+)
+_ROW = "{:<18}{:>12}{:>11}{:>9}{:>10}{:>13}{:>11}"
+
+
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, keyed by spider.")] = False,
+    setting: options.SettingOptions = None,
+) -> None:
+    """Show the backlog, work in flight, live workers, and failures by reason and host."""
+    config = options.load_config(options.parse_overrides(setting))
+    surveys = options.at_the_desk(config, _survey_all)
+    if as_json:
+        report = {
+            spider: {name: getattr(found, name) for name in _JSON_FIELDS}
+            for spider, found in surveys.items()
+        }
+        typer.echo(json.dumps(report, indent=2))
+    else:
+        typer.echo("\n".join(_lines(surveys)))
+
+
+async def _survey_all(desk: Desk) -> dict[str, Survey]:
+    return {spider: await survey(steps) for spider, steps in desk.queues.items()}
+
+
+def _lines(surveys: dict[str, Survey]) -> Iterator[str]:
+    yield _ROW.format("spider", "backlog", "in flight", "workers", "a second", "finished", "failed")
+    for spider, found in surveys.items():
+        finished = sum(result["count"] for result in found.results)
+        failed = sum(result["count"] for result in found.results if result["reason"])
+        numbers = (found.backlog, found.in_flight, len(found.workers), found.per_second)
+        yield _ROW.format(spider, *(f"{number:,}" for number in (*numbers, finished, failed)))
+    for spider, found in surveys.items():
+        if details := list(_details(found)):
+            yield f"\n{spider}"
+            yield from (f"  {line}" for line in details)
+
+
+def _details(found: Survey) -> Iterator[str]:
+    if found.backlog and not found.workers:
+        yield "Tasks are waiting, but no worker is running."
+    if found.waiting_for_proxies:
+        yield f"{found.waiting_for_proxies:,} tasks are waiting for a proxy to return."
+    for worker in found.workers:
+        line = f"worker {worker['id']} holds {worker['held']:,}"
+        if worker.get("proxies"):
+            line += f", {worker['healthy_proxies']} of {worker['proxies']} proxies working"
+        if worker.get("paused_by"):
+            line += f", PAUSED: can't write to {' or '.join(worker['paused_by'])}"
+        yield line
+    if found.failure_reasons:
+        reasons = ", ".join(
+            f"{count:,} {reason}" for reason, count in found.failure_reasons.items()
+        )
+        yield f"failures kept for `picspider retry`: {reasons}"
+    for group in found.failures:
+        yield f"{group['count']:>9,}  {group['reason']:<20}{group['host']}"

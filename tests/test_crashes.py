@@ -1,0 +1,215 @@
+"""Nothing is lost or doubled, whatever dies or fills up."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from picspider.transport.budget import Allowance, ByteBudget
+from tests.support.pictures import JPEG
+from tests.support.processes import ROOT, outcome, picture_tasks, wait_for
+from tests.support.site import hang, reply, when
+from tests.test_worker import WITH_USERS_PIPELINE
+
+
+def test_the_fault_drill_in_short():
+    drill = [
+        sys.executable,
+        "-m",
+        "benchmarks.drill",
+        "--tasks",
+        "1500",
+        "--kills",
+        "4",
+        "--restarts",
+        "1",
+    ]
+    result = subprocess.run(drill, cwd=ROOT, capture_output=True, text=True, timeout=200)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "0 lost, 0 doubled, 0 failed, 0 partial files" in result.stdout
+
+
+def test_workers_and_callers_wait_out_a_redis_restart(deployment, site):
+    released, replies = threading.Event(), []
+    site.default = when(released, reply(JPEG))
+    gateway = deployment.serve(workers=2, PICSPIDER_LEASE_SECONDS=2)
+    caller = threading.Thread(
+        target=lambda: replies.append(gateway.download(site.url(), bucket="waited"))
+    )
+    caller.start()
+    deployment.push(*picture_tasks(site, 20))
+    wait_for(lambda: len(site.visits) == 21)
+
+    deployment.server.kill()
+    for task in picture_tasks(site, 1, real=0) + picture_tasks(site, 1, real=1):
+        assert gateway.post("/picture_download", task).status == 503
+    released.set()
+    deployment.wait_for_records(21)
+    threading.Event().wait(2.5)  # longer than the lease
+    deployment.server.start()
+
+    caller.join()
+    deployment.wait_until_drained()
+    assert outcome(replies[0]) == outcome(gateway.download(site.url())) == (1000, None)
+    assert (len(site.visits), len(deployment.records())) == (22, 22)
+    assert "dead worker" not in gateway.log
+
+
+def test_a_record_written_just_before_a_crash_is_the_only_one(deployment, site):
+    released = threading.Event()
+    deployment.settings["PICSPIDER_LEASE_SECONDS"] = 1
+    worker = deployment.crawl()
+    deployment.push(site.serve("/gone", when(released, reply(status=404))))
+    wait_for(lambda: site.visits)
+    deployment.server.kill()
+    released.set()
+    (record,) = deployment.wait_for_records(1)
+    worker.kill()
+    deployment.server.start()
+    site.serve("/gone", JPEG)
+    deployment.crawl()
+    deployment.wait_until_drained()
+    assert (deployment.records(), len(site.visits)) == ([record], 1)
+    assert "1 status" in deployment.run("status").stdout
+
+
+def test_a_worker_that_stalls_past_its_lease_doubles_nothing(deployment, site):
+    released = threading.Event()
+    deployment.settings["PICSPIDER_LEASE_SECONDS"] = 1
+    site.default = when(released, reply(JPEG))
+    stalled = deployment.crawl()
+    deployment.push(*picture_tasks(site, 5))
+    wait_for(lambda: len(site.visits) == 5)
+    stalled.popen.send_signal(signal.SIGSTOP)
+    released.set()
+    deployment.crawl()
+    deployment.wait_until_drained()
+    before = {file: file.read_bytes() for file in deployment.files("results")}
+    stalled.popen.send_signal(signal.SIGCONT)
+    assert stalled.stop() == 0
+    assert {file: file.read_bytes() for file in deployment.files("results")} == before
+    assert deployment.redis.hget("picspider:picture_download:counts", "result:1000:") == b"5"
+
+
+def test_a_task_outlives_the_gateway_that_took_it(deployment, site):
+    released = threading.Event()
+    gateway = deployment.serve(workers=0)
+    deployment.crawl()
+
+    def call():
+        with suppress(OSError):
+            gateway.download(site.serve("/a", when(released, reply(JPEG))))
+
+    threading.Thread(target=call).start()
+    wait_for(lambda: site.visits)
+    gateway.kill()
+    released.set()
+    assert [outcome(record) for record in deployment.wait_for_records(1)] == [(1000, None)]
+
+
+def test_a_task_that_kills_its_worker_fails_alone(deployment, site):
+    site.default = reply(JPEG, delay=0.3)
+    poison = {"url": site.serve("/poison", JPEG), "key": "poison", "bucket": "poison"}
+    deployment.push(poison, *picture_tasks(site, 10))
+    gateway = deployment.serve(*WITH_USERS_PIPELINE, PYTHONPATH=ROOT)
+    deployment.wait_until_drained(seconds=60)
+    assert [outcome(record) for record in deployment.records("poison")] == [(1003, "worker_died")]
+    assert [outcome(record) for record in deployment.records("b")] == [(1000, None)] * 10
+    assert gateway.log.count("was killed by signal 9") == 4
+
+
+@pytest.mark.parametrize(("root", "failure"), [("save", 2001), ("backup", 1001), ("results", None)])
+def test_a_broken_disk_pauses_intake_until_it_is_mended(deployment, site, root, failure):
+    deployment.output.mkdir()
+    (deployment.output / root).write_text("a file where a folder should be")
+    worker = deployment.crawl(CONCURRENT_REQUESTS=8)
+    deployment.push(*picture_tasks(site, 200))
+    worker.wait_for_log("Intake is paused")
+    wait_for(lambda: "PAUSED" in deployment.run("status").stdout)
+    assert len(site.visits) < 40
+    (deployment.output / root).unlink()
+    deployment.wait_until_drained()
+    results = [record["task_result"] for record in deployment.records()]
+    assert (len(results), set(results) - {1000}) == (200, {failure} - {None})
+    assert results.count(1000) > 160
+
+
+def test_a_full_redis_refuses_new_tasks_and_still_drains(deployment, site):
+    gateway = deployment.serve(workers=0)
+    deployment.push(*picture_tasks(site, 50))
+    deployment.redis.config_set("maxmemory", 1)
+    assert gateway.post("/picture_download", picture_tasks(site, 1)).status == 503
+    deployment.crawl()
+    assert {outcome(record) for record in deployment.wait_for_records(50)} == {(1000, None)}
+
+
+def test_start_up_warns_of_a_redis_that_could_lose_the_queue(deployment):
+    assert "WARNING" not in deployment.crawl().log
+    deployment.redis.config_set(
+        "appendonly", "no", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru"
+    )
+    log = deployment.crawl().log
+    assert "noeviction" in log
+    assert "appendonly yes" in log
+
+
+def test_what_redis_keeps_of_finished_tasks_is_capped_or_expires(deployment, site):
+    site.serve("/gone", reply(status=404))
+    deployment.crawl(PICSPIDER_FAILURES_KEPT=10)
+    deployment.push(
+        *({"url": site.url(), "key": "k", "bucket": n} for n in range(60)),
+        *[site.url("/gone")] * 50,
+    )
+    deployment.wait_until_drained()
+    redis, prefix = deployment.redis, "picspider:picture_download:"
+    lasting = {key.decode() for key in redis.scan_iter() if redis.ttl(key) == -1}
+    galleries = {key for key in lasting if key.startswith("picspider:gallery:")}
+    assert len(galleries) == 20
+    assert {key.removeprefix(prefix) for key in lasting - galleries if ":bloom:" not in key} == {
+        *("counts", "workers", "reports", "failed", "failed_hosts", "failed_reasons"),
+        *("picspider:finished", "picspider:galleries"),
+    }
+    assert redis.xlen(f"{prefix}failed") == redis.zscore(f"{prefix}failed_reasons", "status") == 10
+
+
+def test_shutdown_does_not_wait_for_a_dead_redis(deployment, site):
+    worker = deployment.crawl()
+    deployment.push(site.serve("/a", hang))
+    wait_for(lambda: site.visits)
+    deployment.server.kill()
+    assert worker.stop() == 0
+
+
+@given(st.lists(st.tuples(st.integers(0, 300), st.booleans()), max_size=60))
+def test_the_byte_budget_bounds_bodies_and_never_deadlocks(bodies):
+    mib, holding, peak = 2**20, {}, [0]
+
+    async def read(budget, number, size, declared):
+        allowance = Allowance(budget)
+        if declared:
+            await allowance.cover(size)
+        while allowance.size < size:
+            await allowance.grow(allowance.size + 1, 300 * mib)
+            await asyncio.sleep(0)
+        allowance.shrink_to(size)
+        holding[number] = size
+        peak[0] = max(peak[0], sum(holding.values()))
+        await asyncio.sleep(0)
+        del holding[number]
+        allowance.release()
+
+    async def read_all():
+        budget = ByteBudget()
+        async with asyncio.timeout(5):
+            await asyncio.gather(
+                *(read(budget, n, size * mib, known) for n, (size, known) in enumerate(bodies))
+            )
+
+    asyncio.run(read_all())
+    assert peak[0] <= (192 + 300) * mib
