@@ -13,6 +13,7 @@ setup: .venv/.installed
 
 test: setup .tools/seneca/node_modules
 	@$(NEED) chromium tinyproxy microsocks nginx curl
+	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: .venv/.installed-dev

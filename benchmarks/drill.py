@@ -149,8 +149,8 @@ def main() -> None:
         findings = audit(folder / "output", options.tasks, hashes)
 
     print(
-        f"{options.tasks:,} tasks, {options.kills} worker kills, {options.restarts} Redis restarts, "
-        f"{time.monotonic() - started:.0f} s: "
+        f"{options.tasks:,} tasks, {options.kills} worker kills, "
+        f"{options.restarts} Redis restarts, {time.monotonic() - started:.0f} s: "
         + ", ".join(f"{count} {finding}" for finding, count in findings.items())
     )
     raise SystemExit(any(findings.values()))

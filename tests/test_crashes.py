@@ -50,7 +50,7 @@ def test_workers_and_callers_wait_out_a_redis_restart(deployment, site):
     for task in picture_tasks(site, 1, real=0) + picture_tasks(site, 1, real=1):
         assert gateway.post("/picture_download", task).status == 503
     released.set()
-    deployment.wait_for_records(21)
+    wait_for(lambda: len(list(deployment.output.glob("backup/*/*/*.jpg"))) == 21)
     threading.Event().wait(2.5)  # longer than the lease
     deployment.server.start()
 

@@ -150,6 +150,18 @@ def test_what_a_browser_copes_with(gateway, site, behaviour):
     assert record["data"]["sha256"] == hashlib.sha256(JPEG).hexdigest()
 
 
+def test_an_odd_head_may_come_in_pieces_but_not_with_two_lengths(gateway, site):
+    def in_pieces(handler):
+        for piece in (b"HT", b"TP/1.1 200 OK\r\nno colon\r", b"\nConnection : close\r\n\r", b"\n"):
+            handler.wfile.write(piece)
+            time.sleep(0.02)
+        raw(JPEG)(handler)
+
+    assert outcome(gateway.download(site.serve("/a", in_pieces))) == (1000, None)
+    two_lengths = reply(JPEG, headers={"Content-Length": "5"})
+    assert outcome(gateway.download(site.serve("/b", two_lengths))) == (1003, "bad_response")
+
+
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_redirects_are_followed(gateway, site, status):
     record = gateway.download(site.serve("/a/b", redirect("../c d?e=%2F#f", status)))

@@ -3,7 +3,6 @@
 from pydantic_core import from_json
 from scrapy import Request
 
-from picspider.broker.tickets import FAIL_AFTER_ORPHANINGS
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import TextTask
 from picspider.middlewares.base import WorkerMiddleware, job_of
@@ -24,11 +23,6 @@ class DeliveryMiddleware(WorkerMiddleware):
                 Reason.MAYBE_DELIVERED,
                 "The call may have been delivered before its worker stopped, so it was not sent "
                 "again; ask the API whether it took effect.",
-            )
-        if state.get("orphaned", 0) >= FAIL_AFTER_ORPHANINGS:
-            raise TaskError(
-                Reason.WORKER_DIED,
-                "Workers kept dying on this task, even when it ran alone; their logs may say why.",
             )
         if job.task and job.task.target.host != state["host"]:
             # Admission only guesses the host, and limits are kept by host.

@@ -38,7 +38,7 @@ class JsonExportPipeline:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Record:
-        if record := await self._export(ItemAdapter(item)):
+        if record := await self.record(ItemAdapter(item)):
             return record
         raise DropItem("The record could not be written, so the task was handed back.")
 
@@ -57,9 +57,10 @@ class JsonExportPipeline:
             fields["error"] = fields["error"] or error
             # Whatever that pipeline left in these might be what can't be written.
             fields["data"], fields["reply"], fields["meta"] = {}, {}, fields["job"].echo.meta
-            await self._export(fields)
+            await self.record(fields)
 
-    async def _export(self, fields: ItemAdapter) -> Record | None:
+    async def record(self, fields: ItemAdapter) -> Record | None:
+        """Write the record and acknowledge the task. None if it was handed back instead."""
         job, error = fields["job"], fields["error"]
         data = fields["data"]
         if fields["picture"] and not error:

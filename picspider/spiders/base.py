@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
+from itemadapter import ItemAdapter
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, UsageError
@@ -16,12 +17,13 @@ from scrapy_redis.spiders import RedisSpider
 from twisted.python.failure import Failure
 
 from picspider.broker.receipts import Receipt
-from picspider.broker.tickets import Ticket
+from picspider.broker.tickets import FAIL_AFTER_ORPHANINGS, Ticket
 from picspider.config import ConfigError
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import Echo, encode
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
+from picspider.pipelines.export import JsonExportPipeline
 from picspider.transport.budget import Allowance
 from picspider.worker.job import AlreadyRecorded, Job, PutOff
 from picspider.worker.logs import quieten_libraries
@@ -100,7 +102,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         ticket.state.setdefault("started", round(time.time(), 3))
         allowance = Allowance(self.worker.budget)
         try:
-            request = self._request_from(ticket.message)
+            request = self._request_from(ticket)
             task = request.meta["task"]
             job = Job(ticket=ticket, echo=Echo.of(task), allowance=allowance, task=task)
         except Exception as error:
@@ -113,8 +115,13 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         request.dont_filter = True
         self.crawler.engine.crawl(request)
 
-    def _request_from(self, message: bytes) -> Request:
-        made = self.make_request_from_data(message)
+    def _request_from(self, ticket: Ticket) -> Request:
+        if ticket.state.get("orphaned", 0) >= FAIL_AFTER_ORPHANINGS:
+            raise TaskError(
+                Reason.WORKER_DIED,
+                "Workers kept dying on this task, even when it ran alone; their logs may say why.",
+            )
+        made = self.make_request_from_data(ticket.message)
         # An override written for scrapy-redis may return nothing, a list, or a request of its own.
         requests = list(made) if isinstance(made, Iterable) else [made] if made else []
         if len(requests) != 1:
@@ -160,7 +167,11 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
                 item = TaskItem.for_job(job)
                 item.error = self._explain(error)
                 item.http_code = item.error.http_code
-                return [item]
+                if item.error.reason is not Reason.WORKER_DIED:
+                    return [item]
+                # An added pipeline may be what dies on it, so it goes straight to the last one.
+                if export := self.crawler.get_item_pipeline(JsonExportPipeline):
+                    await export.record(ItemAdapter(item))
         return []
 
     def _explain(self, error: BaseException | None) -> TaskError:

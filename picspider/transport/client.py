@@ -96,7 +96,7 @@ class HttpClient:
 
         async with session.request(
             question.method,
-            URL(question.url.href, encoded=True),
+            _verbatim(question.url),
             headers=headers,
             allow_redirects=False,
             timeout=_connect_timeout(attempt.connect_seconds),
@@ -113,6 +113,13 @@ class HttpClient:
 
 def basic_auth(username: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def _verbatim(url: Url) -> URL:
+    parsed = URL(url.href, encoded=True)
+    if url.href.endswith("?") and not parsed.raw_query_string:  # yarl drops an empty query.
+        return parsed.with_path(f"{parsed.raw_path}?", encoded=True)
+    return parsed
 
 
 def _is_proxy_challenge(response: aiohttp.ClientResponse) -> bool:

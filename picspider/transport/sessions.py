@@ -14,6 +14,7 @@ from aiohttp_socks import ProxyConnector
 
 from picspider.config import Config
 from picspider.contract.urls import Proxy
+from picspider.transport import lenient
 from picspider.transport.attempt import Route
 from picspider.transport.failures import ProxyFault
 from picspider.transport.guard import AddressGuard
@@ -46,6 +47,7 @@ class GuardedResolver(AbstractResolver):
 
 class Sessions:
     def __init__(self, config: Config) -> None:
+        lenient.install()
         self._config = config
         self.guard = AddressGuard(config.allow_networks)
         # Loading the CA bundle takes tens of milliseconds, so there is one context for all.
