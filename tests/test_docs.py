@@ -13,7 +13,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def rows(page):
     lines = (ROOT / "docs" / page).read_text().splitlines()
-    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"]
+    return [
+        [cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"
+    ]
 
 
 def test_every_reason_is_listed_with_its_code():

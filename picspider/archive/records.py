@@ -1,6 +1,5 @@
 """Reading records back from their store."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 
@@ -29,7 +28,7 @@ class RecordReader:
         names = [name for name in names if name.endswith(".json")]
         for start in range(0, len(names), _READ_AT_ONCE):
             batch = names[start : start + _READ_AT_ONCE]
-            files = await asyncio.gather(*map(self._results.get, batch))
+            files = await self._results.get_all(batch)
             for name, file in zip(batch, files, strict=True):
                 if file and (record := self._parse(name, file.data)):
                     yield name, record

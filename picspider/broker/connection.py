@@ -1,19 +1,25 @@
 """Connecting to Redis, and judging whether a server is fit to hold the queue."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError, ResponseError
 
 from picspider.config import Config, ConfigError
 from picspider.contract.urls import without_password
 
+RECONNECT_SECONDS = 0.25
+
 _OLDEST_VERSION = 7
+
+T = TypeVar("T")
 
 
 def connect(config: Config) -> Redis:
@@ -21,7 +27,7 @@ def connect(config: Config) -> Redis:
     options: dict[str, Any] = {
         "socket_timeout": 10,
         "socket_connect_timeout": 3,
-        "socket_keepalive": True,
+        **({} if config.redis_url.startswith("unix:") else {"socket_keepalive": True}),
         # One more try hides a pooled connection that a restart closed. Steps are safe to repeat.
         "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,)),
         **config.redis_params,
@@ -34,6 +40,19 @@ def connect(config: Config) -> Redis:
         options["connection_class"] = SSLConnection
     pool = BlockingConnectionPool.from_url(config.redis_url, max_connections=64, **options)
     return Redis.from_pool(pool)
+
+
+async def patiently(
+    call: Callable[[], Awaitable[T]], *, unless: Callable[[], bool] = lambda: False
+) -> T:
+    """Repeat a call until Redis answers it."""
+    while True:
+        try:
+            return await call()
+        except RedisError:
+            if unless():
+                raise
+            await asyncio.sleep(RECONNECT_SECONDS)
 
 
 def describe(config: Config) -> str:

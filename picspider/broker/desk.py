@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from picspider.broker.connection import RECONNECT_SECONDS
 from picspider.broker.queue import worker_id_prefix
 from picspider.broker.steps import Steps
 from picspider.broker.tickets import State, Ticket
@@ -75,7 +76,7 @@ class Desk:
                         message = await subscription.get_message(timeout=1)
                         if message and (caller := self._callers.get(message["data"].decode())):
                             caller.set()
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(RECONNECT_SECONDS)
 
     async def undelivered_reply(self, task_id: str) -> bytes | None:
         reply = await self.redis.get(f"picspider:reply:{task_id}")

@@ -10,9 +10,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import from_json, to_json
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ResponseError
 
 from picspider.batching import Batcher
+from picspider.broker.connection import patiently
 from picspider.broker.receipts import FAILURE_SECONDS, Receipt, acknowledge
 from picspider.broker.steps import Steps
 from picspider.broker.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
@@ -22,7 +23,6 @@ from picspider.contract.records import today
 
 ADMIT_AT_ONCE = 1000
 
-_RECONNECT_SECONDS = 0.25
 _SET_POLL_SECONDS = 0.02
 
 T = TypeVar("T")
@@ -161,15 +161,8 @@ class TaskQueue:
         await asyncio.sleep(_SET_POLL_SECONDS)
         return bool(await redis.exists(key))
 
-    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        """Repeat a call until Redis answers it."""
-        while True:
-            try:
-                return await call()
-            except RedisError:
-                if not self._patient:
-                    raise
-                await asyncio.sleep(_RECONNECT_SECONDS)
+    def patiently(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        return patiently(call, unless=lambda: not self._patient)
 
     def stop_waiting_for_redis(self) -> None:
         self._patient = False

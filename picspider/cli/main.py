@@ -1,12 +1,13 @@
 """The entry point."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 from picspider import __version__
-from picspider.cli import crawl, retry, serve, status, verify
+from picspider.cli import crawl, download, export, push, retry, serve, status, verify
 from picspider.config import ConfigError
 
 COULD_NOT_RUN = 2
@@ -17,7 +18,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, crawl.crawl, status.status, retry.retry, verify.verify):
+for command in (
+    *(download.download, export.export, serve.serve, crawl.crawl, push.push),
+    *(status.status, retry.retry, verify.verify),
+):
     app.command()(command)
 
 
@@ -41,4 +45,8 @@ def main() -> None:
         app(prog_name="picspider")
     except (ConfigError, OSError) as error:
         typer.echo(f"picspider: {error}", err=True)
+        sys.exit(COULD_NOT_RUN)
+    except Exception:
+        # Python's own status for this is 1, which here means that the work was done.
+        traceback.print_exc()
         sys.exit(COULD_NOT_RUN)

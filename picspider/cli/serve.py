@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import signal
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from redis.exceptions import RedisError
 
 from picspider.broker import connection
 from picspider.broker.desk import Desk
+from picspider.cancelling import cancel_all
 from picspider.cli import options
 from picspider.config import Config, ConfigError
 from picspider.contract.records import server_host
@@ -24,7 +24,7 @@ from picspider.contract.tasks import TASK_TYPES, PictureTask
 from picspider.gateway.access import check_exposure
 from picspider.gateway.app import create_app
 from picspider.supervision import redis_server
-from picspider.supervision.supervisor import Supervisor, core_count
+from picspider.supervision.supervisor import Supervisor, core_count, on_stop_signals
 
 logger = logging.getLogger(__name__)
 
@@ -89,9 +89,7 @@ async def _serve(
             timeout_graceful_shutdown=_CALLERS_GRACE_SECONDS,
         )
     )
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-            asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
+    on_stop_signals(lambda number: server.handle_exit(number, None))
     supervisor = Supervisor()
     async with connection.connect(config) as redis:
         desk = Desk(redis, config)
@@ -102,7 +100,7 @@ async def _serve(
             watch = asyncio.create_task(supervisor.watch(desk))
             typer.echo(_banner(config, counts, own_redis=supervisor.redis is not None))
             await server.serve([listener])
-            watch.cancel()
+            await cancel_all([watch])
         finally:
             await supervisor.stop()
 

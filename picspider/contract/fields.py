@@ -29,7 +29,7 @@ def _as_object(value: Any) -> Any:
     return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
 
 
-def _as_headers(value: Any) -> dict[str, str]:
+def as_headers(value: Any) -> dict[str, str]:
     value = _as_object(value)
     if not isinstance(value, dict):
         raise ValueError("must be an object of names and values")
@@ -65,7 +65,7 @@ Toggle = Annotated[int, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Real = Annotated[int, Field(ge=0, le=3), BeforeValidator(_as_number)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_object)]
 Headers = Annotated[
-    dict[str, str], PlainValidator(_as_headers, json_schema_input_type=dict[str, str])
+    dict[str, str], PlainValidator(as_headers, json_schema_input_type=dict[str, str])
 ]
 ProxyInfo = Annotated[Proxy, PlainValidator(_as_proxy, json_schema_input_type=str)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]

@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
 
 from picspider import __version__
+from picspider.cancelling import cancel_all
 from picspider.config import Config
 from picspider.gateway import act, health, lookups, pages, pictures
 from picspider.gateway.access import AccessControl
@@ -26,8 +27,7 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
         app.state.services = services = Services(config, spiders)
         listener = asyncio.create_task(services.desk.listen())
         yield
-        listener.cancel()
-        await asyncio.gather(listener, return_exceptions=True)
+        await cancel_all([listener])
         await services.desk.redis.aclose()
 
     app = FastAPI(

@@ -30,6 +30,7 @@ _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "ins
 # Progressive and arithmetic JPEGs decode without complaint from any end marker on.
 _NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
 _PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
+_PNG_LOOK_CHUNKS = {b"tRNS", b"eXIf"}
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
@@ -83,12 +84,14 @@ def decode(data: bytes, header: Header, max_pixels: int) -> None:
                     return
 
 
-def open_picture(data: bytes, name: str, max_pixels: int) -> Image.Image:
+def open_picture(
+    data: bytes, name: str, max_pixels: int, *, for_display: bool = False
+) -> Image.Image:
     """Open a picture with its own format's decoder and no other."""
     # Pillow refuses at twice this. It matters for an icon, whose picture is decoded on opening.
     Image.MAX_IMAGE_PIXELS = max_pixels // 2 + 1
     if name == "png":
-        data = _png_without_metadata(data)
+        data = _png_without_metadata(data, _PNG_LOOK_CHUNKS if for_display else set())
     return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
 
 
@@ -120,8 +123,8 @@ def _decodes_cleanly(jpeg: bytes) -> bool:
     return True
 
 
-def _png_without_metadata(data: bytes) -> bytes:
-    """The chunks that make the pixels, checksums verified.
+def _png_without_metadata(data: bytes, also: set[bytes]) -> bytes:
+    """The chunks that make the pixels, checksums verified, and those of `also` that are whole.
 
     Pillow skips the pixel data's checksum, and gives up on broken metadata that browsers ignore.
     """
@@ -131,10 +134,11 @@ def _png_without_metadata(data: bytes) -> bytes:
         kind = data[position + 4 : position + 8]
         if kind == b"IEND":
             break
-        if kind in _PNG_PIXEL_CHUNKS:
-            if zlib.crc32(view[position + 4 : end - 4]).to_bytes(4) != data[end - 4 : end]:
+        if kind in _PNG_PIXEL_CHUNKS or kind in also:
+            if zlib.crc32(view[position + 4 : end - 4]).to_bytes(4) == data[end - 4 : end]:
+                kept.append(view[position:end])
+            elif kind not in also:
                 raise ValueError(f"its {kind.decode()} chunk is cut off or has a bad checksum")
-            kept.append(view[position:end])
         position = end
     return b"".join([view[:8], *kept, _PNG_END])
 

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -43,6 +43,9 @@ class LocalStore(Store):
 
     async def get(self, name: str) -> Stored | None:
         return await self._in_thread(lambda: _read(f"{self.location}/{name}"))
+
+    async def get_all(self, names: Sequence[str]) -> list[Stored | None]:
+        return await self._in_thread(lambda: [_read(f"{self.location}/{name}") for name in names])
 
     async def find(self, stem: str) -> Entry | None:
         return await self._searches.submit(stem)

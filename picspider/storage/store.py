@@ -1,7 +1,8 @@
 """What a store is: a folder or an S3 prefix behind one interface."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from picspider.storage.layout import stem_of
@@ -59,6 +60,10 @@ class Store(ABC):
     @abstractmethod
     async def sweep(self) -> None:
         """Remove what dead writers left behind."""
+
+    async def get_all(self, names: Sequence[str]) -> list[Stored | None]:
+        """For small files, such as records."""
+        return await asyncio.gather(*map(self.get, names))
 
     async def stems(self) -> AsyncIterator[str]:
         async for names in self.walk():

@@ -42,10 +42,12 @@ def start_durable(config: Config) -> Child:
     return _start(Path(config.output, "redis"), options)
 
 
-def start_private(folder: Path) -> tuple[Child, str]:
-    """A server that only this user can reach and that keeps nothing; and its URL."""
-    path = folder / "redis.sock"
+def start_private(folder: Path, socket_folder: Path) -> tuple[Child, str]:
+    """A server that only this user can reach, and its URL."""
+    path = socket_folder / "redis.sock"
     options = {"port": "0", "unixsocket": str(path), "unixsocketperm": "700"}
+    # It has to outlive its own death, but not the machine's, which ends the run as well.
+    options |= {"appendonly": "yes", "appendfsync": "no"}
     return _start(folder, options), f"unix://{path}"
 
 
@@ -76,7 +78,7 @@ def _start(folder: Path, options: dict[str, str]) -> Child:
             "(macOS: `brew install redis`)."
         )
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # Tasks hold headers.
     except OSError as error:
         raise ConfigError(
             f"{folder} can't be made ({error.strerror}); change the output."

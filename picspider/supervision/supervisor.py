@@ -4,9 +4,10 @@ import asyncio
 import json
 import logging
 import os
+import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from redis.exceptions import RedisError
@@ -28,6 +29,12 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def on_stop_signals(stop: Callable[[int], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+
+
 class Supervisor:
     def __init__(self) -> None:
         self.redis: Child | None = None
@@ -42,12 +49,12 @@ class Supervisor:
 
     async def watch(self, desk: Desk) -> None:
         """Restart whatever dies, until cancelled."""
-        async with asyncio.TaskGroup() as group:
-            for child in [*self._workers, *([self.redis] if self.redis else [])]:
-                group.create_task(self._keep_alive(child, desk))
+        children = [*self._workers, *([self.redis] if self.redis else [])]
+        await asyncio.gather(*(self._keep_alive(child, desk) for child in children))
 
-    async def stop_workers(self) -> None:
-        await asyncio.gather(*(worker.stop(_STOP_SECONDS) for worker in self._workers))
+    async def stop_workers(self, *, gently: bool = True) -> None:
+        seconds = _STOP_SECONDS if gently else 0
+        await asyncio.gather(*(worker.stop(seconds) for worker in self._workers))
 
     async def stop(self) -> None:
         try:

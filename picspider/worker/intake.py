@@ -3,20 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
 from redis.exceptions import RedisError
 
-from picspider.broker.connection import unreachable
+from picspider.broker.connection import RECONNECT_SECONDS, unreachable
 from picspider.broker.queue import ADMIT_AT_ONCE, Claim, Room, TaskQueue
 from picspider.broker.tickets import Ticket
 from picspider.worker.slots import Slots
 
 logger = logging.getLogger(__name__)
 
-_RECONNECT_SECONDS = 0.25
 _LONGEST_HEARTBEAT_SECONDS = 2
 
 
@@ -51,11 +50,10 @@ class Intake:
     def wake(self) -> None:
         self._woken.set()
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(_through_outages(self._hear_wake_calls))
-            group.create_task(_through_outages(self._hear_pushes))
-            await self._feed_through_outages()
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        """To be run side by side, until cancelled."""
+        listeners = map(_through_outages, (self._hear_wake_calls, self._hear_pushes))
+        return [self._feed_through_outages(), *listeners]
 
     async def _feed_through_outages(self) -> None:
         complained = False
@@ -75,7 +73,7 @@ class Intake:
                 self.last_busy = time.monotonic()
                 # Nobody could renew during the outage, so give the others time to.
                 self._trust_leases_from = time.monotonic() + self._config.lease_seconds
-                await asyncio.sleep(_RECONNECT_SECONDS)
+                await asyncio.sleep(RECONNECT_SECONDS)
 
     async def _feed(self) -> None:
         self._woken.clear()
@@ -133,4 +131,4 @@ async def _through_outages(listen: Callable[[], Awaitable[None]]) -> None:
     while True:
         with suppress(RedisError):
             await listen()
-        await asyncio.sleep(_RECONNECT_SECONDS)
+        await asyncio.sleep(RECONNECT_SECONDS)

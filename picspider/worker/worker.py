@@ -16,6 +16,7 @@ from picspider.broker.queue import Room, TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.steps import Steps
 from picspider.broker.tickets import Ticket
+from picspider.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.tasks import PictureTask, Task
 from picspider.storage.inspection import Inspector
@@ -82,7 +83,7 @@ class Worker:
         """Work until cancelled, or until the queue has been empty for that long (0: for ever)."""
         # These outlive this call: the lease must be renewed while the last downloads finish.
         chores = [self.in_background(store.run()) for store in self._stores.values()]
-        chores.append(self.in_background(self.intake.run()))
+        chores += map(self.in_background, self.intake.loops())
         if self.proxies:
             chores.append(self.in_background(self.proxies.run()))
         try:
@@ -98,9 +99,7 @@ class Worker:
 
     async def close(self) -> None:
         self.stopping = True
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await cancel_all(self._chores)
         if self._has_connected:
             with suppress(RedisError):  # The lease will run out instead.
                 await self.queue.leave()

@@ -1,0 +1,88 @@
+"""A bucket's records, reduced to the samples of a dataset."""
+
+import itertools
+import json
+import sqlite3
+from collections.abc import Iterator
+from datetime import datetime
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from picspider.contract.records import Record
+from picspider.storage.layout import picture_name_in, stem_of
+
+_CAPTION_COLUMNS = ("caption", "text", "alt")
+# A refresh changes a picture for every row that names it, so its newest record describes it.
+_SCHEMA = """
+    CREATE TABLE pictures (stem PRIMARY KEY, time, name, sha256, format, width, height);
+    CREATE TABLE rows (stem, meta, key, url, PRIMARY KEY (stem, meta)) WITHOUT ROWID;
+"""
+_ADD_PICTURE = """
+    INSERT INTO pictures VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
+    SET time = ?2, name = ?3, sha256 = ?4, format = ?5, width = ?6, height = ?7 WHERE ?2 > time
+"""
+
+
+class SourceRow(NamedTuple):
+    key: str
+    url: str
+    caption: str | None
+    meta: dict[str, Any] | None
+
+
+class Sample(NamedTuple):
+    name: str
+    sha256: str
+    format: str
+    width: int
+    height: int
+    rows: list[SourceRow]  # more than one only where identical pictures are dropped
+
+
+class SampleIndex:
+    def __init__(self, caption_column: str | None) -> None:
+        # An unnamed database is a temporary file, so the index need not fit in memory.
+        self._db = sqlite3.connect("")
+        self._db.executescript(_SCHEMA)
+        self._caption_columns = (caption_column,) if caption_column else _CAPTION_COLUMNS
+        self.pictures = 0
+        self.captions = 0
+
+    def add(self, record: Record) -> None:
+        data = record["data"]
+        if not data["src"]:
+            return
+        name = picture_name_in(data["src"])
+        stem, when = stem_of(name), datetime.fromisoformat(record["@timestamp"]).timestamp()
+        facts = itemgetter("sha256", "format", "width", "height")(data)
+        self._db.execute(_ADD_PICTURE, (stem, when, name, *facts))
+        # The same row sent twice is one row.
+        meta = json.dumps(record["meta"], sort_keys=True)
+        row = (stem, meta, data["key"], record["parames"]["url"])
+        self._db.execute("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", row)
+        self.pictures += 1
+        self.captions += self._caption(record["meta"]) is not None
+
+    def samples(self, *, drop_identical: bool) -> Iterator[Sample]:
+        """In the same order on every run."""
+        found = self._db.execute(
+            "SELECT name, sha256, format, width, height, key, url, meta FROM rows JOIN pictures "
+            f"USING (stem) ORDER BY {'sha256,' if drop_identical else ''} stem, meta"
+        )
+        for _, group in itertools.groupby(found, itemgetter(1) if drop_identical else None):
+            rows = list(group)
+            yield Sample._make((*rows[0][:5], [self._source_row(*row[5:]) for row in rows]))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _source_row(self, key: str, url: str, encoded_meta: str) -> SourceRow:
+        meta = json.loads(encoded_meta)
+        return SourceRow(key, url, self._caption(meta), meta)
+
+    def _caption(self, meta: dict[str, Any] | None) -> str | None:
+        by_name = {name.casefold(): value for name, value in (meta or {}).items()}
+        for column in self._caption_columns:
+            if (caption := by_name.get(column.casefold())) is not None:
+                return "\n".join(map(str, caption)) if isinstance(caption, list) else str(caption)
+        return None

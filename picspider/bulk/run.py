@@ -1,0 +1,198 @@
+"""Feeding a list's rows to the queue, and taking in their results."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from picspider.archive.records import RecordReader
+from picspider.broker.connection import patiently
+from picspider.broker.desk import Desk, new_ticket
+from picspider.broker.finished import FinishedTasks
+from picspider.bulk.ledger import Known, Ledger, identity_of
+from picspider.bulk.outcomes import Outcome
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import PictureTask
+from picspider.lists.entries import Entry, in_batches
+from picspider.storage.layout import record_name, stem_of
+from picspider.storage.locations import open_store
+
+# Wide, so that a list sorted by host still has many hosts in the queue; but under the length of
+# Redis's list of finished tasks, so that no result drops off it unread.
+_WINDOW_TASKS = 50_000
+_WINDOW_BYTES = 64 * 1024 * 1024
+# Results are taken in by the batch, which costs the workers' cores less than one at a time.
+_COLLECT_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class Tally:
+    rows: int = 0  # read so far
+    stored: int = 0
+    failed: int = 0
+    earlier: int = 0  # of those two, the rows that an earlier run had settled
+    stored_bytes: int = 0
+
+    @property
+    def done(self) -> int:
+        return self.stored + self.failed
+
+    @property
+    def is_complete(self) -> bool:
+        return self.done == self.rows
+
+    def count(self, outcome: Outcome, rows: int = 1) -> None:
+        self.failed += rows if outcome.reason else 0
+        self.stored += 0 if outcome.reason else rows
+        self.stored_bytes += (outcome.size or 0) * rows
+
+
+@dataclass(slots=True)
+class _Pending:
+    identity: bytes
+    size: int
+    rows: int = 1  # identical rows share a task
+
+
+class Run:
+    def __init__(self, desk: Desk, ledger: Ledger, *, retry_failed: bool) -> None:
+        config = desk.config
+        self._desk = desk
+        self._ledger = ledger
+        self._retry_failed = retry_failed
+        self._copies = [open_store(place) for place in (config.store, config.backup) if place]
+        self._records = RecordReader(open_store(config.results))
+        self._finished = FinishedTasks(desk.redis)
+        self._pending: dict[str, _Pending] = {}  # by the name that its record will have
+        self._pending_bytes = 0
+        self._some_finished = asyncio.Event()
+        # Admitting and collecting both read and write the ledger, with waits in between.
+        self._turn = asyncio.Lock()
+        self.tally = Tally()
+
+    @property
+    def unfinished(self) -> int:
+        return len(self._pending)
+
+    async def feed(self, entries: Iterator[Entry]) -> None:
+        """Returns once every row has a result. `collect` must run beside it."""
+        async for batch in _from_thread(in_batches(entries)):
+            while self.unfinished >= _WINDOW_TASKS or self._pending_bytes >= _WINDOW_BYTES:
+                await self._wait_for_results()
+            async with self._turn:
+                await self._admit(batch)
+        while self._pending:
+            await self._wait_for_results()
+
+    async def collect(self) -> None:
+        while True:
+            await patiently(self.collect_once)
+            await asyncio.sleep(_COLLECT_SECONDS)
+
+    async def collect_once(self) -> None:
+        async with self._turn:
+            while names := await self._finished.peek():
+                await self._take_in([name for name in names if name in self._pending])
+                self._finished.advance()
+
+    async def _wait_for_results(self) -> None:
+        self._some_finished.clear()
+        await self._some_finished.wait()
+
+    async def _admit(self, entries: list[Entry]) -> None:
+        identities = [identity_of(entry) for entry in entries]
+        known = self._ledger.look_up(identities)
+        settled = await self._settled(known)
+        waiting = {identity: task.record_name for identity, task in known.items()}
+        tickets, noted = [], []
+        for entry, identity in zip(entries, identities, strict=True):
+            if entry.error:
+                self.tally.failed += 1
+            elif identity in settled:
+                self.tally.count(settled[identity])
+                self.tally.earlier += not known[identity].is_from_this_run
+            elif twin := self._pending.get(waiting.get(identity, "")):
+                twin.rows += 1
+            else:
+                ticket = new_ticket(entry.message, entry.host)
+                name = record_name(entry.bucket, ticket.state["date"], ticket.task_id)
+                waiting[identity] = name
+                self._pending[name] = _Pending(identity, len(entry.message))
+                self._pending_bytes += len(entry.message)
+                tickets.append(ticket)
+                noted.append((identity, name))
+        self._ledger.expect(noted)
+        self._ledger.add_rows(entries, identities)
+        self.tally.rows += len(entries)
+        if tickets:
+            await patiently(lambda: self._desk.submit(PictureTask.spider, tickets))
+
+    async def _settled(self, known: dict[bytes, Known]) -> dict[bytes, Outcome]:
+        """The tasks that need not run again."""
+        cut_short = {
+            task.record_name: identity
+            for identity, task in known.items()
+            if not (task.outcome or task.is_from_this_run)
+        }
+        found = await self._outcomes(list(cut_short))
+        self._ledger.settle((cut_short[name], outcome) for name, outcome in found.items())
+        outcomes = {
+            identity: outcome
+            for identity, task in known.items()
+            if (outcome := task.outcome or found.get(task.record_name))
+        }
+        verdicts = await asyncio.gather(
+            *(self._stands(outcome, known[identity]) for identity, outcome in outcomes.items())
+        )
+        return dict(pair for pair, stands in zip(outcomes.items(), verdicts, strict=True) if stands)
+
+    async def _stands(self, outcome: Outcome, task: Known) -> bool:
+        if task.is_from_this_run:
+            return True
+        if not outcome.file:
+            return outcome.is_final_failure and not self._retry_failed
+        expected = (outcome.file, outcome.size)
+        return all([await copy.find(stem_of(outcome.file)) == expected for copy in self._copies])
+
+    async def _outcomes(self, names: Sequence[str]) -> dict[str, Outcome]:
+        return {
+            name: Outcome.of_record(name, record)
+            async for name, record in self._records.named(names)
+        }
+
+    async def _take_in(self, names: list[str]) -> None:
+        found = await self._outcomes(names)
+        gone = Outcome.of_error(TaskError(Reason.INTERNAL, "Its record was removed; run again."))
+        noted = []
+        for name in dict.fromkeys(names):
+            task, outcome = self._pending.pop(name), found.get(name, gone)
+            self._pending_bytes -= task.size
+            self.tally.count(outcome, task.rows)
+            noted.append((task.identity, outcome))
+        self._ledger.settle(noted)
+        self._some_finished.set()
+
+
+async def _from_thread(batches: Iterator[list[Entry]]) -> AsyncIterator[list[Entry]]:
+    """A daemon thread, because a pipe may never end and Ctrl-C must not wait for it."""
+    loop = asyncio.get_running_loop()
+    handed: asyncio.Queue[list[Entry] | Exception] = asyncio.Queue()
+    wanted = threading.Semaphore(2)
+
+    def read() -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            try:
+                for batch in batches:
+                    loop.call_soon_threadsafe(handed.put_nowait, batch)
+                    wanted.acquire()
+                loop.call_soon_threadsafe(handed.put_nowait, [])
+            except Exception as error:
+                loop.call_soon_threadsafe(handed.put_nowait, error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while batch := await handed.get():
+        if isinstance(batch, Exception):
+            raise batch
+        wanted.release()
+        yield batch

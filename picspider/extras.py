@@ -1,0 +1,14 @@
+"""Optional libraries, which are imported only where they are used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from picspider.config import ConfigError
+
+
+@contextmanager
+def needing_extra(feature: str, library: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise ConfigError(f"{feature} needs one more library: `pip install {library}`.") from None

@@ -1,0 +1,72 @@
+"""Telling what separates the columns of a text list, if anything does.
+
+csv.Sniffer is no help here: URLs hold commas and semicolons of their own.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from picspider.lists.rows import ListError, ListOptions, folded, is_url
+from picspider.lists.tables import names_urls
+
+_DELIMITERS = "\t,;|"
+_PICTURE_ENDING = re.compile(r"\.(jpe?g|png|gif|webp|avif|hei[cf]|tiff?|bmp|ico)\s*$", re.I)
+
+
+def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -> str | None:
+    """None for a list of one column. `named_as` is the format that the file's name suggests."""
+    if options.format == "txt" or len(options.columns) == 1:
+        return None
+    if options.format == "tsv":
+        return "\t"
+    tables = {
+        delimiter: [
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in sample
+        ]
+        for delimiter in _DELIMITERS
+    }
+    scores = {delimiter: _score(table, options) for delimiter, table in tables.items()}
+    best = max(scores, key=lambda delimiter: scores[delimiter])
+    has_header, regular_rows, _ = scores[best]
+    if has_header:
+        return best
+    with_urls = sum("://" in line for line in sample)
+    if any(folded(line).strip('"') == options.url_column for line in sample):
+        return None
+    if scores["\t"][1] * 2 > regular_rows:
+        return "\t"
+    if sample and best not in sample[0] and names_urls(sample[0]):
+        return None
+    if options.format or options.columns:
+        return best
+    if regular_rows * 2 <= with_urls:
+        return None
+    rows = [cells for cells in tables[best] if len(cells) > 1]
+    has_header_or_key = not is_url(rows[0][0])
+    return best if has_header_or_key or _is_table(rows, best, named_as) else None
+
+
+def _score(table: list[list[str]], options: ListOptions) -> tuple[bool, int, int]:
+    """Best is a header that names the URLs, then most rows of one width, then the shortest URLs."""
+    rows = [cells for cells in table if len(cells) > 1]
+    widths = Counter(len(cells) for cells in rows if any(map(is_url, cells)))
+    length = sum(len(cell) for cells in table for cell in cells if is_url(cell))
+    has_header = any(options.url_column in map(folded, cells) for cells in rows)
+    return has_header, max(widths.values(), default=0), -length
+
+
+def _is_table(rows: list[list[str]], delimiter: str, named_as: str) -> bool:
+    """With no header and the URL first, a delimiter might as well be part of the URL."""
+    lines = [delimiter.join(cells) for cells in rows]
+    url_ends_early = all(_PICTURE_ENDING.search(cells[0]) for cells in rows if is_url(cells[0]))
+    url_ends_late = all(_PICTURE_ENDING.search(line) and " " not in line for line in lines)
+    if named_as == "csv" and (url_ends_early or not url_ends_late):
+        return True
+    if named_as != "csv" and not url_ends_early:
+        return False
+    raise ListError(
+        f"The list has no header, and the {delimiter!r} in {lines[0][:100]!r} could be part of the "
+        "URL or the start of another column. Pass --format txt or --format csv."
+    )

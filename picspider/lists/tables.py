@@ -1,0 +1,106 @@
+"""From the lines of a table, text or spreadsheet, to rows with named cells."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
+
+_NAMES_A_URL = re.compile(
+    r"[^/.]*(url|uri|link|href|src|im(a)?g|photo|pic|address|链接|地址|网址|图)[^/.]*",
+    re.IGNORECASE,
+)
+
+
+class Line(NamedTuple):
+    number: int
+    cells: Sequence[Any]
+    problem: str = ""
+
+
+def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
+    filled = (line for line in map(_trimmed, lines) if line.cells or line.problem)
+    sample = list(itertools.islice(filled, SAMPLE_ROWS))
+    header_at = _find_header(sample, options)
+    header = [] if header_at is None else sample[header_at].cells
+    body = sample if header_at is None else sample[header_at + 1 :]
+    names = _names(options.columns or header, max((len(line.cells) for line in body), default=0))
+    # Past the last name, a cell is most likely the rest of one that was split by mistake.
+    width = len(options.columns or header) or len(names)
+    for number, cells, problem in itertools.chain(body, filled):
+        # Files that were joined have the header again.
+        if header and len(cells) == len(header) and all(map(_is_same_name, cells, header)):
+            continue
+        if len(cells) > width and not problem:
+            problem = (
+                f"It has {len(cells)} cells where the list has {width} columns; name every column, "
+                "or put quotes around the cell that holds the delimiter."
+            )
+        padded = itertools.chain(cells, itertools.repeat(""))
+        yield Row(number, dict(zip(names[: max(width, len(cells))], padded, strict=False)), problem)
+
+
+def names_urls(name: str) -> bool:
+    """Whether it could be the name of a column of URLs, such as `image_link`."""
+    return bool(_NAMES_A_URL.fullmatch(name)) and len(name.split()) < 3
+
+
+def _is_same_name(one: Any, other: Any) -> bool:
+    return folded(one) == folded(other)
+
+
+def _trimmed(line: Line) -> Line:
+    cells = [
+        cell.strip() if isinstance(cell, str) else "" if cell is None else cell
+        for cell in line.cells
+    ]
+    while cells and cells[-1] == "":
+        cells.pop()
+    return Line(line.number, cells, line.problem)
+
+
+def _find_header(sample: list[Line], options: ListOptions) -> int | None:
+    """The header's place in the sample. What stands above it is a title."""
+    wanted = options.url_column
+    for end, line in enumerate(sample):
+        named = [at for at in range(end) if wanted in map(folded, sample[at].cells)]
+        urls = [column for column, cell in enumerate(line.cells) if is_url(cell)]
+        # A title may give the address that the list came from.
+        header_width = len(sample[named[-1]].cells) if named else 0
+        header_follows = header_width < len(line.cells) and any(
+            wanted in map(folded, later.cells) and len(later.cells) >= len(line.cells)
+            for later in sample[end + 1 : end + 10]
+        )
+        if urls and not header_follows:
+            return named[-1] if named else _header_above(sample, end, urls, options)
+    return next((at for at, line in enumerate(sample) if wanted in map(folded, line.cells)), None)
+
+
+def _header_above(
+    sample: list[Line], end: int, urls: list[int], options: ListOptions
+) -> int | None:
+    """Whether a line above the first URL is a header that calls its column something else."""
+    for at in reversed(range(end)):
+        tops = [cell for column, cell in enumerate(sample[at].cells) if column in urls]
+        if any(names_urls(str(top)) for top in tops):
+            return at
+    if end and not options.columns and len(sample[0].cells) > max(urls[0], 1):
+        top = str(sample[0].cells[urls[0]])
+        if top and not re.search(r"[/.:]", top):
+            raise ListError(
+                f"Row {sample[0].number} could be a header or a bad row. If it is the header, pass "
+                f"--url-column {top!r}; if not, name the columns with --columns."
+            )
+    return None
+
+
+def _names(given: Sequence[Any], width: int) -> list[str]:
+    names: list[str] = []
+    for number, cell in enumerate([*given, *[""] * (width - len(given))], start=1):
+        name = str(cell).replace("\ufeff", "").strip() or f"column{number}"
+        if name in names and folded(name) in ("url", "key"):
+            raise ListError(f"Two columns are called {name!r}; rename one of them.")
+        # A second column of one name must not hide the first.
+        names.append(f"{name}.{number}" if name in names else name)
+    return names
