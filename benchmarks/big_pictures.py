@@ -23,6 +23,7 @@ _WORK = {
     "50mb.png": (100, None),
     "50mb.jpg": (100, None),
     "at-the-limit.png": (5, None),
+    "50mb-cut.jpg": (40, "damaged"),
     "gzip-bomb": (20, "too_large"),
     "pixel-bomb.jpg": (20, "too_many_pixels"),
     "pixel-bomb.png": (20, "too_many_pixels"),
@@ -35,6 +36,7 @@ def draw(folder: Path) -> None:
 
     noise(4083).save(folder / "50mb.png", compress_level=0)
     noise(3490).save(folder / "50mb.jpg", quality=100, subsampling=0)
+    (folder / "50mb-cut.jpg").write_bytes((folder / "50mb.jpg").read_bytes()[:-100_000])
     # Just under PICSPIDER_MAX_PIXELS: a small file that takes a gigabyte to decode.
     Image.new("RGBA", (15_800, 15_800)).save(folder / "at-the-limit.png", compress_level=1)
     Image.new("1", (60_000, 60_000)).save(folder / "pixel-bomb.png", compress_level=1)

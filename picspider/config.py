@@ -1,6 +1,7 @@
 """The settings, typed and checked. Their defaults are in settings.py."""
 
 import ipaddress
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,10 +41,14 @@ class ConfigError(Exception):
     """Something the operator has to change; the message says what."""
 
 
-def _split(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value or []
+
+
+def _as_dict(value: Any) -> Any:
+    return json.loads(value or "{}") if isinstance(value, str) else dict(value)
 
 
 def _proxy_or_source(text: str) -> Proxy | str:
@@ -63,7 +68,7 @@ def _nameserver(text: str) -> str:
     return text
 
 
-_List = BeforeValidator(_split)
+_List = BeforeValidator(as_list)
 _Network = Annotated[Network, PlainValidator(lambda text: ipaddress.ip_network(text, strict=False))]
 _Status = Annotated[int, Field(ge=100, le=599)]
 
@@ -80,7 +85,9 @@ class Config(BaseModel):
     )
 
     redis_url: str = _named("REDIS_URL", repr=False)
-    redis_params: dict[str, Any] = _named("REDIS_PARAMS", repr=False)
+    redis_params: Annotated[dict[str, Any], BeforeValidator(_as_dict)] = _named(
+        "REDIS_PARAMS", repr=False
+    )
     start_key_pattern: str = _named("REDIS_START_URLS_KEY", min_length=1)
     start_key_is_set: bool = _named("REDIS_START_URLS_AS_SET")
     start_key_is_sorted_set: bool = _named("REDIS_START_URLS_AS_ZSET")
@@ -141,11 +148,10 @@ class Config(BaseModel):
     progress_seconds: NonNegativeFloat = _named("LOGSTATS_INTERVAL")
 
     @classmethod
-    def from_settings(cls, settings: Any) -> Self:
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """Read Scrapy's settings, and report every bad one at once."""
         names = (str(field.validation_alias) for field in cls.model_fields.values())
-        values = {name: "" if settings[name] is None else settings[name] for name in names}
-        values["REDIS_PARAMS"] = settings.getdict("REDIS_PARAMS")
+        values = {name: "" if settings.get(name) is None else settings[name] for name in names}
         values["REDIS_URL"] = _redis_url(settings)
         try:
             return cls.model_validate(values)
@@ -217,5 +223,5 @@ def _redis_url(settings: Mapping[str, Any]) -> str:
     url = settings["REDIS_URL"]
     if url and url != template.format(*_DEFAULT_REDIS):
         return str(url)
-    given = (settings[name] for name in ("REDIS_HOST", "REDIS_PORT", "REDIS_DB"))
+    given = (settings.get(name) for name in ("REDIS_HOST", "REDIS_PORT", "REDIS_DB"))
     return template.format(*(a or b for a, b in zip(given, _DEFAULT_REDIS, strict=True)))

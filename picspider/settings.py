@@ -120,6 +120,8 @@ SCRAPER_SLOT_MAX_ACTIVE_SIZE = 2**62
 CONCURRENT_ITEMS = 1
 WARN_ON_GENERATOR_RETURN_VALUE = False
 
+LOG_FORMAT = "%(asctime)s [%(name)s] %(levelname)s: %(message)s"
+LOG_DATEFORMAT = "%Y-%m-%d %H:%M:%S"
 LOG_FORMATTER = "picspider.worker.logs.QuietLogFormatter"
 LOG_VERSIONS: list[str] = []
 STATS_DUMP = False

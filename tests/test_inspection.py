@@ -1,7 +1,9 @@
 """Telling whole pictures from everything else."""
 
 import asyncio
+import gc
 import hashlib
+import sys
 import zlib
 from pathlib import Path
 
@@ -144,3 +146,21 @@ def test_scrambled_pictures_raise_nothing_but_task_errors(kind, changes):
         assert inspect(bytes(data), max_pixels=1_000_000).width > 0
     except TaskError as error:
         assert error.reason.result == 1006
+
+
+def test_a_kept_failure_does_not_keep_its_body():
+    body = JPEG[:-500]
+
+    async def failure():
+        try:
+            await Inspector(10**8).inspect(body)
+        except TaskError as error:
+            return error.detached()
+
+    gc.disable()
+    try:
+        references = sys.getrefcount(body)
+        kept = asyncio.run(failure())
+        assert (kept.reason, sys.getrefcount(body)) == ("damaged", references)
+    finally:
+        gc.enable()

@@ -10,6 +10,7 @@ from picspider.archive.records import RecordReader
 from picspider.broker.connection import patiently
 from picspider.broker.desk import Desk, new_ticket
 from picspider.broker.finished import FinishedTasks
+from picspider.broker.survey import survey
 from picspider.bulk.ledger import Known, Ledger, identity_of
 from picspider.bulk.outcomes import Outcome
 from picspider.contract.outcomes import Reason, TaskError
@@ -22,6 +23,7 @@ from picspider.storage.locations import open_store
 # Redis's list of finished tasks, so that no result drops off it unread.
 _WINDOW_TASKS = 50_000
 _WINDOW_BYTES = 64 * 1024 * 1024
+_TASKS_BEFORE_WORKERS = 1000
 # Results are taken in by the batch, which costs the workers' cores less than one at a time.
 _COLLECT_SECONDS = 0.1
 
@@ -66,6 +68,7 @@ class Run:
         self._finished = FinishedTasks(desk.redis)
         self._pending: dict[str, _Pending] = {}  # by the name that its record will have
         self._pending_bytes = 0
+        self._has_workers = False
         self._some_finished = asyncio.Event()
         # Admitting and collecting both read and write the ledger, with waits in between.
         self._turn = asyncio.Lock()
@@ -82,6 +85,8 @@ class Run:
                 await self._wait_for_results()
             async with self._turn:
                 await self._admit(batch)
+            if self.unfinished >= _TASKS_BEFORE_WORKERS and not self._has_workers:
+                await self._wait_for_a_worker()
         while self._pending:
             await self._wait_for_results()
 
@@ -95,6 +100,13 @@ class Run:
             while names := await self._finished.peek():
                 await self._take_in([name for name in names if name in self._pending])
                 self._finished.advance()
+
+    async def _wait_for_a_worker(self) -> None:
+        """Reading on would take the cores that the workers need in order to start."""
+        steps = self._desk.queues[PictureTask.spider]
+        while not (await patiently(lambda: survey(steps))).workers:
+            await asyncio.sleep(_COLLECT_SECONDS)
+        self._has_workers = True
 
     async def _wait_for_results(self) -> None:
         self._some_finished.clear()

@@ -1,4 +1,4 @@
-"""`picspider crawl`: one worker, with no scrapy.cfg needed. Supervised workers run this module."""
+"""`picspider crawl`: one worker, with no scrapy.cfg needed."""
 
 import json
 import os
@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 from scrapy.cmdline import execute
+from scrapy.settings import Settings
 
-from picspider.cli.options import SettingOptions, load_settings, parse_overrides
+from picspider.cli.options import SettingOptions, parse_overrides, settings_module
 from picspider.config import ConfigError
 from picspider.supervision.supervisor import OVERRIDES_VARIABLE
 
@@ -18,14 +19,12 @@ def crawl(
 ) -> None:
     """Run one worker, as `scrapy crawl` does, from any folder."""
     inherited = json.loads(os.environ.pop(OVERRIDES_VARIABLE, "{}"))
-    settings = load_settings(inherited | parse_overrides(setting))
+    settings = Settings()
+    settings.setmodule(settings_module(), priority="project")
+    settings.setdict(inherited | parse_overrides(setting), priority="cmdline")
     try:
         execute(["scrapy", "crawl", spider], settings)
     except KeyError as error:
         if "Spider not found" not in str(error):
             raise
         raise ConfigError(f"{spider!r} is not a spider.") from None
-
-
-if __name__ == "__main__":
-    typer.run(crawl)

@@ -1,28 +1,20 @@
 """The entry point."""
 
+import gc
+import importlib
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from picspider import __version__
-from picspider.cli import crawl, download, export, push, retry, serve, status, verify
 from picspider.config import ConfigError
 
 COULD_NOT_RUN = 2
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    *(download.download, export.export, serve.serve, crawl.crawl, push.push),
-    *(status.status, retry.retry, verify.verify),
-):
-    app.command()(command)
+# Each is the function of that name, in the module of that name.
+COMMANDS = ("download", "export", "serve", "crawl", "push", "status", "retry", "verify")
 
 
 def _print_version(asked: bool) -> None:
@@ -31,7 +23,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _picspider(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
@@ -40,9 +31,26 @@ def _picspider(
     """Download pictures, pages and API replies by the million, with one JSON record for each."""
 
 
+def _build_app(commands: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_picspider,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in commands:
+        app.command()(getattr(importlib.import_module(f"picspider.cli.{name}"), name))
+    return app
+
+
 def main() -> None:
+    # Importing makes many objects and no garbage, so the collector would only slow it down.
+    gc.set_threshold(50_000)
+    # Scrapy and FastAPI take a second each to import, so only the command asked for is loaded.
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
-        app(prog_name="picspider")
+        _build_app(asked or COMMANDS)(prog_name="picspider")
     except (ConfigError, OSError) as error:
         typer.echo(f"picspider: {error}", err=True)
         sys.exit(COULD_NOT_RUN)

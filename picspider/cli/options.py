@@ -3,17 +3,18 @@
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, TypeVar
+from types import ModuleType
+from typing import Annotated, Any, TypeVar
 
 import typer
 import uvloop
 from redis.exceptions import RedisError
-from scrapy.settings import Settings
 
 from picspider.broker import connection
 from picspider.broker.desk import Desk
-from picspider.config import Config, ConfigError
+from picspider.config import Config, ConfigError, as_list
 from picspider.contract.tasks import TASK_TYPES
 from picspider.worker.preflight import check_settings
 
@@ -46,12 +47,12 @@ def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -
     return overrides
 
 
-def load_settings(overrides: Mapping[str, str]) -> Settings:
-    settings = Settings()
-    module = os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings")
-    settings.setmodule(module, priority="project")
-    settings.setdict(dict(overrides), priority="cmdline")
-    return settings
+def settings_module() -> ModuleType:
+    return import_module(os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings"))
+
+
+def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
+    return {**vars(settings_module()), **overrides}
 
 
 def load_config(overrides: Mapping[str, str]) -> Config:
@@ -69,7 +70,7 @@ def load_config(overrides: Mapping[str, str]) -> Config:
 def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:
     """The flag adds to the setting."""
     if networks:
-        already = load_settings(overrides).getlist("PICSPIDER_ALLOW_NETWORKS")
+        already = as_list(load_settings(overrides)["PICSPIDER_ALLOW_NETWORKS"])
         overrides["PICSPIDER_ALLOW_NETWORKS"] = ",".join([*already, *networks])
 
 

@@ -91,3 +91,11 @@ class TaskError(Exception):
         self.reason = reason
         self.detail = detail
         self.http_code = http_code
+
+    def detached(self) -> "TaskError":
+        """For keeping: a traceback holds its frames, and the body that they were working on."""
+        link: BaseException | None = self
+        while link:
+            link = link.with_traceback(None).__context__
+        self.__context__ = None
+        return self

@@ -97,7 +97,7 @@ class EntryMaker:
             message = encode(fields)
             task = self._task_type.from_message(message)
         except TaskError as error:
-            return Entry(row.number, columns, error=error.with_traceback(None))
+            return Entry(row.number, columns, error=error.detached())
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
         return Entry(row.number, columns, message, task.target.host, task.bucket, identity)
 

@@ -27,7 +27,7 @@ class PictureCheckPipeline:
             picture = fields["picture"] or await self._inspector.inspect(fields["body"])
             self._apply_filters(picture, fields["job"].task.sha256)
         except TaskError as error:
-            fields["error"] = error
+            fields["error"] = error.detached()
         else:
             fields["picture"] = picture
             fields["name"] = f"{fields['stem']}.{picture.extension}"

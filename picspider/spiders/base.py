@@ -176,9 +176,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     def _explain(self, error: BaseException | None) -> TaskError:
         if isinstance(error, TaskError):
-            # Its traceback would keep a half-read body alive until the next garbage collection.
-            error.__context__ = None
-            return error.with_traceback(None)
+            return error.detached()
         if isinstance(error, IgnoreRequest):
             return TaskError(Reason.DROPPED, f"A middleware dropped it: {error}")
         self.logger.error("A task met an unexpected error.", exc_info=error)

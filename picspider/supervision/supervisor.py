@@ -9,10 +9,11 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
-from redis.exceptions import RedisError
-
+from picspider.broker.connection import patiently
 from picspider.broker.desk import Desk
+from picspider.cancelling import cancel_all
 from picspider.supervision.child import Child
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 OVERRIDES_VARIABLE = "PICSPIDER_WORKER_OVERRIDES"
 
 _STOP_SECONDS = 15
+_REDIS_RESTART_SECONDS = 3
 _SETTLED_IN_SECONDS = 10
 _LONGEST_RESTART_SECONDS = 10
 
@@ -43,14 +45,18 @@ class Supervisor:
 
     def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
         # -P: a file in the user's folder must not stand in for one of our modules.
-        command = [sys.executable, "-P", "-m", "picspider.cli.crawl", spider]
+        command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
         environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides))}
         self._workers += [Child(spider, command, environment=environment) for _ in range(count)]
 
     async def watch(self, desk: Desk) -> None:
         """Restart whatever dies, until cancelled."""
         children = [*self._workers, *([self.redis] if self.redis else [])]
-        await asyncio.gather(*(self._keep_alive(child, desk) for child in children))
+        keepers = [asyncio.create_task(self._keep_alive(child, desk)) for child in children]
+        try:
+            await asyncio.gather(*keepers)
+        finally:
+            await cancel_all(keepers)
 
     async def stop_workers(self, *, gently: bool = True) -> None:
         seconds = _STOP_SECONDS if gently else 0
@@ -71,8 +77,10 @@ class Supervisor:
                 await asyncio.sleep(0.1)
             logger.warning("%s %s; starting it again.", child.name, child.describe_exit())
             if child is not self.redis:
-                with suppress(RedisError):  # Then the lease runs out by itself.
-                    await desk.end_lease(child.name, child.process.pid)
+                # Redis may have died with it. If it stays away, the lease runs out by itself.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_REDIS_RESTART_SECONDS):
+                        await patiently(partial(desk.end_lease, child.name, child.process.pid))
             gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
             failed_starts = (
                 failed_starts + 1 if gave_up_early and child.process.returncode > 0 else 0

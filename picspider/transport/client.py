@@ -134,19 +134,20 @@ async def _read_body(response: aiohttp.ClientResponse, attempt: Attempt) -> byte
         raise too_large(limit, http_code=response.status)
     if allowance and declared > allowance.size:
         await attempt.off_the_clock(allowance.cover(declared))
-    body = io.BytesIO()
-    # aiohttp decompresses only as far as is read, so a compression bomb stops here too.
-    while chunk := await response.content.readany():
-        attempt.receive(len(chunk))
-        if not body.tell() and response.content.at_eof():
-            return chunk
-        size = body.tell() + len(chunk)
-        if allowance and size > allowance.size:
-            await attempt.off_the_clock(allowance.grow(size, limit))
-        body.write(chunk)
-    if allowance:
-        allowance.shrink_to(body.tell())
-    return body.getvalue()
+    # Closed on a failure too, whose traceback would keep it until the next garbage collection.
+    with io.BytesIO() as body:
+        # aiohttp decompresses only as far as is read, so a compression bomb stops here too.
+        while chunk := await response.content.readany():
+            attempt.receive(len(chunk))
+            if not body.tell() and response.content.at_eof():
+                return chunk
+            size = body.tell() + len(chunk)
+            if allowance and size > allowance.size:
+                await attempt.off_the_clock(allowance.grow(size, limit))
+            body.write(chunk)
+        if allowance:
+            allowance.shrink_to(body.tell())
+        return body.getvalue()
 
 
 @lru_cache(maxsize=16)

@@ -1,17 +1,13 @@
-"""Reading proxies from a file or a vendor's URL."""
+"""Lists of proxies, one a line."""
 
-import asyncio
 import logging
 from pathlib import Path
-
-import aiohttp
 
 from picspider.contract.urls import Proxy, parse_proxy
 
 logger = logging.getLogger(__name__)
 
-_MAX_BYTES = 8 * 1024 * 1024
-_VENDOR_SECONDS = 10
+MAX_LIST_BYTES = 8 * 1024 * 1024
 
 
 class ProxyListError(Exception):
@@ -22,34 +18,16 @@ def is_vendor(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
-async def read_proxy_list(source: str) -> list[Proxy]:
-    if not is_vendor(source):
-        return await asyncio.to_thread(read_proxy_file, source)
-    # The rest of a vendor's URL usually holds an API key.
-    name = f"the proxy list at {source.split('/')[2].rpartition('@')[2]}"
-    try:
-        timeout = aiohttp.ClientTimeout(total=_VENDOR_SECONDS)
-        async with aiohttp.request("GET", source, timeout=timeout) as response:
-            if not response.ok:
-                raise ProxyListError(f"{name} answered {response.status}")
-            body = b""
-            while len(body) <= _MAX_BYTES and (chunk := await response.content.readany()):
-                body += chunk
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise ProxyListError(f"{name} could not be read ({type(error).__name__})") from None
-    return await asyncio.to_thread(_parse, body, name)
-
-
 def read_proxy_file(path: str) -> list[Proxy]:
     try:
         with Path(path).expanduser().open("rb") as file:
-            return _parse(file.read(_MAX_BYTES + 1), path)
+            return parse_proxy_list(file.read(MAX_LIST_BYTES + 1), path)
     except OSError as error:
         raise ProxyListError(f"{path} could not be read ({error.strerror})") from None
 
 
-def _parse(body: bytes, name: str) -> list[Proxy]:
-    if len(body) > _MAX_BYTES:
+def parse_proxy_list(body: bytes, name: str) -> list[Proxy]:
+    if len(body) > MAX_LIST_BYTES:
         raise ProxyListError(f"{name} is over 8 MiB")
     try:
         lines = body.decode("utf-8-sig").splitlines()

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from picspider.config import Config
 from picspider.contract.urls import Proxy
-from picspider.transport.proxy_list import ProxyListError, read_proxy_list
+from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
+from picspider.transport.proxy_vendor import fetch_proxy_list
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,11 @@ class ProxyPool:
             pause = self._config.proxy_refresh_seconds
             for source in self._lists:
                 try:
-                    self._lists[source] = await read_proxy_list(source)
+                    self._lists[source] = await (
+                        fetch_proxy_list(source)
+                        if is_vendor(source)
+                        else asyncio.to_thread(read_proxy_file, source)
+                    )
                 except ProxyListError as error:
                     logger.warning("PICSPIDER_PROXIES: %s; the last good list stays in use.", error)
                     pause = min(pause, _REREAD_AFTER_FAILURE_SECONDS)

@@ -1,13 +1,14 @@
 """What is checked before any worker starts."""
 
-from scrapy.settings import BaseSettings
+from collections.abc import Mapping
+from typing import Any
 
 from picspider.config import Config, ConfigError
 from picspider.storage.locations import open_store
 from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
 
 
-def check_settings(settings: BaseSettings) -> Config:
+def check_settings(settings: Mapping[str, Any]) -> Config:
     """Raises ConfigError, also for a value that is well formed but names something unusable."""
     config = Config.from_settings(settings)
     for source in config.proxies:
