@@ -1,8 +1,9 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 BIN := .venv/bin
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test lint pins clean
+.PHONY: run setup test test-fleet bench lint pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -14,7 +15,22 @@ setup: .venv/.installed
 test: setup .tools/seneca/node_modules
 	@$(NEED) chromium tinyproxy microsocks nginx curl
 	@$(BIN)/python -m compileall -q picspider
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 -m "not fleet" $(ARGS)
+
+# The tests of many machines. SeaweedFS and OpenSearch come from conda-forge, and take 1 GB.
+test-fleet: setup .tools/fleet/.installed
+	@$(NEED) chromium git tinyproxy promtool
+	@$(BIN)/python -m compileall -q picspider
+	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
+
+# About an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
+bench: setup
+	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
+	@$(NEED) chromium nginx
+	@$(BIN)/python -m compileall -q picspider
+	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -36,6 +52,11 @@ lint: .venv/.installed-dev
 .tools/seneca/node_modules:
 	@$(NEED) npm
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
+
+.tools/fleet/.installed:
+	@command -v $(CONDA) >/dev/null || { echo "Install micromamba, or name another: make test-fleet CONDA=conda" >&2; exit 1; }
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools/fleet --override-channels -c conda-forge seaweedfs=4.18 opensearch=3.5
+	@touch $@
 
 # Rewrites the pins from pyproject.toml. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

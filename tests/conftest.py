@@ -4,6 +4,7 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from tests.support.fleet import S3Server, SearchServer
 from tests.support.nameserver import Nameserver
 from tests.support.processes import Deployment
 from tests.support.site import Site
@@ -66,6 +67,20 @@ def deployment(make_deployment):
     deployment = make_deployment()
     yield deployment
     deployment.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def search():
+    server = SearchServer()
+    yield server
+    server.close()
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ def rows(page):
 
 
 def test_every_reason_is_listed_with_its_code():
-    listed = {row[0]: int(row[1]) for row in rows("errors.md") if row[1].isdigit()}
+    listed = {row[0]: int(row[1]) for row in rows("errors.md") if re.fullmatch(r"\d{4}", row[1])}
     assert listed == {reason.value: reason.result.value for reason in Reason}
 
 

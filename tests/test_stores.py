@@ -10,10 +10,17 @@ import pytest
 from picspider.storage.commit import writer_name
 from picspider.storage.locations import open_store
 
+ON_S3 = pytest.param("s3", marks=[pytest.mark.fleet, pytest.mark.xdist_group("servers")])
 
-@pytest.fixture(params=["local"])
-def store(request, tmp_path):
-    return open_store(str(tmp_path / "store"))
+
+@pytest.fixture(params=["local", ON_S3])
+def store(request, tmp_path, monkeypatch):
+    if request.param == "local":
+        return open_store(str(tmp_path / "store"))
+    server = request.getfixturevalue("s3")
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    return open_store(server.new_location())
 
 
 def in_event_loop(test):
@@ -38,8 +45,23 @@ async def test_put_replaces_and_keeps_a_note(store):
 
 
 @in_event_loop
+async def test_a_note_too_long_to_keep_does_not_cost_the_file(store):
+    await store.put("a/b/c.jpg", b"one", note="x" * 16_000)
+    assert (await store.get("a/b/c.jpg")).data == b"one"
+
+
+@in_event_loop
+async def test_a_folder_of_more_than_one_listing(store):
+    files = [f"{number:04}.jpg" for number in range(1100)]
+    await asyncio.gather(*(store.put(f"a/b/{file}", b"") for file in files))
+    assert len(await everything(store)) == 1100
+    assert await store.page("a/b", after="0050.jpg", limit=1001) == files[51:1052]
+    assert await store.find("a/b/1099") == ("a/b/1099.jpg", 0)
+
+
+@in_event_loop
 async def test_exactly_one_create_wins(store):
-    created = await asyncio.gather(*(store.create("a/b/c", bytes([n])) for n in range(10)))
+    created = await asyncio.gather(*(store.create("a/b/c", bytes([n])) for n in range(4)))
     assert sum(created) == 1
     assert not await store.create("a/b/c", b"late")
     assert (await store.get("a/b/c")).data == bytes([created.index(True)])

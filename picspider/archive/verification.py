@@ -74,7 +74,9 @@ class Verifier:
             if whole:
                 return await self._mend(version, whole, faults) if faults else "whole"
             if version.succeeded:
-                self._report(f"{version.name}: {_in_words(faults)}; push its task with `refresh`")
+                elsewhere = "try the other nodes, or " if self._backup_is_partial else ""
+                advice = f"{elsewhere}push its task with `refresh`"
+                self._report(f"{version.name}: {_in_words(faults)}; {advice}")
                 return "lost"
         return "never stored"
 

@@ -6,6 +6,7 @@ from redis.asyncio import Redis
 
 _KEY = "picspider:finished"
 _PAGE = 2000
+_BOOKMARK_SECONDS = 30 * 24 * 3600
 
 
 class FinishedTasks:
@@ -21,5 +22,20 @@ class FinishedTasks:
         self._peeked = entries[-1][0] if entries else self._place
         return [fields[b"r"].decode() for _, fields in entries]
 
+    async def peek_to_the_end(self) -> None:
+        """Let `advance` pass over all that has finished until now."""
+        # An empty stream has no entry to keep a place by, so a blank one is added.
+        self._peeked = await self._redis.xadd(_KEY, {"r": ""})
+
     def advance(self) -> None:
         self._place = self._peeked
+
+    async def has_lost_its_place(self) -> bool:
+        """Whether names may have been dropped unread."""
+        return not await self._redis.xrange(_KEY, self._place, self._place)
+
+    async def save(self, bookmark: str) -> None:
+        await self._redis.set(f"{_KEY}:{bookmark}", self._place, ex=_BOOKMARK_SECONDS)
+
+    async def resume(self, bookmark: str) -> None:
+        self._place = await self._redis.get(f"{_KEY}:{bookmark}") or self._place

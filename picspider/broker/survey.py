@@ -1,5 +1,6 @@
 """What the queues hold and have done, for operators."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +74,12 @@ async def survey(steps: Steps, *, pace_slots: int = _RATE_SLOTS) -> Survey:
         ],
         pace=pace,
     )
+
+
+async def survey_all(
+    queues: Mapping[str, Steps], *, pace_slots: int = _RATE_SLOTS
+) -> dict[str, Survey]:
+    return {spider: await survey(steps, pace_slots=pace_slots) for spider, steps in queues.items()}
 
 
 def _numbers(flat: list[bytes]) -> dict[str, int]:

@@ -14,7 +14,7 @@ from picspider.config import ConfigError
 
 COULD_NOT_RUN = 2
 # Each is the function of that name, in the module of that name.
-COMMANDS = ("download", "export", "serve", "crawl", "push", "status", "retry", "verify")
+COMMANDS = ("download", "export", "serve", "crawl", "push", "status", "retry", "verify", "ship")
 
 
 def _print_version(asked: bool) -> None:

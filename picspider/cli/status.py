@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from picspider.broker.desk import Desk
-from picspider.broker.survey import Survey, survey
+from picspider.broker.survey import Survey, survey_all
 from picspider.cli import options
 
 _JSON_FIELDS = (
@@ -23,7 +22,7 @@ def status(
 ) -> None:
     """Show the backlog, work in flight, live workers, and failures by reason and host."""
     config = options.load_config(options.parse_overrides(setting))
-    surveys = options.at_the_desk(config, _survey_all)
+    surveys = options.at_the_desk(config, lambda desk: survey_all(desk.queues))
     if as_json:
         report = {
             spider: {name: getattr(found, name) for name in _JSON_FIELDS}
@@ -32,10 +31,6 @@ def status(
         typer.echo(json.dumps(report, indent=2))
     else:
         typer.echo("\n".join(_lines(surveys)))
-
-
-async def _survey_all(desk: Desk) -> dict[str, Survey]:
-    return {spider: await survey(steps) for spider, steps in desk.queues.items()}
 
 
 def _lines(surveys: dict[str, Survey]) -> Iterator[str]:

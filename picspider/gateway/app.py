@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from picspider import __version__
 from picspider.cancelling import cancel_all
 from picspider.config import Config
-from picspider.gateway import act, health, lookups, pages, pictures
+from picspider.gateway import act, dashboard, health, lookups, metrics, pages, pictures
 from picspider.gateway.access import AccessControl
 from picspider.gateway.services import Services, problem
 
@@ -33,7 +33,7 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
     app = FastAPI(
         title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    for module in (pictures, act, lookups, health, pages):
+    for module in (pictures, act, lookups, health, metrics, dashboard, pages):
         app.include_router(module.router)
     app.add_middleware(AccessControl, config=config, host=host)
     app.add_middleware(act.SenecaHeaders)

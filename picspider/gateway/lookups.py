@@ -7,10 +7,9 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
-from picspider.gateway.services import Services, as_json, problem
+from picspider.gateway.services import Services, as_json, problem, read_file
 from picspider.storage.formats import CONTENT_TYPES
 from picspider.storage.layout import is_segment, record_url
-from picspider.storage.store import Store, Stored
 
 router = APIRouter()
 
@@ -39,7 +38,7 @@ async def task(request: Request, task_id: str) -> Response:
 async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
     """A stored picture, byte for byte."""
     content_type = CONTENT_TYPES.get(file.rpartition(".")[2])
-    stored = content_type and await _read(Services.of(request).pictures, bucket, key, file)
+    stored = content_type and await read_file(Services.of(request).pictures, bucket, key, file)
     if not stored:
         return problem(404, "not_found", "No such picture is stored.")
     digest = await asyncio.to_thread(hashlib.sha256, stored.data)
@@ -77,11 +76,7 @@ async def records(
 @router.get("/results/{bucket}/{date}/{task_id}.json")
 async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
     """A record's file."""
-    stored = await _read(Services.of(request).results, bucket, date, f"{task_id}.json")
+    stored = await read_file(Services.of(request).results, bucket, date, f"{task_id}.json")
     if not stored:
         return problem(404, "not_found", "No such record; its task may still be pending.")
     return as_json(stored.data, headers={"X-Content-Type-Options": "nosniff"})
-
-
-async def _read(store: Store, *segments: str) -> Stored | None:
-    return await store.get("/".join(segments)) if all(map(is_segment, segments)) else None

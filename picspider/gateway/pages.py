@@ -18,6 +18,11 @@ _HEADERS = {
 }
 
 
+@router.get("/")
+def dashboard() -> Response:
+    return static("dashboard.html")
+
+
 @router.get("/docs")
 def docs() -> Response:
     return static("docs.html")

@@ -1,15 +1,19 @@
 """What the routes share."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi import Request, Response
 
+from picspider.broker.bloom import SharedBloom
 from picspider.broker.connection import connect
 from picspider.broker.desk import Desk
 from picspider.config import Config
 from picspider.contract.records import encode
+from picspider.storage.layout import is_segment
 from picspider.storage.locations import open_store
+from picspider.storage.store import Store, Stored
 
 
 class Services:
@@ -19,11 +23,18 @@ class Services:
         self.desk = Desk(connect(config), config)
         self.pictures = open_store(config.store)
         self.results = open_store(config.results)
+        self.bloom = SharedBloom(self.desk.redis, config.store, config.bloom_capacity)
+        self.thumbnail_turn = asyncio.Lock()
 
     @staticmethod
     def of(request: Request) -> "Services":
         services: Services = request.app.state.services
         return services
+
+
+async def read_file(store: Store, *segments: str) -> Stored | None:
+    """A file whose name comes from a caller."""
+    return await store.get("/".join(segments)) if all(map(is_segment, segments)) else None
 
 
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

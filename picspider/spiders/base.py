@@ -27,7 +27,7 @@ from picspider.pipelines.export import JsonExportPipeline
 from picspider.transport.budget import Allowance
 from picspider.worker.job import AlreadyRecorded, Job, PutOff
 from picspider.worker.logs import quieten_libraries
-from picspider.worker.preflight import check_settings
+from picspider.worker.preflight import check_settings, warn_of_hidden_egg
 from picspider.worker.worker import Worker
 
 TaskT = TypeVar("TaskT", bound=Task)
@@ -47,6 +47,8 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         except ConfigError as error:
             # The one exception that `scrapy crawl` prints as a message rather than a traceback.
             raise UsageError(str(error), print_help=False) from None
+        # Redis is what outlasts a worker. A request on Scrapy's disk queue would lose its lease.
+        settings.set("JOBDIR", None, settings.maxpriority())
         if config.log_level != "DEBUG":
             quieten_libraries(cls.name)
 
@@ -69,6 +71,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         The engine takes one start request for each turn of the event loop, which is too slow, so
         `_begin` hands them over directly.
         """
+        warn_of_hidden_egg()
         _tune_process()
         try:
             await self.worker.run(self.max_idle_time)

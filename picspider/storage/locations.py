@@ -1,8 +1,13 @@
 """From a setting's value to its store."""
 
+from picspider.extras import needing_extra
 from picspider.storage.local import LocalStore
 from picspider.storage.store import Store
 
 
 def open_store(location: str) -> Store:
-    return LocalStore(location)
+    if not location.startswith("s3://"):
+        return LocalStore(location)
+    with needing_extra("S3", "obstore"):
+        from picspider.storage.s3 import S3Store
+    return S3Store(location)

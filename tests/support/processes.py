@@ -64,7 +64,7 @@ def is_gone(process):
 
 
 class Process:
-    def __init__(self, command, folder, environment=None, cwd=None):
+    def __init__(self, command, folder, environment=None, cwd=None, user=None):
         self.log_file = Path(folder, f"{Path(command[0]).name}-{uuid.uuid4().hex[:6]}.log")
         with self.log_file.open("wb") as log:
             self.popen = subprocess.Popen(
@@ -75,6 +75,7 @@ class Process:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                user=user,
             )
 
     @property
@@ -223,6 +224,12 @@ class Deployment:
         gateway.port = port
         self.processes.append(gateway)
         return gateway.wait_until_healthy()
+
+    def start(self, *arguments, **settings):
+        """A `picspider` command that runs beside the test."""
+        command = [BIN / "picspider", *arguments]
+        self.processes.append(Process(command, self.folder, self.environment(**settings)))
+        return self.processes[-1]
 
     def run(self, *arguments, input=None, **settings):
         """A `picspider` command that ends by itself."""

@@ -25,3 +25,36 @@ export function table(headings, rows) {
 export function address(path) {
   return new URL(path, location.origin + location.pathname);
 }
+
+export const note = (text, kind = "") => element("p", { className: `note ${kind}` }, text);
+
+export const count = (number) => number.toLocaleString([], { maximumFractionDigits: number < 100 ? 1 : 0 });
+
+// Changes only what differs, so that a refresh takes no focus, selection or click from a reader.
+export function show(id, ...nodes) {
+  update(document.getElementById(id), nodes);
+}
+
+function update(parent, nodes) {
+  nodes.forEach((node, at) => {
+    const old = parent.childNodes[at];
+    if (!old) parent.append(node);
+    else if (!old.cloneNode().isEqualNode(node.cloneNode())) old.replaceWith(node);
+    else {
+      if (node.onclick) old.onclick = node.onclick;
+      update(old, [...node.childNodes]);
+    }
+  });
+  while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
+}
+
+// The gateway's JSON answer. An error of the gateway's is thrown with its own words.
+export async function ask(path, { body, timeout = 600_000 } = {}) {
+  const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(address(path), { ...post, signal: AbortSignal.timeout(timeout) }).catch(() => {
+    throw new Error("The gateway does not answer.");
+  });
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new Error(answer?.error?.detail ?? `The gateway answered ${response.status}.`);
+}

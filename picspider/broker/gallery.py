@@ -1,0 +1,18 @@
+"""The names of the latest pictures, which finish.lua keeps for a few buckets."""
+
+from typing import Any
+
+from redis.asyncio import Redis
+
+
+async def latest_pictures(redis: Redis) -> dict[str, list[str]]:
+    """By bucket, newest first."""
+    buckets: list[Any] = await redis.zrange("picspider:galleries", 0, -1, desc=True)
+    async with redis.pipeline(transaction=False) as pipeline:
+        for bucket in buckets:
+            pipeline.lrange(b"picspider:gallery:" + bucket, 0, -1)
+        galleries = await pipeline.execute()
+    return {
+        bucket.decode(): [name.decode() for name in dict.fromkeys(names)]
+        for bucket, names in zip(buckets, galleries, strict=True)
+    }

@@ -1,0 +1,102 @@
+"""`picspider ship`."""
+
+import asyncio
+import hashlib
+import logging
+import math
+import re
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+from redis.exceptions import RedisError
+
+from picspider.broker import connection
+from picspider.cancelling import cancel_all
+from picspider.cli import options
+from picspider.config import Config, ConfigError
+from picspider.shipping.cluster import Cluster
+from picspider.shipping.indices import Indices
+from picspider.shipping.shipper import Shipper
+from picspider.storage.locations import open_store
+from picspider.supervision.supervisor import on_stop_signals
+
+logger = logging.getLogger(__name__)
+
+
+def ship(
+    url: Annotated[str, typer.Argument(metavar="URL", help="Elasticsearch or OpenSearch.")],
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Go on with new records, until stopped.")
+    ] = False,
+    index: Annotated[
+        str, typer.Option(metavar="PREFIX", help="Indices are named PREFIX-YYYY-MM-DD.")
+    ] = "picspider",
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Leave out earlier days.")
+    ] = None,
+    login: Annotated[
+        str | None, typer.Option(metavar="NAME:PASSWORD", envvar="PICSPIDER_SHIP_LOGIN")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="PICSPIDER_SHIP_API_KEY")
+    ] = None,
+    ca_file: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="The certificate of a private CA.")
+    ] = None,
+    patience: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait out an outage, without --follow.")
+    ] = 60,
+    output: options.OutputFolder = None,
+    setting: options.SettingOptions = None,
+) -> None:
+    """Index the records that are not indexed yet. Exits with 1 if some were rejected."""
+    config = options.load_config(options.parse_overrides(setting, output))
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", index):
+        raise ConfigError("--index takes lower-case letters, digits, '.', '_' and '-'.")
+    patience = math.inf if follow else patience
+    cluster = Cluster(url, login=login, api_key=api_key, ca_file=ca_file, patience=patience)
+    indices = Indices(cluster, index)
+    first_day = since.date().isoformat() if since else ""
+    shipper = Shipper(open_store(config.results), indices, since=first_day)
+
+    async def work() -> None:
+        async with cluster:
+            await indices.install_template()
+            if follow:
+                await _follow(shipper, config, f"{cluster.url} {index} {first_day}")
+            else:
+                await shipper.catch_up()
+
+    async def work_until_stopped() -> None:
+        working, stopped = asyncio.create_task(work()), asyncio.Event()
+        if follow:
+            on_stop_signals(lambda _: stopped.set())
+        working.add_done_callback(lambda _: stopped.set())
+        await stopped.wait()
+        await cancel_all([working])
+        with suppress(asyncio.CancelledError):
+            working.result()
+
+    uvloop.run(work_until_stopped())
+    counts = indices.counts
+    failed = counts["rejected"] + shipper.reader.unreadable
+    typer.echo(
+        f"Indexed {counts['indexed']:,} records of {config.results}; "
+        f"{counts['present']:,} were there already."
+        + (f" Rejected or unreadable: {failed:,}." if failed else "")
+    )
+    raise typer.Exit(1 if failed and not follow else 0)
+
+
+async def _follow(shipper: Shipper, config: Config, destination: str) -> None:
+    bookmark = hashlib.sha256(f"{config.results} {destination}".encode()).hexdigest()[:16]
+    async with connection.connect(config) as redis:
+        try:
+            await redis.ping()
+        except RedisError as error:
+            logger.warning("%s Waiting for it.", connection.unreachable(config, error))
+        await shipper.follow(redis, bookmark)

@@ -1,0 +1,107 @@
+"""GET /metrics. Every figure comes from Redis, so any one gateway speaks for the whole fleet."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from picspider.broker.receipts import LATENCY_BOUNDS_MS
+from picspider.broker.survey import Survey, survey_all
+from picspider.gateway.services import Services
+
+router = APIRouter()
+
+_GAUGES: dict[str, tuple[str, Callable[[Survey], int]]] = {
+    "backlog_tasks": ("Tasks that no live worker holds.", lambda queue: queue.backlog),
+    "in_flight_tasks": ("Tasks that live workers hold.", lambda queue: queue.in_flight),
+    "delayed_tasks": ("Tasks of the backlog that wait for a retry.", lambda queue: queue.delayed),
+    "tasks_waiting_for_proxies": (
+        "Tasks of the backlog that wait for a proxy to return.",
+        lambda queue: queue.waiting_for_proxies,
+    ),
+    "workers": ("Live workers.", lambda queue: len(queue.workers)),
+    "paused_workers": (
+        "Live workers that can't write to a store.",
+        lambda queue: sum(bool(worker.get("paused_by")) for worker in queue.workers),
+    ),
+    "proxies": (
+        "Proxies in the largest pool that a worker has.",
+        lambda queue: max((worker.get("proxies", 0) for worker in queue.workers), default=0),
+    ),
+    "healthy_proxies": (
+        "Working proxies, for the worker that has the fewest.",
+        lambda queue: min(
+            (worker["healthy_proxies"] for worker in queue.workers if worker.get("proxies")),
+            default=0,
+        ),
+    ),
+}
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    """The whole fleet's figures, for Prometheus."""
+    services = Services.of(request)
+    snapshot = _Snapshot(
+        await survey_all(services.desk.queues),
+        await services.bloom.share_of_bits_set(),
+        await services.bloom.is_complete(),
+    )
+    return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@dataclass
+class _Snapshot:
+    """Labels come from closed lists only. A host or a bucket would make series without end."""
+
+    queues: Mapping[str, Survey]
+    bloom_fill: float
+    bloom_is_complete: bool
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (meaning, read) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"picspider_{name}", meaning, labels=["spider"])
+            for spider, queue in self.queues.items():
+                gauge.add_metric([spider], read(queue))
+            yield gauge
+        yield from self._totals()
+        yield GaugeMetricFamily(
+            "picspider_bloom_fill_ratio",
+            "The share of the Bloom filter's bits that are set; a half at its capacity.",
+            self.bloom_fill,
+        )
+        yield GaugeMetricFamily(
+            "picspider_bloom_complete",
+            "1 while the Bloom filter covers the store, so that new pictures need no look-up.",
+            self.bloom_is_complete,
+        )
+
+    def _totals(self) -> Iterator[Metric]:
+        results = CounterMetricFamily(
+            "picspider_results", "Finished tasks.", labels=["spider", "task_result", "reason"]
+        )
+        sizes = CounterMetricFamily(
+            "picspider_downloaded_bytes", "Bodies fetched for finished tasks.", labels=["spider"]
+        )
+        durations = HistogramMetricFamily(
+            "picspider_task_duration_seconds",
+            "From a task's first delivery to its record, retries included.",
+            labels=["spider"],
+        )
+        bounds = [*(str(bound / 1000) for bound in LATENCY_BOUNDS_MS), "+Inf"]
+        for spider, queue in self.queues.items():
+            for result in queue.results:
+                labels = [spider, str(result["task_result"]), result["reason"] or "none"]
+                results.add_metric(labels, result["count"])
+            sizes.add_metric([spider], queue.bytes)
+            buckets = zip(bounds, itertools.accumulate(queue.latency_counts), strict=True)
+            durations.add_metric([spider], list(buckets), queue.total_ms / 1000)
+        yield from (results, sizes, durations)

@@ -1,0 +1,1 @@
+"""Indexing records in Elasticsearch or OpenSearch."""

@@ -1,0 +1,124 @@
+"""Records as documents: an index for each day of acceptance, and the task's id as the key."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from picspider.contract.outcomes import TaskError
+from picspider.contract.records import Record, encode
+from picspider.contract.urls import parse_url
+from picspider.shipping.cluster import Cluster, Outage, TooLarge, is_passing
+
+logger = logging.getLogger(__name__)
+
+_BULK_BYTES = 5 * 1024 * 1024
+
+
+class _Document(NamedTuple):
+    record_name: str
+    lines: bytes
+
+
+class Indices:
+    def __init__(self, cluster: Cluster, prefix: str) -> None:
+        self._cluster = cluster
+        self._prefix = prefix
+        self.counts: Counter[str] = Counter()  # `indexed`, `present` and `rejected`
+
+    async def install_template(self) -> None:
+        template = {
+            "index_patterns": [f"{self._prefix}-2*"],
+            # Patterns that overlap, as those of two prefixes may, must differ in priority.
+            "priority": 200 + len(self._prefix),
+            "template": {
+                "mappings": from_json((files(__package__) / "mappings.json").read_bytes()),
+                # A single node would otherwise stay yellow for ever.
+                "settings": {"auto_expand_replicas": "0-1"},
+            },
+        }
+        await self._cluster.ask("PUT", f"_index_template/{self._prefix}", encode(template))
+
+    async def lacking(self, record_names: Sequence[str]) -> list[str]:
+        """Asking the cluster costs much less than reading each record from its store."""
+        if not record_names:
+            return []
+        question = encode({"docs": [self._address(name) for name in record_names]})
+        answer = await self._cluster.ask("POST", "_mget?_source=false", question)
+        pairs = zip(record_names, answer["docs"], strict=True)
+        lacking = [name for name, document in pairs if not document.get("found")]
+        self.counts["present"] += len(record_names) - len(lacking)
+        return lacking
+
+    async def add(self, records: Sequence[tuple[str, Record]]) -> None:
+        """Returns once the cluster has taken each named record, or has refused it for good."""
+        batch, size = [], 0
+        for name, record in records:
+            action, source = {"create": self._address(name)}, _as_source(name, record)
+            batch.append(_Document(name, encode(action) + b"\n" + encode(source) + b"\n"))
+            size += len(batch[-1].lines)
+            if size >= _BULK_BYTES:
+                await self._send(batch)
+                batch, size = [], 0
+        await self._send(batch)
+
+    async def _send(self, documents: list[_Document]) -> None:
+        outage = Outage(self._cluster.patience)
+        while documents:
+            try:
+                body = b"".join(document.lines for document in documents)
+                answer = await self._cluster.ask("POST", "_bulk", body)
+            except TooLarge:
+                return await self._send_halves(documents)
+            results = [item["create"] for item in answer["items"]]
+            again = [pair for pair in zip(documents, results, strict=True) if not self._ends(*pair)]
+            documents = [document for document, _ in again]
+            if again:
+                await outage.wait(f"{self._cluster.url} puts records off ({_cause(again[0][1])})")
+        return None
+
+    async def _send_halves(self, documents: list[_Document]) -> None:
+        if len(documents) == 1:
+            self._reject(documents[0], "it is larger than the cluster takes")
+        else:
+            await self._send(documents[: len(documents) // 2])
+            await self._send(documents[len(documents) // 2 :])
+
+    def _ends(self, document: _Document, result: dict[str, Any]) -> bool:
+        status = result["status"]
+        if status < 300 or status == 409:
+            self.counts["present" if status == 409 else "indexed"] += 1
+        elif is_passing(status) or not _is_about_the_document(result):
+            return False
+        else:
+            self._reject(document, _cause(result))
+        return True
+
+    def _reject(self, document: _Document, cause: str) -> None:
+        self.counts["rejected"] += 1
+        logger.warning("%s was rejected: %s", document.record_name, cause)
+
+    def _address(self, record_name: str) -> dict[str, str]:
+        _, date, file = record_name.split("/")
+        return {"_index": f"{self._prefix}-{date}", "_id": file.removesuffix(".json")}
+
+
+def _as_source(name: str, record: Record) -> Record:
+    source = record | {"record": name}
+    with suppress(TaskError):
+        source["host"] = parse_url(record["parames"]["url"]).host
+    return source
+
+
+def _is_about_the_document(result: dict[str, Any]) -> bool:
+    """Not, say, about a closed or read-only index, which an operator can put right."""
+    kind = result["error"]["type"]
+    return "parsing" in kind or "mapping" in kind or kind == "illegal_argument_exception"
+
+
+def _cause(result: dict[str, Any]) -> str:
+    return f"{result['error']['type']}: {result['error'].get('reason')}"[:300]

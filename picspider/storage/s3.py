@@ -1,0 +1,133 @@
+"""A store under a prefix of an S3 bucket. obstore reads the usual `AWS_*` variables."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+
+from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.store import S3Store as Bucket
+
+from picspider.storage.formats import CONTENT_TYPES
+from picspider.storage.layout import stem_of
+from picspider.storage.store import Entry, Store, Stored
+
+_REQUESTS_AT_ONCE = 128
+_LISTED_AT_ONCE = 1000
+_NOTE = "picspider-note"
+# S3 refuses an object with more than 2 KB of metadata.
+_MAX_NOTE_LENGTH = 1900
+
+
+class S3Store(Store):
+    def __init__(self, location: str) -> None:
+        self.location = location
+        bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        self._bucket = Bucket(
+            bucket,
+            prefix=prefix or None,
+            # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
+            client_options={"allow_http": True, "timeout": timedelta(seconds=60)},
+            # The default is three minutes, for which a task would hold its bytes and its caller.
+            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        )
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+
+    async def put(self, name: str, data: bytes, *, note: str = "") -> None:
+        attributes = _attributes_of(name)
+        if 0 < len(note) <= _MAX_NOTE_LENGTH:
+            attributes[_NOTE] = note
+        async with self._request():
+            # In one part, so that a killed worker leaves no unfinished upload to be paid for.
+            await self._bucket.put_async(name, data, attributes=attributes, use_multipart=False)
+
+    async def create(self, name: str, data: bytes) -> bool:
+        async with self._request():
+            with suppress(AlreadyExistsError):
+                attributes = _attributes_of(name)
+                await self._bucket.put_async(name, data, attributes=attributes, mode="create")
+                return True
+        return False
+
+    async def get(self, name: str) -> Stored | None:
+        async with self._request():
+            with suppress(FileNotFoundError):
+                found = await self._bucket.get_async(name)
+                note = found.attributes.get(_NOTE, "")
+                return Stored(bytes(await found.bytes_async()), note)
+        return None
+
+    async def find(self, stem: str) -> Entry | None:
+        # One listing, where asking for each extension would take nine requests.
+        async for entries in self._list(stem.rpartition("/")[0], after=stem):
+            return next((entry for entry in entries if stem_of(entry.name) == stem), None)
+        return None
+
+    async def delete(self, name: str) -> None:
+        async with self._request():
+            with suppress(FileNotFoundError):
+                await self._bucket.delete_async(name)
+
+    async def folders(self, folder: str = "") -> list[str]:
+        async with self._request():
+            listing = await self._bucket.list_with_delimiter_async(folder or None)
+        paths = filter(_is_visible, listing["common_prefixes"])
+        return sorted(path.rpartition("/")[2] for path in paths)
+
+    async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
+        files: list[str] = []
+        # `after` comes from a caller, and need not be a name that S3 accepts.
+        start = re.split(r"^\.|[/\x00-\x1f\x7f]", after)[0]
+        async for entries in self._list(folder, after=start and f"{folder}/{start}"):
+            below = (entry.name.removeprefix(f"{folder}/") for entry in entries)
+            files += (file for file in below if "/" not in file and file > after)
+            if len(files) >= limit:
+                break
+        return files[:limit]
+
+    async def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
+        async for entries in self._list(folder):
+            yield [entry.name for entry in entries]
+
+    async def probe(self) -> None:
+        name = f".probe/{uuid.uuid4().hex}"
+        await self.put(name, b"")
+        await self.delete(name)
+
+    async def sweep(self) -> None:
+        """An upload that was cut off leaves nothing."""
+
+    async def _list(self, folder: str, *, after: str = "") -> AsyncIterator[list[Entry]]:
+        pages = self._bucket.list(folder or None, offset=after or None, chunk_size=_LISTED_AT_ONCE)
+        while True:
+            async with self._request():
+                page = await anext(pages, None)
+            if page is None:
+                return
+            yield [Entry(one["path"], one["size"]) for one in page if _is_visible(one["path"])]
+
+    @asynccontextmanager
+    async def _request(self) -> AsyncIterator[None]:
+        try:
+            async with self._turns:
+                yield
+        except (BaseError, OSError) as error:
+            raise OSError(_in_brief(str(error))) from None
+
+
+def _attributes_of(name: str) -> dict[str, str]:
+    """With its content type, a picture can be served straight from the bucket."""
+    return {"Content-Type": CONTENT_TYPES.get(name.rpartition(".")[2], "application/json")}
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and "/." not in name
+
+
+def _in_brief(message: str) -> str:
+    """The library quotes the whole answer, which may hold the access key's id."""
+    if code := re.search(r"<Code>(\w+)</Code>", message):
+        return f"S3 answered {code[1]}"
+    return message.partition("\n")[0].rpartition(" - ")[2][:200].rstrip(": ")

@@ -1,0 +1,94 @@
+"""Workers and gateways on S3. test_stores.py has the store's own behaviour."""
+
+import pytest
+
+from picspider.storage.layout import picture_name_in
+from tests.support.fleet import forward_to
+from tests.support.pictures import JPEG
+from tests.support.processes import fetch, outcome, picture_tasks, wait_for
+from tests.support.site import redirect, reply
+
+pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
+
+
+@pytest.fixture
+def front(make_site, s3, deployment):
+    """The deployment's store is S3, behind this site."""
+    front = make_site()
+    front.default = forward_to(s3.origin)
+    front.location = s3.new_location()
+    deployment.settings |= s3.environment
+    deployment.settings |= {"AWS_ENDPOINT_URL": front.origin, "PICSPIDER_STORE": front.location}
+    return front
+
+
+def test_a_new_picture_costs_no_look_up_and_a_known_one_no_fetch(deployment, front, site, s3):
+    deployment.crawl()
+    tasks = picture_tasks(site, 40, "专利/2018")
+    tasks[0]["url"] = site.serve("/moved", redirect("/here.jpg"))
+    deployment.push(tasks[0])
+    deployment.wait_for_records(1)
+    front.visits.clear()
+    deployment.push(*tasks[1:])
+    names = [picture_name_in(record["data"]["src"]) for record in deployment.wait_for_records(40)]
+    assert [visit.method for visit in front.visits] == ["PUT"] * 39
+    assert s3.names(front.location) == sorted(names)
+    stored = s3.read(front.location, names[0])
+    assert (stored.body, stored.headers["Content-Type"]) == (JPEG, "image/jpeg")
+
+    site.visits.clear()
+    deployment.push(*tasks)
+    again = [one["data"] for one in deployment.wait_for_records(80) if one["data"]["duplicate"]]
+    assert (len(again), site.visits) == (40, [])
+    assert site.url("/here.jpg") in [data["final_url"] for data in again]
+
+
+def test_any_gateway_serves_any_workers_files(deployment, front, site, s3, tmp_path):
+    deployment.settings["PICSPIDER_RESULTS"] = s3.new_location()
+    deployment.crawl(PICSPIDER_OUTPUT=tmp_path / "worker")
+    gateway = deployment.serve(workers=0, PICSPIDER_OUTPUT=tmp_path / "gateway")
+    record = gateway.download(site.url(), key="a b/ü?#%", real=2)
+    assert record["data"]["content"]
+    assert gateway.get("/save/" + record["data"]["src"].partition("/save/")[2]).body == JPEG
+    assert gateway.get(f"/tasks/{record['task_id']}").json["data"]["src"] == record["data"]["src"]
+
+    url = gateway.post("/picture_download", picture_tasks(site, 1)[0]).json["result_url"]
+    wait_for(lambda: fetch(url).status == 200)
+    folder = url.rpartition("/")[0]
+    assert len(fetch(f"{folder}/").json["records"]) == 2
+    assert len(fetch(f"{folder}/?after=../%00").json["records"]) == 2
+    assert not (tmp_path / "gateway").exists()
+
+
+def test_pictures_in_flight_outlive_an_outage_in_the_backup(deployment, front, site, s3):
+    worker = deployment.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=2, CONCURRENT_REQUESTS=4)
+    assert outcome(deployment.result_of({"url": site.url()})) == (1000, None)
+    working, front.default = front.default, reply(b"<Code>SlowDown</Code>", 503)
+    deployment.push(*picture_tasks(site, 40))
+    worker.wait_for_log("Intake is paused")
+    front.default = working
+    records = deployment.wait_for_records(40, "b")
+    failed = [record for record in records if record["error"]]
+    assert 5 <= len(failed) < 20
+    assert {outcome(record) for record in failed} == {(2001, "store")}
+    assert "S3 answered SlowDown" in failed[0]["error"]["detail"]
+    assert len(deployment.files("backup")) == 41
+    assert len(s3.names(front.location)) == 41 - len(failed)
+
+    assert deployment.run("verify").returncode == 1
+    assert f"{len(failed)} repaired" in deployment.run("verify", "--repair").stdout
+    assert [s3.read(front.location, name).body for name in s3.names(front.location)] == [JPEG] * 41
+    assert deployment.run("verify").returncode == 0
+
+
+def test_download_and_export_on_s3(deployment, front, site, s3):
+    deployment.settings["PICSPIDER_RESULTS"] = s3.new_location()
+    (deployment.folder / "list.txt").write_text(f"{site.url('/1')}\n{site.url('/2')}\n")
+    wrong = deployment.run("download", "list.txt", AWS_SECRET_ACCESS_KEY="wrong")
+    assert (wrong.returncode, wrong.stderr.count("\n")) == (2, 1)
+    assert "SignatureDoesNotMatch" in wrong.stderr
+    for _ in range(2):
+        assert deployment.run("download", "list.txt", "--workers", 1).returncode == 0
+    assert len(site.visits) == 2
+    assert deployment.run("export", "dataset", "--format", "folder").returncode == 0
+    assert [file.read_bytes() for file in deployment.folder.glob("dataset/*/*.jpg")] == [JPEG] * 2
