@@ -91,12 +91,18 @@ def nginx(files: Path, *, hosts: Sequence[str] = ("127.0.0.1",), extra: str = ""
     temporary = " ".join(
         f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
+    # Debian's libnginx-mod-http-echo, which can delay an answer at next to no cost.
+    modules = "load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;" * ("echo_" in extra)
     with scratch() as folder:
         (folder / "nginx.conf").write_text(f"""
+            {modules}
             daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 16384;
             events {{ worker_connections 8192; }}
             http {{
-                types {{ image/jpeg jpg; text/html html; text/css css; text/javascript js; }}
+                types {{
+                    image/jpeg jpg; text/html html; text/css css; text/javascript js;
+                    application/json json;
+                }}
                 access_log off; sendfile on; keepalive_requests 1000000; {temporary}
                 server {{ {listens} root "{files}"; {extra} }}
             }}""")
@@ -104,6 +110,11 @@ def nginx(files: Path, *, hosts: Sequence[str] = ("127.0.0.1",), extra: str = ""
         with running([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder):
             wait_for(lambda: is_listening(port, hosts[0]))
             yield port
+
+
+def push(client: redis.Redis, spider: str, messages: Sequence[str]) -> None:
+    for start in range(0, len(messages), 5000):
+        client.rpush(f"{spider}:start_urls", *messages[start : start + 5000])
 
 
 class Service:
@@ -115,8 +126,7 @@ class Service:
         self.redis = redis.Redis(port=redis_port)
 
     def push(self, spider: str, messages: Sequence[str]) -> None:
-        for start in range(0, len(messages), 5000):
-            self.redis.rpush(f"{spider}:start_urls", *messages[start : start + 5000])
+        push(self.redis, spider, messages)
 
     def finished(self, spider: str) -> int:
         counts = self.redis.hgetall(f"picspider:{spider}:counts")
@@ -153,8 +163,9 @@ class Meter:
     Memory is the sum of proportional set sizes, so that shared libraries count once.
     """
 
-    def __init__(self, *pids: int, pause: float = 0.5) -> None:
+    def __init__(self, *pids: int, pause: float = 0.5, only_newcomers: bool = False) -> None:
         self._roots = [psutil.Process(pid) for pid in pids]
+        self._left_out = set(self._family()) if only_newcomers else set()
         self._pause = pause
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
@@ -179,7 +190,7 @@ class Meter:
     def sample(self) -> int:
         """The memory in use now."""
         total = 0
-        for process in self._family():
+        for process in set(self._family()) - self._left_out:
             with suppress(psutil.Error, OSError, IndexError):
                 self._cpu[process.pid] = sum(process.cpu_times()[:2])
                 rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()

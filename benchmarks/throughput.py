@@ -1,22 +1,15 @@
 """The main job as shipped: `picspider serve`, tasks through Redis, store, backup and records."""
 
 import argparse
-import json
 import os
 import time
 from pathlib import Path
 
 from benchmarks import corpus
+from benchmarks.contenders import tasks_for
 from benchmarks.rig import MB, Meter, nginx, scratch, service, steady_rate, wait_for
 
 SPIDER = "picture_download"
-
-
-def tasks_for(origin: str, count: int) -> list[str]:
-    return [
-        json.dumps({"url": origin + corpus.path_of(number), "key": number, "bucket": "bench"})
-        for number in range(count)
-    ]
 
 
 def main() -> None:
@@ -32,7 +25,7 @@ def main() -> None:
         scratch() as folder,
         service(folder, SPIDER, options.workers) as served,
     ):
-        tasks = tasks_for(f"http://127.0.0.1:{port}", count)
+        tasks = tasks_for(f"http://127.0.0.1:{port}{corpus.path_of(n)}" for n in range(count))
         with Meter(served.process.pid) as meter:
             started = time.monotonic()
             served.push(SPIDER, tasks)
