@@ -8,6 +8,37 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
+class Convoy:
+    """Holds callers for a moment and lets them go together, so that their batches are full.
+
+    Work that arrives one by one would otherwise share few flushes and round trips. Running each
+    step for many tasks in a row also keeps its code in the processor's cache.
+    """
+
+    def __init__(self, size: int, seconds: float) -> None:
+        self._size = size
+        self._seconds = seconds
+        self._waiting: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def join(self) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        self._waiting.append(departure := loop.create_future())
+        if len(self._waiting) >= self._size:
+            self._leave()
+        elif not self._timer:
+            self._timer = loop.call_later(self._seconds, self._leave)
+        return departure
+
+    def _leave(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        waiting, self._waiting, self._timer = self._waiting, [], None
+        for departure in waiting:
+            if not departure.cancelled():
+                departure.set_result(None)
+
+
 class Batcher(Generic[Item, Answer]):
     """Runs one batch at a time. A lone call starts at once; under load the batches grow.
 

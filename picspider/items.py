@@ -1,7 +1,10 @@
 """The item that every task becomes, whether it succeeded or not."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
+
+from itemadapter import ItemAdapter
+from itemadapter.adapter import DataclassAdapter
 
 from picspider.contract.outcomes import TaskError
 from picspider.storage.inspection import Picture
@@ -44,3 +47,19 @@ class TaskItem:
             meta=echo.meta,
             job=job,
         )
+
+
+class _TaskItemAdapter(DataclassAdapter):
+    """itemadapter's own works out a dataclass's fields anew in every pipeline, for every item."""
+
+    _fields_dict = {one.name: one for one in fields(TaskItem)}  # noqa: RUF012
+
+    def __init__(self, item: TaskItem) -> None:
+        self.item = item
+
+    @classmethod
+    def is_item(cls, item: Any) -> bool:
+        return type(item) is TaskItem
+
+
+ItemAdapter.ADAPTER_CLASSES.appendleft(_TaskItemAdapter)  # type: ignore[attr-defined]

@@ -113,8 +113,7 @@ REMOTE_CONTROL_ENABLED = False
 DEFAULT_REQUEST_HEADERS: dict[str, str] = {}
 
 # The queue hands out only what can start now, so nothing is left for Scrapy to sort or hold back.
-SCHEDULER_PRIORITY_QUEUE = "scrapy.pqueues.ScrapyPriorityQueue"
-SCHEDULER_MEMORY_QUEUE = "scrapy.squeues.FifoMemoryQueue"
+SCHEDULER = "picspider.worker.scheduler.FifoScheduler"
 SCRAPER_SLOT_MAX_ACTIVE_SIZE = 2**62
 # A response makes one item, and Scrapy starts this many asyncio tasks for every response.
 CONCURRENT_ITEMS = 1

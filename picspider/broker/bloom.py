@@ -5,10 +5,12 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
-from typing import Any
 
 from pybloom_live import BloomFilter
+from pydantic_core import to_json
 from redis.asyncio import Redis
+
+from picspider.broker.steps import read_lua
 
 _ERROR_RATE = 0.01
 # A Redis string ends at 512 MiB, and pybloom-live allocates one shard to work out its shape.
@@ -24,6 +26,8 @@ class SharedBloom:
 
     def __init__(self, redis: Redis, store_location: str, capacity: int) -> None:
         self._redis = redis
+        self._ask_script = redis.register_script(read_lua("bloom_ask"))
+        self._set_script = redis.register_script(read_lua("bloom_set"))
         shards = math.ceil(capacity / _SHARD_CAPACITY)
         shape = BloomFilter(math.ceil(capacity / shards), _ERROR_RATE)
         self._make_hashes = shape.make_hashes
@@ -36,27 +40,26 @@ class SharedBloom:
 
     async def might_hold(self, members: Sequence[str]) -> list[bool]:
         """False only where the filter is complete and has never seen the member."""
-        by_key = self._by_key(members)
-        answers = {}
-        for key, group in by_key.items():
-            offsets = [_COMPLETE_BIT, *(bit for member in group for bit in self._offsets(member))]
-            complete, *bits = await self._read(key, offsets)
-            width = len(self._slice_starts)
-            for index, member in enumerate(group):
-                answers[member] = not complete or all(bits[index * width : (index + 1) * width])
-        return [answers[member] for member in members]
+        absent: set[str] = set()
+        for key, group in self._by_key(members).items():
+            complete, *hits = await self._are_set(
+                key, [[_COMPLETE_BIT], *map(self._offsets, group)]
+            )
+            if complete:
+                absent.update(member for member, hit in zip(group, hits, strict=True) if not hit)
+        return [member not in absent for member in members]
 
     async def add(self, members: Sequence[str]) -> None:
         for key, group in self._by_key(members).items():
-            await self._set(key, [bit for member in group for bit in self._offsets(member)])
+            await self._set(key, [self._offsets(member) for member in group])
 
     async def is_complete(self) -> bool:
-        return all([(await self._read(key, [_COMPLETE_BIT]))[0] for key in self.keys])
+        return all([await self._has_flag(key, _COMPLETE_BIT) for key in self.keys])
 
     async def fill(self, everything_stored: AsyncIterable[str]) -> None:
         """Add all that the store holds; then a miss is trusted. Workers may add meanwhile."""
         for key in self.keys:
-            await self._set(key, [_FILLING_BIT])
+            await self._set(key, [[_FILLING_BIT]])
         batch = []
         async for member in everything_stored:
             batch.append(member)
@@ -65,8 +68,8 @@ class SharedBloom:
                 batch = []
         await self.add(batch)
         for key in self.keys:
-            if (await self._read(key, [_FILLING_BIT]))[0]:
-                await self._set(key, [_COMPLETE_BIT])
+            if await self._has_flag(key, _FILLING_BIT):
+                await self._set(key, [[_COMPLETE_BIT]])
 
     async def clear(self) -> None:
         await self._redis.unlink(*self.keys)
@@ -85,15 +88,13 @@ class SharedBloom:
         hashes = self._make_hashes(member)
         return [start + offset for start, offset in zip(self._slice_starts, hashes, strict=True)]
 
-    async def _read(self, key: str, offsets: list[int]) -> list[int]:
-        words = [word for offset in offsets for word in (b"GET", b"u1", offset)]
-        return await self._command("BITFIELD_RO", key, *words)
+    async def _has_flag(self, key: str, bit: int) -> bool:
+        return bool(await self._redis.getbit(key, bit))
 
-    async def _set(self, key: str, offsets: list[int]) -> None:
-        words = [word for offset in offsets for word in (b"SET", b"u1", offset, b"1")]
-        await self._command("BITFIELD", key, *words)
+    async def _are_set(self, key: str, groups: list[list[int]]) -> list[int]:
+        # In Lua, because packing three words for each bit would cost more than the round trip.
+        answers: list[int] = await self._ask_script([key], [to_json(groups)])
+        return answers
 
-    async def _command(self, *words: Any) -> list[int]:
-        # redis-py's BITFIELD builder costs more than the round trip does.
-        bits: list[int] = await self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
-        return bits
+    async def _set(self, key: str, groups: list[list[int]]) -> None:
+        await self._set_script([key], [to_json(groups)])

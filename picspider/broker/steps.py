@@ -36,8 +36,10 @@ class Steps:
 
 
 @cache
+def read_lua(name: str) -> str:
+    return (files("picspider.broker") / "lua" / f"{name}.lua").read_text("utf-8")
+
+
 def _source(step: str) -> str:
-    folder = files("picspider.broker") / "lua"
     flags = "" if step in _ADDS_TASKS else " flags=allow-oom"
-    parts = (folder.joinpath(f"{name}.lua").read_text("utf-8") for name in ("common", step))
-    return f"#!lua{flags}\n" + "".join(parts)
+    return f"#!lua{flags}\n{read_lua('common')}{read_lua(step)}"

@@ -1,7 +1,8 @@
-"""Ends the tasks that must not be fetched: invalid ones, and some that have been here before."""
+"""The two ends of a download: whether a task may be fetched at all, and freeing its slot."""
 
 from pydantic_core import from_json
 from scrapy import Request
+from scrapy.http import Response
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import TextTask
@@ -28,6 +29,12 @@ class DeliveryMiddleware(WorkerMiddleware):
             # Admission only guesses the host, and limits are kept by host.
             state["host"] = job.task.target.host
             raise PutOff(free=True)
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        # Here and not in the spider, so that the next claim is on its way while pipelines work.
+        if job := job_of(request):
+            self.worker.end_download(job)
+        return response
 
     async def _look_for_record(self, job: Job) -> None:
         try:

@@ -7,22 +7,29 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
+from picspider.batching import Convoy
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.worker.health import WatchedStore
 from picspider.worker.worker import Worker
 
+_CONVOY_PICTURES, _CONVOY_SECONDS = 96, 0.25
+
 
 class ImageStoragePipeline:
-    def __init__(self, target: WatchedStore) -> None:
-        self._target = target
+    def __init__(self, worker: Worker) -> None:
+        self._target = worker.watched("PICSPIDER_STORE", worker.config.store)
+        self._intake = worker.intake
+        self._convoy = Convoy(_CONVOY_PICTURES, _CONVOY_SECONDS)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        worker = Worker.of(crawler, for_pictures=True)
-        return cls(worker.watched("PICSPIDER_STORE", worker.config.store))
+        return cls(Worker.of(crawler, for_pictures=True))
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
+        # The group stays together through the backup, the Bloom mark and the record.
+        if self._intake.backlog > _CONVOY_PICTURES and not fields["job"].is_awaited:
+            await self._convoy.join()
         if not (fields["error"] or fields["duplicate"]):
             await _write(self._target, fields, Reason.STORE)
         return item

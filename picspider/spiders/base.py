@@ -47,8 +47,6 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         except ConfigError as error:
             # The one exception that `scrapy crawl` prints as a message rather than a traceback.
             raise UsageError(str(error), print_help=False) from None
-        # Redis is what outlasts a worker. A request on Scrapy's disk queue would lose its lease.
-        settings.set("JOBDIR", None, settings.maxpriority())
         if config.log_level != "DEBUG":
             quieten_libraries(cls.name)
 
@@ -140,7 +138,6 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     async def _on_response(self, response: Response) -> list[TaskItem]:
         job: Job = response.meta["job"]
-        self.worker.end_download(job)
         item = TaskItem.for_job(job)
         item.http_code, item.final_url, item.body = response.status, response.url, response.body
         if not 200 <= response.status < 300:

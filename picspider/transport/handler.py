@@ -20,7 +20,7 @@ from aiohttp import CookieJar
 from scrapy import Request
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.crawler import Crawler
-from scrapy.http import Headers, Response
+from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 from yarl import URL
 
@@ -146,10 +146,11 @@ def headers_of(request: Request, home: Url) -> TaskHeaders:
 
 
 def as_response(request: Request, url: Url, answer: Answer) -> Response:
-    headers = Headers(answer.headers)
+    response = Response(url.href, answer.status, answer.headers, answer.body, request=request)
     # The body is already decoded, and a middleware must not decode it again.
-    headers.pop("Content-Encoding", None)
+    response.headers.pop("Content-Encoding", None)
     # A task's spider goes by the bytes. Others, such as `scrapy shell`, expect the fitting class.
-    guess = responsetypes.from_args
-    kind = Response if "target" in request.meta else guess(headers, url.href, body=answer.body)
-    return kind(url.href, status=answer.status, headers=headers, body=answer.body, request=request)
+    if "target" in request.meta:
+        return response
+    kind = responsetypes.from_args(response.headers, url.href, body=answer.body)
+    return response.replace(cls=kind)

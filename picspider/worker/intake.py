@@ -17,6 +17,7 @@ from picspider.worker.slots import Slots
 logger = logging.getLogger(__name__)
 
 _LONGEST_HEARTBEAT_SECONDS = 2
+_REFILL_SECONDS = 0.02
 
 
 class Consumer(Protocol):
@@ -44,11 +45,20 @@ class Intake:
         self._start_key_is_empty = asyncio.Event()
         self._next_heartbeat = 0.0
         self._trust_leases_from = 0.0
+        self._downloading_after_claim = 0
+        self._refill_timer: asyncio.TimerHandle | None = None
         self.backlog = 0
         self.last_busy = time.monotonic()
 
     def wake(self) -> None:
         self._woken.set()
+
+    def refill(self) -> None:
+        """A slot is free. A claim for each would cost more than it gains, so wait for a few."""
+        if self._slots.downloading <= self._downloading_after_claim // 2:
+            self.wake()
+        elif not self._refill_timer:
+            self._refill_timer = asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.wake)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         """To be run side by side, until cancelled."""
@@ -77,6 +87,9 @@ class Intake:
 
     async def _feed(self) -> None:
         self._woken.clear()
+        if self._refill_timer:
+            self._refill_timer.cancel()
+            self._refill_timer = None
         if time.monotonic() >= self._next_heartbeat:
             await self._heartbeat()
         pause = self._next_heartbeat - time.monotonic()
@@ -86,6 +99,7 @@ class Intake:
                 # After a stall longer than the lease, a task can come back to its own worker.
                 if ticket.task_id not in self._slots.held:
                     self._consumer.start(ticket)
+            self._downloading_after_claim = self._slots.downloading
             if await self._admit(claim):
                 return
             pause = min(pause, claim.next_turn_seconds)

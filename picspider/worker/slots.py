@@ -26,6 +26,10 @@ class Slots:
         self._busy_fast: Counter[str] = Counter()
         self._throttled: dict[str, tuple[float, float]] = {}  # host -> (slots, until when)
 
+    @property
+    def downloading(self) -> int:
+        return len(self._downloading)
+
     def take(self, ticket: Ticket) -> None:
         host = ticket.state["host"]
         self.held[ticket.task_id] = ticket

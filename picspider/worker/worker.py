@@ -158,7 +158,7 @@ class Worker:
 
     def end_download(self, job: Job) -> None:
         self.slots.end_download(job.ticket)
-        self.intake.wake()
+        self.intake.refill()
 
     async def finish(self, job: Job, receipt: Receipt) -> None:
         await self._settle(job, self.queue.finish(receipt))
@@ -187,7 +187,7 @@ class Worker:
             self.slots.drop(job.ticket)
             if callback := self.after_settling.pop(job, None):
                 callback()
-            self.intake.wake()
+            self.intake.refill()
 
     async def _cut_short(self) -> None:
         await asyncio.sleep(SHUTDOWN_GRACE_SECONDS)
