@@ -66,8 +66,8 @@ def races(pictures: Path) -> dict[str, Race]:
             partial(sites.like_the_web, pictures, 12_000),
             run.picspider_download,
             {
-                "img2dataset": (img2dataset(256), 1.5),
-                "scrapy-redis": (stock("picture_download", 256, 6000), 5),
+                "img2dataset": (img2dataset(128), 1.5),
+                "scrapy-redis": (stock("picture_download", 2048, 6000), 5),
             },
         ),
         "bare": Race(
@@ -83,12 +83,14 @@ def races(pictures: Path) -> dict[str, Race]:
         "calls": Race(
             partial(sites.api_calls, 20_000),
             partial(run.picspider_serve, "interface", workers=1),
-            {"scrapy-redis": (stock("interface", 32, 20_000, workers=1), 2)},
+            {"scrapy-redis": (stock("interface", 16, 20_000, workers=1), 2)},
         ),
     }
 
 
 def measure(contender: Contender, work: Work) -> Figures:
+    # ext4 steps over inodes that were freed in the last five seconds, which slows each new file.
+    time.sleep(6)
     ends = []
     with scratch() as folder, ExitStack() as measuring:
         meter = measuring.enter_context(Meter(os.getpid(), pause=1, only_newcomers=True))

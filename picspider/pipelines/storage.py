@@ -18,7 +18,7 @@ _CONVOY_PICTURES, _CONVOY_SECONDS = 96, 0.25
 class ImageStoragePipeline:
     def __init__(self, worker: Worker) -> None:
         self._target = worker.watched("PICSPIDER_STORE", worker.config.store)
-        self._intake = worker.intake
+        self._load = worker.intake.load
         self._convoy = Convoy(_CONVOY_PICTURES, _CONVOY_SECONDS)
 
     @classmethod
@@ -28,7 +28,7 @@ class ImageStoragePipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         # The group stays together through the backup, the Bloom mark and the record.
-        if self._intake.backlog > _CONVOY_PICTURES and not fields["job"].is_awaited:
+        if self._load.is_busy and not fields["job"].is_awaited:
             await self._convoy.join()
         if not (fields["error"] or fields["duplicate"]):
             await _write(self._target, fields, Reason.STORE)

@@ -12,12 +12,13 @@ from redis.exceptions import RedisError
 from picspider.broker.connection import RECONNECT_SECONDS, unreachable
 from picspider.broker.queue import ADMIT_AT_ONCE, Claim, Room, TaskQueue
 from picspider.broker.tickets import Ticket
+from picspider.worker.load import Load
 from picspider.worker.slots import Slots
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_HEARTBEAT_SECONDS = 2
-_REFILL_SECONDS = 0.02
+_REFILL_SECONDS = 0.05
 
 
 class Consumer(Protocol):
@@ -33,7 +34,7 @@ class Consumer(Protocol):
 
 
 class Intake:
-    """Claims whenever a slot frees or a task arrives; under load those events share one claim."""
+    """Claims whenever a slot frees or a task arrives."""
 
     def __init__(self, queue: TaskQueue, slots: Slots, consumer: Consumer) -> None:
         self._queue = queue
@@ -45,8 +46,8 @@ class Intake:
         self._start_key_is_empty = asyncio.Event()
         self._next_heartbeat = 0.0
         self._trust_leases_from = 0.0
-        self._downloading_after_claim = 0
         self._refill_timer: asyncio.TimerHandle | None = None
+        self.load = Load()
         self.backlog = 0
         self.last_busy = time.monotonic()
 
@@ -54,8 +55,8 @@ class Intake:
         self._woken.set()
 
     def refill(self) -> None:
-        """A slot is free. A claim for each would cost more than it gains, so wait for a few."""
-        if self._slots.downloading <= self._downloading_after_claim // 2:
+        """A slot is free. A busy worker waits for more, so that one claim fills them all."""
+        if not (self._slots.downloading and self.load.is_busy):
             self.wake()
         elif not self._refill_timer:
             self._refill_timer = asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.wake)
@@ -99,7 +100,6 @@ class Intake:
                 # After a stall longer than the lease, a task can come back to its own worker.
                 if ticket.task_id not in self._slots.held:
                     self._consumer.start(ticket)
-            self._downloading_after_claim = self._slots.downloading
             if await self._admit(claim):
                 return
             pause = min(pause, claim.next_turn_seconds)
