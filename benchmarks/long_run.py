@@ -21,12 +21,11 @@ def _redis_use(served: Service) -> tuple[int, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=Path, required=True, help="a folder of photographs")
-    parser.add_argument("--workers", type=int, default=1, choices=range(1, CORES + 1))
     options = parser.parse_args()
     with (
         nginx(corpus.build(options.pictures)) as port,
         scratch() as folder,
-        service(folder, _SPIDER, options.workers, PICSPIDER_TASK_SECONDS=3600) as served,
+        service(folder, _SPIDER, CORES, PICSPIDER_TASK_SECONDS=3600) as served,
     ):
         tasks = tasks_for(f"http://127.0.0.1:{port}{corpus.path_of(n)}" for n in range(_LATE))
         worker, samples = served.workers(_SPIDER)[0], []

@@ -7,11 +7,14 @@ set -u
 mode=required
 case "$1" in --optional | --force) mode=${1#--} && shift ;; esac
 
+browser=chromium-headless-shell
+grep -qs '^ID=ubuntu' /etc/os-release && browser=chromium-browser
+
 # For each name: the commands that satisfy it | Debian's package | Fedora's | Homebrew's.
 describe() {
     case "$1" in
         redis) echo "redis-server valkey-server|redis-server|redis|redis" ;;
-        chromium) echo "${PICSPIDER_BROWSER:-} chromium-headless-shell chromium chromium-browser google-chrome|chromium-headless-shell|chromium|chromium" ;;
+        chromium) echo "${PICSPIDER_BROWSER:-} chromium-headless-shell chromium chromium-browser google-chrome|$browser|chromium|chromium" ;;
         tinyproxy) echo "tinyproxy|tinyproxy-bin|tinyproxy|tinyproxy" ;;
         npm) echo "npm|npm|npm|node" ;;
         nginx) echo "nginx /usr/sbin/nginx|nginx-light|nginx|nginx" ;;

@@ -72,6 +72,8 @@ TABLE = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
 SAME = {
     "clean.csv": CSV,
     "no-extension": CSV,
+    "margin.xlsx": xlsx(Links=[[], *([None, *row] for row in TABLE)]),
+    "margin.csv": "".join(f",{line}\n" for line in CSV.splitlines()),
     "excel.csv": "\ufeff" + CSV.replace("\n", "\r\n"),
     "old-mac.csv": CSV.replace("\n", "\r"),
     "semicolons.csv": "sep=;\n" + TSV.replace("\t", ";"),

@@ -91,7 +91,7 @@ class ListSource:
     def _text_rows(self, file: TextIO) -> Iterator[Row]:
         start = file.read(_CHUNK).removeprefix("\ufeff")
         if "\0" in start:
-            raise self._wrong_encoding()
+            raise ListError(f"It holds a NUL character. {self._wrong_encoding()}")
         may_be_json = self._options.format in (None, "json", "jsonl")
         in_array = bool(_JSON_ARRAY.match(start))
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):

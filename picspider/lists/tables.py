@@ -28,6 +28,9 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
     names = _names(options.columns or header, max((len(line.cells) for line in body), default=0))
     # Past the last name, a cell is most likely the rest of one that was split by mistake.
     width = len(options.columns or header) or len(names)
+    # A table that starts in column B has a margin, not a column.
+    given = options.columns or header
+    unnamed = [name for name, cell in zip(names, given, strict=False) if cell == ""]
     for number, cells, problem in itertools.chain(body, filled):
         # Files that were joined have the header again.
         if header and len(cells) == len(header) and all(map(_is_same_name, cells, header)):
@@ -38,7 +41,11 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
                 "or put quotes around the cell that holds the delimiter."
             )
         padded = itertools.chain(cells, itertools.repeat(""))
-        yield Row(number, dict(zip(names[: max(width, len(cells))], padded, strict=False)), problem)
+        row = dict(zip(names[: max(width, len(cells))], padded, strict=False))
+        for name in unnamed:
+            if row[name] == "":
+                del row[name]
+        yield Row(number, row, problem)
 
 
 def names_urls(name: str) -> bool:

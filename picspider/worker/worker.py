@@ -158,7 +158,9 @@ class Worker:
 
     def end_download(self, job: Job) -> None:
         self.slots.end_download(job.ticket)
-        self.intake.refill()
+        # With nothing queued, a claim would only delay this task. New tasks wake the intake.
+        if self.intake.backlog > len(self.slots.held):
+            self.intake.refill()
 
     async def finish(self, job: Job, receipt: Receipt) -> None:
         await self._settle(job, self.queue.finish(receipt))
