@@ -34,6 +34,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _DEFAULT_REDIS = ("127.0.0.1", 6379, 0)
 _RATE = re.compile(r"([\w*.:\[\]-]+)\s*=\s*(\d*\.?\d+)")
+_S3_LOCATION = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*")
 _NAMESERVER = re.compile(r"[\d.]+(:\d+)?|[\da-fA-F:]+|\[[\da-fA-F:]+\]:\d+")
 
 
@@ -188,7 +189,7 @@ class Config(BaseModel):
         if "://" in location:
             if info.field_name in ("output", "backup"):
                 raise ValueError("must be a local folder")
-            if not re.match(r"s3://[^/]", location):
+            if not _S3_LOCATION.fullmatch(location.rstrip("/")):
                 raise ValueError("must be a folder or s3://bucket/prefix")
             resolved = location.rstrip("/")
         elif location:

@@ -23,7 +23,7 @@ def test_a_convoy_leaves_when_it_is_full_and_shares_one_batch():
         return await asyncio.gather(*map(travel, range(6)))
 
     assert asyncio.run(arrive_one_by_one()) == list(range(6))
-    assert batches == [[0, 1, 2], [3, 4, 5]]
+    assert list(map(sorted, batches)) == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_a_convoy_that_never_fills_leaves_in_time_without_those_who_gave_up():

@@ -30,9 +30,7 @@ def download(deployment):
 
 
 def start(deployment, *arguments):
-    command = [BIN / "picspider", "download", "--workers", 1, *arguments]
-    deployment.processes.append(Process(command, deployment.folder, deployment.environment()))
-    return deployment.processes[-1]
+    return deployment.start("download", "--workers", 1, *arguments)
 
 
 def write_list(deployment, lines, name="list.txt"):
@@ -108,7 +106,7 @@ def test_a_run_that_was_stopped_goes_on_where_it_was(deployment, download, site,
     if number == signal.SIGINT:
         assert "Another download is using" in download(name).stderr
         assert run.stop() == 130
-        assert "Run it again to go on" in run.log
+        assert "The next run goes on" in run.log
         assert [row["status"] for row in manifest(deployment.output)][:2] == ["pending", "failed"]
     else:
         run.stop(number)
@@ -218,3 +216,30 @@ def test_push_to_another_spider_and_with_no_redis(deployment):
     deployment.server.kill()
     result = deployment.run(*arguments, input=json.dumps(task))
     assert (result.returncode, "picspider serve" in result.stderr) == (2, True)
+
+
+def test_a_changed_list_or_filter_counts_on_the_next_run_and_in_its_export(
+    deployment, download, site
+):
+    small, same = site.serve("/small", jpeg(20, 20)), site.url("/same")
+    secret = site.url("/fresh").replace("//", "//me:s3cret@")
+
+    def run(caption, *flags):
+        rows = ["url,caption,refresh", f"{small},s,", f"{same},{caption},", f"{secret},f,true"]
+        download(write_list(deployment, rows, "list.csv"), *flags)
+        return [row["reason"] for row in manifest(deployment.output)]
+
+    assert run("a cta") == [None] * 3
+    assert run("a cat", "--min-side", 30) == ["too_small", None, None]
+    assert [len(site.visits_to(path)) for path in ("/small", "/same", "/fresh")] == [1, 1, 2]
+    assert "s3cret" not in (deployment.output / "manifest.csv").read_text()
+
+    assert "--manifest" in deployment.run("export", "all").stderr
+    only_last = ("--format", "folder", "--manifest", "output/manifest.jsonl")
+    assert deployment.run("export", "last", *only_last).returncode == 0
+    assert sorted(file.read_text() for file in deployment.folder.glob("last/*/*.txt")) == [
+        "a cat",
+        "f",
+    ]
+    (deployment.output / manifest(deployment.output)[1]["record"]).write_text("{")
+    assert deployment.run("export", "cut", *only_last).returncode == 1

@@ -154,12 +154,38 @@ captions = st.text('ab 猫,;|\t"\n\\=', max_size=12).map(str.strip)
 
 @given(st.lists(captions, min_size=1, max_size=6), st.sampled_from(",;\t"), st.booleans())
 def test_whatever_the_csv_module_writes_is_read_back(read, texts, delimiter, url_first):
+    # In a TSV, a line with a row's tabs is a row.
+    texts = [
+        text.replace("\t", "") if delimiter == "\t" and "\n" in text else text for text in texts
+    ]
     file = io.StringIO()
     names = ["url", "caption"] if url_first else ["caption", "url"]
     writer = csv.DictWriter(file, names, delimiter=delimiter)
     writer.writeheader()
     writer.writerows({"url": A, "caption": text} for text in texts)
     assert [task["meta"]["caption"] for task in read("a.csv", file.getvalue())] == texts
+
+
+def test_a_caption_of_several_lines_may_hold_a_url(read):
+    (task,) = read("a.csv", f'caption,url\n"Nice bird\n{B}\nthanks",{A}\n')
+    assert (task["url"], task["meta"]["caption"]) == (A, f"Nice bird\n{B}\nthanks")
+    assert read("a.csv", f'key,url,caption\n1,,"two\nlines"\n2,{A},x\n')[0] == (2, "It has no URL.")
+    either_way = f'url,caption\n{A},"Buy now\n{B}, cheap"\n{C},x\n'
+    (number, cause), last = read("a.csv", either_way)
+    assert (number, "--format csv" in cause, last["url"]) == (2, True, C)
+    assert read("a.csv", either_way, format="csv")[0]["meta"]["caption"] == f"Buy now\n{B}, cheap"
+
+
+def test_a_bad_row_is_not_mistaken_for_a_caption_or_a_header(read):
+    results = read("a.tsv", f'url\tcaption\n{A}\t"open\nwww.example.org/b\tsize 5"\n{C}\tz\n')
+    assert [type(result) for result in results] == [dict, tuple, dict]
+    for first in ("1,image,cat", "a,no image,cat", "a,invalid URL,cat"):
+        results = read("a.csv", f"{first}\n2,{B},dog\n", columns=("key", "url", "caption"))
+        assert [type(result) for result in results] == [tuple, dict]
+    results = read("a.tsv", f"url\tkey\n{A}, {B}\t1\n{A}|{B}\t2\n{A}?from={B}\t3\n")
+    assert [type(result) for result in results] == [tuple, tuple, dict]
+    with pytest.raises(ListError, match="separates"):
+        read("a.txt", f"{A} a cat\n", columns=("url", "caption"))
 
 
 def test_a_bad_row_has_its_number_and_stops_nothing(read):
@@ -196,6 +222,8 @@ def test_another_encoding(read, encoding):
         ("a.csv", f"url,URL\n{A},{B}\n", "Two columns"),
         ("a.csv", f"url,url\n{A},{B}\n", "Two columns"),
         ("a.csv", f"Nr,Bild\n1,{A}\n", "header or a bad row.*--url-column 'Bild'"),
+        ("a.csv", f"My export\nKey,Poster,Text\n1,{A},x\n", "Row 2 .*--url-column 'Poster'"),
+        ("a.json", json.dumps([{"url": A, "score": float("nan")}]), "no NaN"),
         ("a.csv", "https://example.org/w_1,h_2/a.jpg\n", "--format txt or --format csv"),
         ("a.txt", f"{A},cat\n", "--format txt or --format csv"),
         ("a.json", json.dumps({"images": ROWS}), "array of rows"),

@@ -1,12 +1,14 @@
 """Workers and gateways on S3. test_stores.py has the store's own behaviour."""
 
+import time
+
 import pytest
 
 from picspider.storage.layout import picture_name_in
 from tests.support.fleet import forward_to
-from tests.support.pictures import JPEG
+from tests.support.pictures import JPEG, jpeg
 from tests.support.processes import fetch, outcome, picture_tasks, wait_for
-from tests.support.site import redirect, reply
+from tests.support.site import hang, redirect, reply
 
 pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
@@ -92,3 +94,51 @@ def test_download_and_export_on_s3(deployment, front, site, s3):
     assert len(site.visits) == 2
     assert deployment.run("export", "dataset", "--format", "folder").returncode == 0
     assert [file.read_bytes() for file in deployment.folder.glob("dataset/*/*.jpg")] == [JPEG] * 2
+
+
+def test_a_refresh_by_another_node_is_neither_damage_nor_undone(
+    deployment, front, site, s3, tmp_path
+):
+    task = picture_tasks(site, 1, refresh=True)[0]
+    first = deployment.crawl()
+    deployment.push(task), deployment.wait_until_drained(), first.stop()
+    deployment.crawl(PICSPIDER_BACKUP=tmp_path)
+    working, refreshed = front.default, jpeg(seed=1)
+
+    def refresh_then_answer(handler):
+        front.default, site.default = working, reply(refreshed)
+        time.sleep(1.1)  # S3 keeps whole seconds.
+        deployment.push(task), deployment.wait_until_drained()
+        working(handler)
+
+    front.default = refresh_then_answer
+    assert "1 changed meanwhile" in deployment.run("verify", "--repair").stdout
+    assert [s3.read(front.location, name).body for name in s3.names(front.location)] == [refreshed]
+    assert "Pictures: 1 whole." in deployment.run("verify").stdout
+    assert "No record" in deployment.run("verify", "--since", "2999-01-01").stdout
+
+
+def test_a_worker_stops_while_s3_hangs_and_keeps_no_task(deployment, front, site, s3):
+    worker = deployment.crawl(PICSPIDER_RESULTS=s3.new_location())
+    wait_for(lambda: deployment.redis.keys("picspider:bloom:*") and len(front.visits) > 1)
+    front.default = hang
+    deployment.push(*picture_tasks(site, 5))
+    wait_for(lambda: site.visits)
+    assert worker.stop() == 0
+    assert (deployment.unfinished(), deployment.redis.keys("picspider:*:held:*")) == (5, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1", "AWS_ENDPOINT_URL must be a URL"),
+        ("AWS_ACCESS_KEY_ID", "tester\r", "AWS_ACCESS_KEY_ID holds a line break"),
+        ("PICSPIDER_RESULTS", "s3://my bucket/a", "PICSPIDER_RESULTS"),
+        ("PICSPIDER_RESULTS", "s3://pictures/a//b", "PICSPIDER_RESULTS"),
+        ("PICSPIDER_RESULTS", "s3://pictures/../b", "PICSPIDER_RESULTS"),
+        ("PICSPIDER_RESULTS", "s3://absent/a", "NoSuchBucket: 's3://absent/a'"),
+    ],
+)
+def test_a_mistake_is_named(deployment, front, name, value, words):
+    result = deployment.run("verify", **{name: value})
+    assert (result.returncode, result.stderr.count("\n"), words in result.stderr) == (2, 1, True)

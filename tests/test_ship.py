@@ -75,7 +75,7 @@ def test_each_record_once_and_the_mapping_never_grows(deployment, search, prefix
 
 def test_a_bad_record_is_named_and_stops_no_other(deployment, search, prefix):
     good = [write_record(deployment, meta={"big": "x" * 900_000}) for _ in range(4)]
-    good.append(write_record(deployment, date="2026-03-03"))
+    good.append(write_record(deployment, date="2026-03-03", meta={"k" * 60_000: 1}))
     write_record(deployment, date="2026-03-01")
     wrong_type = write_record(deployment, changes={"http_code": "many"})
     too_large = write_record(deployment, meta={"big": "x" * 3_000_000})
@@ -144,8 +144,13 @@ def test_following_through_outages_restarts_and_a_trimmed_stream(
 
     finish("trimmed")
     deployment.redis.xtrim("picspider:finished", 3, approximate=False)
-    deployment.start(*command)
+    deployment.redis.config_set("maxmemory", 1)
+    shipper = deployment.start(*command)
     wait_until_shipped()
+
+    deployment.redis.config_set("maxmemory", 0)
+    deployment.redis.xadd("picspider:finished", {"r": "b/2026-03-02/on-another-node.json"})
+    shipper.wait_for_log("PICSPIDER_RESULTS")
 
 
 def test_a_login_and_a_private_authority(deployment, search, prefix, make_site, tmp_path):
@@ -179,6 +184,7 @@ def test_a_wrong_address_is_named(deployment, site):
     for url, words in (
         (f"http://127.0.0.1:{free_port()}", "does not answer"),
         (site.origin, "is it Elasticsearch or OpenSearch?"),
+        (site.origin.replace("http", "https"), "does not speak TLS"),
         ("search:9200", "must be like"),
     ):
         result = deployment.run("ship", url, "--patience", 0)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from picspider.storage.commit import writer_name
+from picspider.storage.layout import escape
 from picspider.storage.locations import open_store
 
 ON_S3 = pytest.param("s3", marks=[pytest.mark.fleet, pytest.mark.xdist_group("servers")])
@@ -42,6 +43,15 @@ async def test_put_replaces_and_keeps_a_note(store):
     await store.put(name, b"two")
     assert await store.get(name) == (b"two", "")
     assert await everything(store) == [name]
+
+
+@in_event_loop
+async def test_every_escaped_name_is_listed(store):
+    names = sorted(
+        f"{escape(text)}/{escape(text)}/c.jpg" for text in ("\uffff", "a.versions", "&<")
+    )
+    await asyncio.gather(*(store.put(name, b"") for name in names))
+    assert await everything(store) == names
 
 
 @in_event_loop

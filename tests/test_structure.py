@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import shutil
 
 from PIL import Image
 
@@ -10,6 +11,7 @@ from tests.support.pictures import saved
 from tests.support.processes import ROOT, outcome
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
+PIPELINE, TASK, SPIDER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def test_a_package_imports_only_those_above_it():
@@ -29,8 +31,7 @@ def test_a_package_imports_only_those_above_it():
 
 
 def test_the_example_pipeline_works_as_printed(deployment, site):
-    (code,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    (deployment.folder / "brightness.py").write_text(code)
+    (deployment.folder / "brightness.py").write_text(PIPELINE)
     (arguments,) = re.findall(r"PYTHONPATH=\. picspider serve (.*)", PAGE)
     gateway = deployment.serve(*shlex.split(arguments), PYTHONPATH=".")
     grey, black = (
@@ -39,3 +40,14 @@ def test_the_example_pipeline_works_as_printed(deployment, site):
     )
     assert (grey["data"]["brightness"], outcome(black)) == (128, (1006, "dropped"))
     assert len(deployment.files("save")) == 1
+
+
+def test_the_example_spider_works_as_printed(deployment, site, tmp_path):
+    copy = shutil.copytree(ROOT / "picspider", tmp_path / "picspider")
+    with (copy / "contract/tasks.py").open("a") as file:
+        file.write(TASK)
+    (copy / "spiders/title.py").write_text(SPIDER)
+    gateway = deployment.serve(spiders="title", PYTHONPATH=tmp_path)
+    deployment.push(site.serve("/", "<title>Birds</title>"), spider="title")
+    assert deployment.wait_for_records(1, "title")[0]["data"]["title"] == "Birds"
+    assert b'picspider_workers{spider="title"} 1' in gateway.get("/metrics").body

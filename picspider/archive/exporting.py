@@ -2,21 +2,27 @@
 
 import asyncio
 import hashlib
+import itertools
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from picspider.archive.conversion import Conversion
 from picspider.archive.datasets import Dataset
 from picspider.archive.records import RecordReader
 from picspider.archive.samples import Sample, SampleIndex
 from picspider.config import Config, ConfigError
+from picspider.contract.records import Record
 from picspider.storage.layout import escape, unescape
 from picspider.storage.locations import open_store
 from picspider.storage.store import Store
 
 _PREPARE_AT_ONCE = 8
+_MANIFEST_ROWS_AT_ONCE = 1000
 
 
 class _LeftOut(Exception):
@@ -31,6 +37,7 @@ async def export_bucket(
     conversion: Conversion | None,
     drop_identical: bool,
     caption_column: str | None,
+    manifest: Path | None,
     report: Callable[[str], None],
 ) -> Counter[str]:
     """Counts the `samples` written, the `rows` that they stand for, and those `left out`."""
@@ -52,12 +59,25 @@ async def export_bucket(
             counts.update(samples=1, rows=len(sample.rows))
 
     with closing(SampleIndex(caption_column)) as index:
-        async for record in RecordReader(open_store(config.results)).below(folder):
+        reader = RecordReader(open_store(config.results))
+        async for record in _listed(reader, manifest, folder) if manifest else reader.below(folder):
             index.add(record)
+        counts["left out"] += reader.unreadable + reader.missing
         if not index.pictures:
             raise ConfigError(f"No record in {config.results}/{folder} has a picture.")
+        columns = ", ".join(map(repr, index.columns[:20])) or "none"
         if caption_column and not index.captions:
-            raise ConfigError(f"--caption-column names {caption_column!r}, which no row has.")
+            raise ConfigError(
+                f"--caption-column names {caption_column!r}, which no row has in its `meta`; "
+                f"the columns there are {columns}."
+            )
+        if index.columns and not index.captions:
+            report(f"No captions were found; --caption-column can name one of {columns}.")
+        if not manifest and (sharing := index.rows_sharing_a_picture()):
+            report(
+                f"Rows that repeat another's picture: {sharing:,}. If they come from an earlier "
+                "form of the list, export with --manifest."
+            )
         for sample in index.samples(drop_identical=drop_identical):
             under_way.append((sample, asyncio.create_task(_prepare(sample, store, conversion))))
             if len(under_way) >= _PREPARE_AT_ONCE:
@@ -66,6 +86,20 @@ async def export_bucket(
             await write_oldest()
     dataset.end_shard()
     return counts
+
+
+async def _listed(reader: RecordReader, manifest: Path, folder: str) -> AsyncIterator[Record]:
+    with manifest.open("rb") as lines:
+        while batch := list(itertools.islice(lines, _MANIFEST_ROWS_AT_ONCE)):
+            try:
+                paths = [
+                    row["record"] for row in map(from_json, batch) if row["status"] == "stored"
+                ]
+            except (ValueError, KeyError, TypeError):
+                raise ConfigError(f"{manifest} is not a manifest.jsonl from `download`.") from None
+            names = ["/".join(path.split("/")[-3:]) for path in paths]
+            async for _, record in reader.named([n for n in names if n.startswith(f"{folder}/")]):
+                yield record
 
 
 async def _folder_of(bucket: str | None, store: Store) -> str:

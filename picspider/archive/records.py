@@ -17,21 +17,44 @@ class RecordReader:
     def __init__(self, results: Store) -> None:
         self._results = results
         self.unreadable = 0
+        self.missing = 0
 
-    async def below(self, folder: str = "") -> AsyncIterator[Record]:
-        async for names in self._results.walk(folder):
+    async def names_below(
+        self, bucket_folder: str = "", since: str = ""
+    ) -> AsyncIterator[list[str]]:
+        """In batches. `since` is the first day of acceptance that is wanted."""
+        for bucket in [bucket_folder] if bucket_folder else await self._results.folders():
+            for date in await self._results.folders(bucket) if bucket != "lost+found" else ():
+                if date >= since:
+                    async for names in self._results.walk(f"{bucket}/{date}"):
+                        yield names
+
+    async def below(self, bucket_folder: str = "", since: str = "") -> AsyncIterator[Record]:
+        async for names in self.names_below(bucket_folder, since):
             async for _, record in self.named(names):
                 yield record
 
-    async def named(self, names: Sequence[str]) -> AsyncIterator[tuple[str, Record]]:
-        """Passes over what is missing, and warns of what is no record."""
+    async def named(
+        self, names: Sequence[str], *, may_be_missing: bool = False
+    ) -> AsyncIterator[tuple[str, Record]]:
+        """Passes over, and warns of, what is missing or is no record."""
         names = [name for name in names if name.endswith(".json")]
         for start in range(0, len(names), _READ_AT_ONCE):
             batch = names[start : start + _READ_AT_ONCE]
             files = await self._results.get_all(batch)
             for name, file in zip(batch, files, strict=True):
-                if file and (record := self._parse(name, file.data)):
+                if not (file or may_be_missing):
+                    self._miss(name)
+                elif file and (record := self._parse(name, file.data)):
                     yield name, record
+
+    def _miss(self, name: str) -> None:
+        self.missing += 1
+        if self.missing.bit_count() == 1:  # Ever more rarely, since all the rest may be too.
+            logger.warning(
+                "%s is not in %s (missing so far: %d). Do all workers have this PICSPIDER_RESULTS?",
+                *(name, self._results.location, self.missing),
+            )
 
     def _parse(self, name: str, data: bytes) -> Record | None:
         try:

@@ -47,6 +47,7 @@ class SampleIndex:
         self._caption_columns = (caption_column,) if caption_column else _CAPTION_COLUMNS
         self.pictures = 0
         self.captions = 0
+        self.columns: list[str] = []  # of the first row that has any
 
     def add(self, record: Record) -> None:
         data = record["data"]
@@ -62,6 +63,11 @@ class SampleIndex:
         self._db.execute("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", row)
         self.pictures += 1
         self.captions += self._caption(record["meta"]) is not None
+        self.columns = self.columns or list(record["meta"] or ())
+
+    def rows_sharing_a_picture(self) -> int:
+        query = "SELECT count(*) - count(DISTINCT stem) FROM rows"
+        return int(self._db.execute(query).fetchone()[0])
 
     def samples(self, *, drop_identical: bool) -> Iterator[Sample]:
         """In the same order on every run."""
@@ -83,6 +89,6 @@ class SampleIndex:
     def _caption(self, meta: dict[str, Any] | None) -> str | None:
         by_name = {name.casefold(): value for name, value in (meta or {}).items()}
         for column in self._caption_columns:
-            if (caption := by_name.get(column.casefold())) is not None:
+            if (caption := by_name.get(column.casefold())) not in (None, ""):
                 return "\n".join(map(str, caption)) if isinstance(caption, list) else str(caption)
         return None

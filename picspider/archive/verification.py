@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -40,16 +41,17 @@ class Verifier:
             self._copies["backup"] = open_store(config.backup)
         # Beside a shared store, each machine's backup has only what that machine fetched.
         self._backup_is_partial = config.store.startswith("s3://")
+        self._started = time.time()
         self._repair = repair
         self._report = report
         self._counts: Counter[str] = Counter()
 
-    async def run(self, folder: str = "") -> Counter[str]:
-        """Counts pictures that are `whole`, `repaired`, `repairable`, `lost` or `never stored`."""
+    async def run(self, folder: str = "", since: str = "") -> Counter[str]:
+        """Counts pictures by verdict: `whole`, `repaired`, `repairable`, `lost` and so on."""
         # An unnamed database is a temporary file, so the index need not fit in memory.
         with closing(sqlite3.connect("")) as index:
             index.execute("CREATE TABLE versions (stem, time, name, sha256, succeeded)")
-            async for record in self._records.below(folder):
+            async for record in self._records.below(folder, since):
                 if version := _version_in(record):
                     when = datetime.fromisoformat(record["@timestamp"]).timestamp()
                     row = (stem_of(version.name), when, *version)
@@ -70,7 +72,9 @@ class Verifier:
 
     async def _check(self, newest_first: list[_Version]) -> str:
         for version in newest_first:
-            whole, faults = await self._examine(version)
+            whole, faults = await self._examine(version, newest_first)
+            if faults and await self._was_refreshed(version):
+                return "changed meanwhile"
             if whole:
                 return await self._mend(version, whole, faults) if faults else "whole"
             if version.succeeded:
@@ -80,19 +84,24 @@ class Verifier:
                 return "lost"
         return "never stored"
 
-    async def _examine(self, version: _Version) -> tuple[Stored | None, dict[str, str]]:
+    async def _was_refreshed(self, version: _Version) -> bool:
+        """If so, its newest record came too late to be read, and a repair would undo it."""
+        entry = await self.store.find(stem_of(version.name))
+        return entry is not None and await self.store.modified_at(entry.name) > self._started
+
+    async def _examine(
+        self, version: _Version, all_versions: list[_Version]
+    ) -> tuple[Stored | None, dict[str, str]]:
         whole, faults = None, {}
         for place, store in self._copies.items():
             stored = await store.get(version.name)
-            if stored is None:
-                if not (place == "backup" and self._backup_is_partial):
-                    faults[place] = "missing from"
-            elif (
-                await asyncio.to_thread(hashlib.sha256, stored.data)
-            ).hexdigest() == version.sha256:
+            digest = stored and (await asyncio.to_thread(hashlib.sha256, stored.data)).hexdigest()
+            # Another node may have fetched it, or refreshed it.
+            is_excused = place == "backup" and self._backup_is_partial
+            if digest == version.sha256:
                 whole = whole or stored
-            else:
-                faults[place] = "damaged in"
+            elif not (is_excused and digest in (None, *(one.sha256 for one in all_versions))):
+                faults[place] = "damaged in" if stored else "missing from"
         return whole, faults
 
     async def _mend(self, version: _Version, whole: Stored, faults: dict[str, str]) -> str:

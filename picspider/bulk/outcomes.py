@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 from picspider.contract.outcomes import Reason, Result, TaskError
 from picspider.contract.records import Record
+from picspider.storage.inspection import Picture
 from picspider.storage.layout import picture_name_in
 
 # Asking again would get the same answer. Any other failure may have been a matter of the moment.
@@ -34,12 +35,17 @@ class Outcome(NamedTuple):
         data, start = record["data"], (record["task_result"], record["http_code"])
         if error := record["error"]:
             return cls(*start, error["reason"], error["detail"], record=name)
-        facts = (data[fact] for fact in ("format", "width", "height", "size", "sha256"))
+        facts = (data[fact] for fact in Picture._fields)
         return cls._make((*start, None, None, picture_name_in(data["src"]), *facts, name))
 
     @classmethod
     def of_error(cls, error: TaskError) -> Self:
         return cls(error.reason.result.value, 0, error.reason.value, error.detail)
+
+    @property
+    def picture(self) -> Picture:
+        """Of a row that is stored."""
+        return Picture._make(getattr(self, fact) for fact in Picture._fields)
 
     @property
     def status(self) -> str:

@@ -16,6 +16,7 @@ from picspider.bulk.outcomes import Outcome
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.lists.entries import Entry, in_batches
+from picspider.storage.filters import apply_filters
 from picspider.storage.layout import record_name, stem_of
 from picspider.storage.locations import open_store
 
@@ -115,6 +116,9 @@ class Run:
     async def _admit(self, entries: list[Entry]) -> None:
         identities = [identity_of(entry) for entry in entries]
         known = self._ledger.look_up(identities)
+        for entry, identity in zip(entries, identities, strict=True):
+            if entry.refresh and identity in known and not known[identity].is_from_this_run:
+                del known[identity]
         settled = await self._settled(known)
         waiting = {identity: task.record_name for identity, task in known.items()}
         tickets, noted = [], []
@@ -164,13 +168,17 @@ class Run:
             return True
         if not outcome.file:
             return outcome.is_final_failure and not self._retry_failed
+        try:
+            apply_filters(outcome.picture, self._desk.config)
+        except TaskError:
+            return False
         expected = (outcome.file, outcome.size)
         return all([await copy.find(stem_of(outcome.file)) == expected for copy in self._copies])
 
     async def _outcomes(self, names: Sequence[str]) -> dict[str, Outcome]:
         return {
             name: Outcome.of_record(name, record)
-            async for name, record in self._records.named(names)
+            async for name, record in self._records.named(names, may_be_missing=True)
         }
 
     async def _take_in(self, names: list[str]) -> None:

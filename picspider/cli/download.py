@@ -119,7 +119,9 @@ def download(
             if session.tally.rows:
                 _account(session.tally, ledger, config, manifests, time.monotonic() - started)
             if session.tally.rows and not (source.is_read and session.tally.is_complete):
-                typer.echo("It stopped before the end of the list. Run it again to go on.")
+                typer.echo(
+                    "It stopped before the end of the list. The next run goes on from there."
+                )
     raise typer.Exit(1 if session.tally.failed else 0)
 
 

@@ -34,12 +34,17 @@ def export(
     caption_column: Annotated[
         str | None, typer.Option(metavar="NAME", show_default="caption, text or alt")
     ] = None,
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only the rows of this manifest.jsonl.")
+    ] = None,
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
 ) -> None:
     """Write a bucket as a dataset. Exits with 1 if some pictures had to be left out."""
     config = options.load_config(options.parse_overrides(setting, output))
     _check_destination(destination, config)
+    if (resize_mode != "keep_ratio" and not resize) or (quality != 95 and not (resize or convert)):
+        raise ConfigError("--resize-mode needs --resize, and --quality that or --convert.")
     conversion = None
     if resize or convert:
         conversion = Conversion(convert or "jpeg", quality, resize, resize_mode, config.max_pixels)
@@ -51,6 +56,7 @@ def export(
             conversion=conversion,
             drop_identical=drop_identical,
             caption_column=caption_column,
+            manifest=manifest,
             report=lambda line: typer.echo(line, err=True),
         )
     )

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -35,6 +36,14 @@ OutputFolder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="The output folder.", show_default="PICSPIDER_OUTPUT"),
 ]
+Since = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], help="Leave out tasks that were accepted before this day."),
+]
+
+
+def first_day(since: datetime | None) -> str:
+    return since.date().isoformat() if since else ""
 
 
 def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -> dict[str, str]:

@@ -2,19 +2,17 @@
 
 import asyncio
 import hashlib
-import logging
 import math
 import re
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 import uvloop
-from redis.exceptions import RedisError
 
 from picspider.broker import connection
+from picspider.broker.finished import FinishedTasks
 from picspider.cancelling import cancel_all
 from picspider.cli import options
 from picspider.config import Config, ConfigError
@@ -23,8 +21,6 @@ from picspider.shipping.indices import Indices
 from picspider.shipping.shipper import Shipper
 from picspider.storage.locations import open_store
 from picspider.supervision.supervisor import on_stop_signals
-
-logger = logging.getLogger(__name__)
 
 
 def ship(
@@ -35,9 +31,7 @@ def ship(
     index: Annotated[
         str, typer.Option(metavar="PREFIX", help="Indices are named PREFIX-YYYY-MM-DD.")
     ] = "picspider",
-    since: Annotated[
-        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Leave out earlier days.")
-    ] = None,
+    since: options.Since = None,
     login: Annotated[
         str | None, typer.Option(metavar="NAME:PASSWORD", envvar="PICSPIDER_SHIP_LOGIN")
     ] = None,
@@ -60,12 +54,12 @@ def ship(
     patience = math.inf if follow else patience
     cluster = Cluster(url, login=login, api_key=api_key, ca_file=ca_file, patience=patience)
     indices = Indices(cluster, index)
-    first_day = since.date().isoformat() if since else ""
+    first_day = options.first_day(since)
     shipper = Shipper(open_store(config.results), indices, since=first_day)
 
     async def work() -> None:
         async with cluster:
-            await indices.install_template()
+            await indices.keep_template()
             if follow:
                 await _follow(shipper, config, f"{cluster.url} {index} {first_day}")
             else:
@@ -83,7 +77,7 @@ def ship(
 
     uvloop.run(work_until_stopped())
     counts = indices.counts
-    failed = counts["rejected"] + shipper.reader.unreadable
+    failed = counts["rejected"] + shipper.reader.unreadable + shipper.reader.missing
     typer.echo(
         f"Indexed {counts['indexed']:,} records of {config.results}; "
         f"{counts['present']:,} were there already."
@@ -95,8 +89,4 @@ def ship(
 async def _follow(shipper: Shipper, config: Config, destination: str) -> None:
     bookmark = hashlib.sha256(f"{config.results} {destination}".encode()).hexdigest()[:16]
     async with connection.connect(config) as redis:
-        try:
-            await redis.ping()
-        except RedisError as error:
-            logger.warning("%s Waiting for it.", connection.unreachable(config, error))
-        await shipper.follow(redis, bookmark)
+        await shipper.follow(FinishedTasks(redis, bookmark))

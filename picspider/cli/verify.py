@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 import uvloop
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from picspider.archive.verification import Verifier
 from picspider.broker import connection
 from picspider.broker.bloom import SharedBloom
 from picspider.cli import options
-from picspider.config import Config
+from picspider.config import Config, ConfigError
 from picspider.storage.layout import escape
 from picspider.storage.store import Store
 
@@ -21,24 +21,27 @@ def verify(
         typer.Option("--repair", help="Restore from the other copy; rebuild the Bloom filter."),
     ] = False,
     bucket: Annotated[str | None, typer.Option(help="Check this bucket only.")] = None,
+    since: options.Since = None,
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
 ) -> None:
     """Check stored pictures against their records' hashes. Exits with 1 if a fault remains."""
     config = options.load_config(options.parse_overrides(setting, output))
-    raise typer.Exit(uvloop.run(_verify(config, escape(bucket) if bucket else "", repair=repair)))
+    folder = escape(bucket) if bucket else ""
+    raise typer.Exit(uvloop.run(_verify(config, folder, options.first_day(since), repair=repair)))
 
 
-async def _verify(config: Config, folder: str, *, repair: bool) -> int:
+async def _verify(config: Config, folder: str, since: str, *, repair: bool) -> int:
     verifier = Verifier(config, repair=repair, report=typer.echo)
-    counts = await verifier.run(folder)
+    counts = await verifier.run(folder, since)
     summary = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))
     typer.echo(
         f"Pictures: {summary}." if counts else f"No record in {config.results} has a picture."
     )
     if counts["repairable"]:
         typer.echo("`picspider verify --repair` restores them from their other copy.")
-    if repair:
+    # The filter can only be rebuilt from the whole store, which `--since` is there to spare.
+    if repair and not since:
         await _rebuild_filter(config, verifier.store)
     return int(any(counts[fault] for fault in ("repairable", "lost", "unreadable records")))
 
@@ -49,6 +52,11 @@ async def _rebuild_filter(config: Config, store: Store) -> None:
         try:
             await bloom.clear()
             await bloom.fill(store.stems())
+        except ResponseError as error:
+            raise ConfigError(
+                f"Redis refused the Bloom filter ({error}); until it is rebuilt, every picture "
+                "costs a look-up."
+            ) from None
         except RedisError:
             # The output of `picspider download` has no Redis, and needs none.
             typer.echo(f"No Bloom filter rebuilt: no Redis at {connection.describe(config)}.")

@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import ada_url
 
@@ -62,13 +62,6 @@ class Proxy(NamedTuple):
 
     def __repr__(self) -> str:
         return str(self)
-
-    @property
-    def url_with_credentials(self) -> str:
-        if not (self.username or self.password):
-            return str(self)
-        credentials = f"{quote(self.username, safe='')}:{quote(self.password, safe='')}@"
-        return str(self).replace("://", f"://{credentials}", 1)
 
 
 def parse_proxy(text: str) -> Proxy:

@@ -3,17 +3,23 @@
 import csv
 import itertools
 import re
+import statistics
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.lists.delimiters import find_delimiter
-from picspider.lists.rows import SAMPLE_ROWS, ListOptions, Row, is_url
+from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, is_url
 from picspider.lists.tables import Line, table_rows
 from picspider.lists.text import TOO_LONG, NumberedLine
 
 # A quoted cell may run over this many lines.
 _LONGEST_CELL_LINES = 200
+_RUNS_ON = (
+    "Its quoted cell runs on to line {}, over what may be another row. If the quotes are right, "
+    "pass --format csv; if not, remove the stray one."
+)
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TASK_BYTES))
 
@@ -22,9 +28,14 @@ def delimited_rows(
     lines: Iterator[NumberedLine], named_as: str, options: ListOptions
 ) -> Iterator[Row]:
     start = list(itertools.islice(lines, SAMPLE_ROWS))
-    delimiter = find_delimiter([text for _, text in start if text], named_as, options)
-    lines = itertools.chain(start, lines)
-    return table_rows(_Splitter(lines, delimiter) if delimiter else _whole(lines), options)
+    sample, lines = [text for _, text in start if text], itertools.chain(start, lines)
+    if not (delimiter := find_delimiter(sample, named_as, options)):
+        return table_rows(_whole(lines), options)
+    if len(options.columns) > 1 and sample and delimiter not in "".join(sample):
+        raise ListError("--columns names several, but no tab, comma, semicolon or | separates any.")
+    width = len(options.columns) or _usual_width(sample, delimiter)
+    splitter = _Splitter(lines, delimiter, width, trust_quotes=options.format == "csv")
+    return table_rows(splitter, options)
 
 
 def _whole(lines: Iterator[NumberedLine]) -> Iterator[Line]:
@@ -37,12 +48,22 @@ def _whole(lines: Iterator[NumberedLine]) -> Iterator[Line]:
             yield Line(number, [text[1:-1].replace('""', '"') if quoted else text])
 
 
+def _usual_width(sample: list[str], delimiter: str) -> int:
+    whole_lines = (text for text in sample if text.count('"') % 2 == 0)
+    widths = (len(next(csv.reader([text], delimiter=delimiter))) for text in whole_lines)
+    return statistics.mode([width for width in widths if width > 1] or [2])
+
+
 class _Splitter:
     """The csv module does the quoting, but no stray quote is allowed to swallow a row."""
 
-    def __init__(self, lines: Iterator[NumberedLine], delimiter: str) -> None:
+    def __init__(
+        self, lines: Iterator[NumberedLine], delimiter: str, width: int, *, trust_quotes: bool
+    ) -> None:
         self._lines = lines
         self._delimiter = delimiter
+        self._width = width
+        self._trust_quotes = trust_quotes
         self._put_back: deque[NumberedLine] = deque()
         self._space_after_quote = re.compile(f'" +(?={re.escape(delimiter)}|$)')
 
@@ -52,35 +73,37 @@ class _Splitter:
             if text is None:
                 yield Line(number, [], TOO_LONG)
             else:
-                quoted = self._read_quoted(text) if '"' in text else None
-                yield Line(number, quoted or text.split(self._delimiter))
+                quoted = self._read_quoted(number, text) if '"' in text else None
+                yield quoted or Line(number, text.split(self._delimiter))
 
     def _next(self) -> NumberedLine | None:
         return self._put_back.popleft() if self._put_back else next(self._lines, None)
 
-    def _read_quoted(self, first: str) -> list[str] | None:
+    def _read_quoted(self, number: int, first: str) -> Line | None:
         """None if the quotes are only text."""
         further: list[NumberedLine] = []
+        rows, has_url = int(self._looks_like_row(first)), self._holds_url(first)
 
         def texts() -> Iterator[str]:
+            nonlocal rows, has_url
             yield first
-            rows = int(self._holds_url(first))
             while len(further) < _LONGEST_CELL_LINES and (line := self._next()):
                 further.append(line)
-                rows += self._holds_url(line[1] or "")
-                if line[1] is None or (rows > 1 and self._is_own_row(line[1])):
+                text = line[1] or ""
+                rows, has_url = rows + self._looks_like_row(text), has_url or self._holds_url(text)
+                # Most writers of TSV quote nothing, so there a row always wins over a quote.
+                if line[1] is None or (rows > 1 and self._delimiter == "\t"):
                     return
-                yield line[1]
+                yield text
 
         tidied = (self._tidied(text) + "\n" for text in texts())
-        try:
+        with suppress(csv.Error):
             cells = next(
                 csv.reader(tidied, delimiter=self._delimiter, skipinitialspace=True, strict=True)
             )
-            if any(map(is_url, cells)) or not (further or self._holds_url(first)):
-                return cells
-        except csv.Error:
-            pass
+            if any(map(is_url, cells)) or not has_url:
+                is_clear = rows <= 1 or self._trust_quotes
+                return Line(number, cells, "" if is_clear else _RUNS_ON.format(further[-1][0]))
         self._put_back.extendleft(reversed(further))
         return None
 
@@ -91,6 +114,7 @@ class _Splitter:
     def _holds_url(self, text: str) -> bool:
         return any(is_url(cell.lstrip(' "')) for cell in text.split(self._delimiter))
 
-    def _is_own_row(self, text: str) -> bool:
-        """A caption may quote a URL on a line of its own, but not with more columns around it."""
-        return self._delimiter in text and self._holds_url(text)
+    def _looks_like_row(self, text: str) -> bool:
+        """Captions are full of commas, but seldom hold a tab."""
+        is_wide = text.count(self._delimiter) + 1 >= self._width
+        return is_wide and (self._delimiter == "\t" or self._holds_url(text))

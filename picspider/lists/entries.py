@@ -3,6 +3,7 @@
 import base64
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import PictureTask, Task, key_from_url
+from picspider.contract.urls import without_password
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
 
 ROLES = ("url", "key", "bucket", "sha256")
@@ -18,6 +20,7 @@ ROLES = ("url", "key", "bucket", "sha256")
 # In a table these are as likely a headline and a label as a task's fields.
 _ONLY_AS_OBJECTS = ("header", "meta")
 _SECRETS = ("header", "proxyInfo")
+_SECOND_URL = re.compile(r"[\s|]https?://")
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
 
 
@@ -30,6 +33,7 @@ class Entry(NamedTuple):
     host: str = ""
     bucket: str = ""
     identity: tuple[Any, ...] = ()  # what makes it this row; not how it is fetched
+    refresh: bool = False
     error: TaskError | None = None
 
 
@@ -83,6 +87,8 @@ class EntryMaker:
                 fields[role or name] = text if role and isinstance(value, str) else value
             if is_field and name in _SECRETS:
                 del columns[name]
+            elif role == "url" and isinstance(value, str):
+                columns[name] = without_password(value)
         if meta:
             fields["meta"] = meta | fields.get("meta", {})
         if isinstance(fields.get("key"), float):
@@ -94,12 +100,17 @@ class EntryMaker:
                 raise TaskError(Reason.BAD_FIELD, row.problem)
             if not ("url" in fields or "queueItem" in fields):
                 raise TaskError(Reason.BAD_FIELD, "It has no URL.")
+            if _SECOND_URL.search(str(fields.get("url"))):
+                raise TaskError(
+                    Reason.BAD_FIELD, "It has several URLs; give each a row of its own."
+                )
             message = encode(fields)
             task = self._task_type.from_message(message)
         except TaskError as error:
             return Entry(row.number, columns, error=error.detached())
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
-        return Entry(row.number, columns, message, task.target.host, task.bucket, identity)
+        refresh = isinstance(task, PictureTask) and task.refresh
+        return Entry(row.number, columns, message, task.target.host, task.bucket, identity, refresh)
 
 
 def in_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -38,7 +38,8 @@ def document_rows(chunks: Iterable[str], *, in_array: bool) -> Iterator[Row]:
     except ijson.JSONError as error:
         yield from (_row(next(numbers), value) for value in values)
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise ListError(f"The JSON is broken at item {next(numbers)} ({cause}).") from None
+        hint = " JSON has no NaN; write null instead." if "NaN" in str(error) else ""
+        raise ListError(f"The JSON is broken at item {next(numbers)} ({cause}).{hint}") from None
 
 
 def _row(number: int, value: Any) -> Row:

@@ -104,8 +104,9 @@ class ListSource:
         return delimited_rows(lines, named_as, self._options)
 
     def _wrong_encoding(self) -> ListError:
+        where = f" some way after row {self._rows_read:,}" if self._rows_read else ""
         return ListError(
-            f"It is not {self._options.encoding} text. Name its encoding with --encoding: "
+            f"It is not {self._options.encoding} text{where}. Name its encoding with --encoding: "
             "utf-16 for Excel's Unicode Text, or gb18030, cp1252 and so on."
         )
 

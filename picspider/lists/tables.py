@@ -11,6 +11,10 @@ _NAMES_A_URL = re.compile(
     r"[^/.]*(url|uri|link|href|src|im(a)?g|photo|pic|address|链接|地址|网址|图)[^/.]*",
     re.IGNORECASE,
 )
+# A line with such a cell is a row whose URL is missing, though "no image" names a picture too.
+_NO_HEADING = re.compile(
+    r"\d+|(no|bad|broken|invalid|missing) .*|.* (missing|found)", re.IGNORECASE
+)
 
 
 class Line(NamedTuple):
@@ -25,11 +29,13 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
     header_at = _find_header(sample, options)
     header = [] if header_at is None else sample[header_at].cells
     body = sample if header_at is None else sample[header_at + 1 :]
-    names = _names(options.columns or header, max((len(line.cells) for line in body), default=0))
+    widest = max((len(line.cells) for line in body), default=0)
+    is_bare = widest == 1 and any(is_url(cell) for line in body for cell in line.cells)
+    given = options.columns or header or (["url"] if is_bare else [])
+    names = _names(given, widest)
     # Past the last name, a cell is most likely the rest of one that was split by mistake.
-    width = len(options.columns or header) or len(names)
+    width = len(given) or len(names)
     # A table that starts in column B has a margin, not a column.
-    given = options.columns or header
     unnamed = [name for name, cell in zip(names, given, strict=False) if cell == ""]
     for number, cells, problem in itertools.chain(body, filled):
         # Files that were joined have the header again.
@@ -90,13 +96,15 @@ def _header_above(
     """Whether a line above the first URL is a header that calls its column something else."""
     for at in reversed(range(end)):
         tops = [cell for column, cell in enumerate(sample[at].cells) if column in urls]
-        if any(names_urls(str(top)) for top in tops):
+        is_data = any(_NO_HEADING.fullmatch(str(cell)) for cell in sample[at].cells)
+        if any(names_urls(str(top)) for top in tops) and not is_data:
             return at
-    if end and not options.columns and len(sample[0].cells) > max(urls[0], 1):
-        top = str(sample[0].cells[urls[0]])
+    wide = next((line for line in sample[:end] if len(line.cells) > max(urls[0], 1)), None)
+    if wide and not options.columns:
+        top = str(wide.cells[urls[0]])
         if top and not re.search(r"[/.:]", top):
             raise ListError(
-                f"Row {sample[0].number} could be a header or a bad row. If it is the header, pass "
+                f"Row {wide.number} could be a header or a bad row. If it is the header, pass "
                 f"--url-column {top!r}; if not, name the columns with --columns."
             )
     return None

@@ -36,7 +36,10 @@ def _choose_sheet(sheets: list[Any], wanted: str | None) -> Any:
     if found:
         raise ListError(f"Several sheets hold URLs ({titles}); choose one with --sheet.")
     if wanted is None:
-        raise ListError("No sheet has a cell whose text is an http or https URL.")
+        raise ListError(
+            "No sheet has a cell whose text is an http or https URL. An address that is only "
+            "behind a link is not read; put the addresses in a column as text."
+        )
     raise ListError(f"No sheet is called {wanted!r}; --sheet is one of {titles}.")
 
 

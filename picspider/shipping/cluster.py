@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -67,6 +68,8 @@ class Cluster:
         self.url = parsed.href.rstrip("/")
         self.patience = patience
         self._headers = {}
+        if api_key and not api_key.strip().isprintable():
+            raise ConfigError("--api-key holds a line break; give it as one line.")
         if api_key:
             self._headers["Authorization"] = f"ApiKey {api_key.strip()}"
         elif login := login or unquote(parsed.credentials):
@@ -84,11 +87,19 @@ class Cluster:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def ask(self, method: str, path: str, body: bytes) -> Any:
+    async def ask(
+        self,
+        method: str,
+        path: str,
+        body: bytes,
+        before: Callable[[], Awaitable[None]] | None = None,
+    ) -> Any:
         """The answer's JSON. It repeats the request through an outage, so that must be harmless."""
         kind = "application/x-ndjson" if path.startswith("_bulk") else "application/json"
         outage = Outage(self.patience)
         while True:
+            if before:
+                await before()
             try:
                 async with self._session.request(
                     method,
@@ -104,6 +115,8 @@ class Cluster:
                     "name its authority with --ca-file."
                 ) from None
             except (aiohttp.ClientError, TimeoutError) as error:
+                if "WRONG_VERSION_NUMBER" in str(error):
+                    raise ConfigError(f"{self.url} does not speak TLS; try http://.") from None
                 await outage.wait(f"{self.url} does not answer ({error or 'timed out'})")
                 continue
             if not is_passing(status):

@@ -1,6 +1,8 @@
 """Records as documents: an index for each day of acceptance, and the task's id as the key."""
 
 import logging
+import re
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +19,9 @@ from picspider.shipping.cluster import Cluster, Outage, TooLarge, is_passing
 logger = logging.getLogger(__name__)
 
 _BULK_BYTES = 5 * 1024 * 1024
+_TEMPLATE_SECONDS = 10
+# The cluster reads even what it does not index, and refuses a very long name there.
+_LONG_NAME = re.compile(rb'[{,]"(?:[^"\\]|\\.){10000,}+":')
 
 
 class _Document(NamedTuple):
@@ -28,9 +33,13 @@ class Indices:
     def __init__(self, cluster: Cluster, prefix: str) -> None:
         self._cluster = cluster
         self._prefix = prefix
+        self._template_due = 0.0
         self.counts: Counter[str] = Counter()  # `indexed`, `present` and `rejected`
 
-    async def install_template(self) -> None:
+    async def keep_template(self) -> None:
+        """A cluster may be rebuilt at any time, and an index made without it would grow."""
+        if time.monotonic() < self._template_due:
+            return
         template = {
             "index_patterns": [f"{self._prefix}-2*"],
             # Patterns that overlap, as those of two prefixes may, must differ in priority.
@@ -42,6 +51,7 @@ class Indices:
             },
         }
         await self._cluster.ask("PUT", f"_index_template/{self._prefix}", encode(template))
+        self._template_due = time.monotonic() + _TEMPLATE_SECONDS
 
     async def lacking(self, record_names: Sequence[str]) -> list[str]:
         """Asking the cluster costs much less than reading each record from its store."""
@@ -71,7 +81,7 @@ class Indices:
         while documents:
             try:
                 body = b"".join(document.lines for document in documents)
-                answer = await self._cluster.ask("POST", "_bulk", body)
+                answer = await self._cluster.ask("POST", "_bulk", body, self.keep_template)
             except TooLarge:
                 return await self._send_halves(documents)
             results = [item["create"] for item in answer["items"]]
@@ -111,6 +121,8 @@ def _as_source(name: str, record: Record) -> Record:
     source = record | {"record": name}
     with suppress(TaskError):
         source["host"] = parse_url(record["parames"]["url"]).host
+    if source.get("meta") and _LONG_NAME.search(meta := encode(source["meta"])):
+        source["meta"] = {"as_text": meta.decode()}
     return source
 
 

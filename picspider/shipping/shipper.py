@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import math
 import re
 from collections.abc import Sequence
 
-from redis.asyncio import Redis
+from redis.exceptions import RedisError
 
 from picspider.archive.records import RecordReader
-from picspider.broker.connection import patiently
 from picspider.broker.finished import FinishedTasks
 from picspider.shipping.cluster import Outage
 from picspider.shipping.indices import Indices
@@ -29,31 +29,28 @@ class Shipper:
         self.reader = RecordReader(results)
 
     async def catch_up(self) -> None:
-        for bucket in await self._results.folders():
-            # Every day, since a task that finished just now may have been accepted long ago.
-            for date in await self._results.folders(bucket):
-                if date >= self._since:
-                    async for names in self._results.walk(f"{bucket}/{date}"):
-                        await self._ship(await self._indices.lacking(self._wanted(names)))
+        # Every day, since a task that finished just now may have been accepted long ago.
+        async for names in self.reader.names_below(since=self._since):
+            await self._ship(await self._indices.lacking(self._wanted(names)))
 
-    async def follow(self, redis: Redis, bookmark: str) -> None:
-        """Runs until cancelled. Redis keeps its place under `bookmark`, for the next run."""
-        finished = FinishedTasks(redis)
-        await patiently(lambda: finished.resume(bookmark))
-        outage = Outage(float("inf"))
+    async def follow(self, finished: FinishedTasks) -> None:
+        """Runs until cancelled."""
+        outage = Outage(math.inf)
         while True:
             try:
-                await self._follow_once(finished, bookmark)
-                outage = Outage(float("inf"))
+                await self._follow_once(finished)
+                outage = Outage(math.inf)
             except OSError as error:
-                await outage.wait(f"{self._results.location} can't be read ({error})")
+                await outage.wait(f"The records can't be read ({error})")
+            except RedisError as error:
+                await outage.wait(f"The Redis of REDIS_URL is not usable ({error})")
 
-    async def _follow_once(self, finished: FinishedTasks, bookmark: str) -> None:
-        names = await patiently(finished.peek)
+    async def _follow_once(self, finished: FinishedTasks) -> None:
+        names = await finished.peek()
         # Asked after the names are read, so that a trim in between is noticed too.
-        if await patiently(finished.has_lost_its_place):
+        if await finished.has_lost_its_place():
+            await finished.peek_to_the_end()
             logger.info("Looking through %s for what is not indexed.", self._results.location)
-            await patiently(finished.peek_to_the_end)
             await self.catch_up()
             logger.info("Caught up; following new records.")
         elif names:
@@ -62,7 +59,7 @@ class Shipper:
             await asyncio.sleep(_IDLE_SECONDS)
             return
         finished.advance()
-        await patiently(lambda: finished.save(bookmark))
+        await finished.save()
 
     def _wanted(self, names: Sequence[str]) -> list[str]:
         found = filter(None, map(_RECORD_NAME.fullmatch, names))

@@ -75,6 +75,10 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             await self.worker.run(self.max_idle_time)
         except ConfigError as error:
             raise SystemExit(str(error)) from None
+        except Exception:
+            # Scrapy would exit with 0, which tells a process manager that all is well.
+            self.logger.exception("The worker can't go on.")
+            raise SystemExit(1) from None
         return
         yield
 

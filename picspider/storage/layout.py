@@ -12,8 +12,9 @@ _PICTURE_NAMESPACE = uuid.UUID("8f0c5a0e-6b1d-4c57-9a53-2f6f1f0d7e41")
 
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,200}")
 # Separators, controls and what Windows shares and S3 tools refuse; a leading dot (`..`, hidden
-# files); and the trailing dot or space that some file systems drop.
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f%/\\<>:"|?*]|^[. ]|[. ]\Z')
+# files); the trailing dot or space that some file systems drop; and what S3 listings leave out,
+# which is what XML can't hold and the folder name that SeaweedFS keeps for itself.
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f%/\\<>:"|?*\ufffe\uffff]|^[. ]|[. ]\Z|\.(?=versions\Z)')
 _MAX_SEGMENT_BYTES = 255
 _SHORTENED = "%~"  # Escaping never produces this.
 

@@ -50,6 +50,9 @@ class LocalStore(Store):
     async def find(self, stem: str) -> Entry | None:
         return await self._searches.submit(stem)
 
+    async def modified_at(self, name: str) -> float:
+        return await self._in_thread(lambda: os.path.getmtime(f"{self.location}/{name}"))
+
     async def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             await self._in_thread(lambda: os.unlink(f"{self.location}/{name}"))

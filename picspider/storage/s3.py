@@ -1,15 +1,18 @@
 """A store under a prefix of an S3 bucket. obstore reads the usual `AWS_*` variables."""
 
 import asyncio
+import errno
+import os
 import re
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
-from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.exceptions import AlreadyExistsError
 from obstore.store import S3Store as Bucket
 
+from picspider.config import ConfigError
 from picspider.storage.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of
 from picspider.storage.store import Entry, Store, Stored
@@ -24,6 +27,7 @@ _MAX_NOTE_LENGTH = 1900
 class S3Store(Store):
     def __init__(self, location: str) -> None:
         self.location = location
+        _check_environment()
         bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._bucket = Bucket(
             bucket,
@@ -34,6 +38,8 @@ class S3Store(Store):
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._is_abandoned = False
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
         attributes = _attributes_of(name)
@@ -53,17 +59,24 @@ class S3Store(Store):
 
     async def get(self, name: str) -> Stored | None:
         async with self._request():
-            with suppress(FileNotFoundError):
+            try:
                 found = await self._bucket.get_async(name)
-                note = found.attributes.get(_NOTE, "")
-                return Stored(bytes(await found.bytes_async()), note)
-        return None
+            except FileNotFoundError as error:
+                if "<Code>NoSuchBucket<" in str(error):
+                    raise
+                return None
+            note = found.attributes.get(_NOTE, "")
+            return Stored(bytes(await found.bytes_async()), note)
 
     async def find(self, stem: str) -> Entry | None:
         # One listing, where asking for each extension would take nine requests.
         async for entries in self._list(stem.rpartition("/")[0], after=stem):
             return next((entry for entry in entries if stem_of(entry.name) == stem), None)
         return None
+
+    async def modified_at(self, name: str) -> float:
+        async with self._request():
+            return (await self._bucket.head_async(name))["last_modified"].timestamp()
 
     async def delete(self, name: str) -> None:
         async with self._request():
@@ -99,6 +112,11 @@ class S3Store(Store):
     async def sweep(self) -> None:
         """An upload that was cut off leaves nothing."""
 
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        while self._deadlines:
+            self._deadlines.pop().reschedule(0)
+
     async def _list(self, folder: str, *, after: str = "") -> AsyncIterator[list[Entry]]:
         pages = self._bucket.list(folder or None, offset=after or None, chunk_size=_LISTED_AT_ONCE)
         while True:
@@ -110,11 +128,26 @@ class S3Store(Store):
 
     @asynccontextmanager
     async def _request(self) -> AsyncIterator[None]:
+        deadline = asyncio.timeout(0 if self._is_abandoned else None)
         try:
-            async with self._turns:
-                yield
-        except (BaseError, OSError) as error:
-            raise OSError(_in_brief(str(error))) from None
+            async with deadline:
+                if not self._is_abandoned:
+                    self._deadlines.add(deadline)
+                async with self._turns:
+                    yield
+        except Exception as error:  # The library raises its own, built-in ones, and Rust's panics.
+            raise OSError(errno.EIO, _in_brief(str(error)), self.location) from None
+        finally:
+            self._deadlines.discard(deadline)
+
+
+def _check_environment() -> None:
+    """The library would meet these mistakes with a panic, at every request."""
+    for name, value in os.environ.items():
+        if name.startswith("AWS_") and not value.isprintable():
+            raise ConfigError(f"{name} holds a line break or another control character.")
+        if name.startswith("AWS_ENDPOINT") and not re.fullmatch(r"https?://\S+", value):
+            raise ConfigError(f"{name} must be a URL, such as http://127.0.0.1:8333.")
 
 
 def _attributes_of(name: str) -> dict[str, str]:
@@ -130,4 +163,5 @@ def _in_brief(message: str) -> str:
     """The library quotes the whole answer, which may hold the access key's id."""
     if code := re.search(r"<Code>(\w+)</Code>", message):
         return f"S3 answered {code[1]}"
-    return message.partition("\n")[0].rpartition(" - ")[2][:200].rstrip(": ")
+    cause = message.partition("\n")[0].rpartition(" - ")[2][:200].rstrip(": ") or "timed out"
+    return f"no answer from S3 with these AWS_* variables: {cause}"

@@ -39,6 +39,10 @@ class Store(ABC):
         """The picture whose name is `stem` and an extension."""
 
     @abstractmethod
+    async def modified_at(self, name: str) -> float:
+        """When a file was written, in seconds since the epoch."""
+
+    @abstractmethod
     async def delete(self, name: str) -> None: ...
 
     @abstractmethod
@@ -60,6 +64,9 @@ class Store(ABC):
     @abstractmethod
     async def sweep(self) -> None:
         """Remove what dead writers left behind."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """Fail the calls under way and all later ones, if that can be done safely."""
 
     async def get_all(self, names: Sequence[str]) -> list[Stored | None]:
         """For small files, such as records."""

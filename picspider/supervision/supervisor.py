@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -41,7 +42,12 @@ class Supervisor:
     def __init__(self) -> None:
         self.redis: Child | None = None
         self._workers: list[Child] = []
-        self.failed_starts = 0  # in a row, of the child that has had the most
+        self._failed_starts: Counter[Child] = Counter()
+
+    @property
+    def failed_starts(self) -> int:
+        """In a row, of the child that has had the most."""
+        return max(self._failed_starts.values(), default=0)
 
     def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
         # -P: a file in the user's folder must not stand in for one of our modules.
@@ -71,7 +77,6 @@ class Supervisor:
                 await self.redis.stop(_STOP_SECONDS)
 
     async def _keep_alive(self, child: Child, desk: Desk) -> None:
-        failed_starts = 0
         while True:
             while child.is_running:
                 await asyncio.sleep(0.1)
@@ -82,9 +87,8 @@ class Supervisor:
                     async with asyncio.timeout(_REDIS_RESTART_SECONDS):
                         await patiently(partial(desk.end_lease, child.name, child.process.pid))
             gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
-            failed_starts = (
-                failed_starts + 1 if gave_up_early and child.process.returncode > 0 else 0
-            )
-            self.failed_starts = failed_starts
+            failed = gave_up_early and child.process.returncode > 0
+            failed_starts = self._failed_starts[child] + 1 if failed else 0
+            self._failed_starts[child] = failed_starts
             await asyncio.sleep(min(0.25 * (2**failed_starts - 1), _LONGEST_RESTART_SECONDS))
             child.start()

@@ -194,6 +194,11 @@ class Worker:
     async def _cut_short(self) -> None:
         await asyncio.sleep(SHUTDOWN_GRACE_SECONDS)
         self.queue.stop_waiting_for_redis()
+        stores_until = time.monotonic() + SHUTDOWN_GRACE_SECONDS
         while True:
             self._crawler.signals.send_catch_log(abandon_downloads)
+            # The last downloads get as long again to be written.
+            if time.monotonic() > stores_until:
+                for watched in self._stores.values():
+                    watched.store.abandon()
             await asyncio.sleep(0.25)

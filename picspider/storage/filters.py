@@ -1,0 +1,33 @@
+"""Is a whole picture one that is wanted?"""
+
+from picspider.config import Config
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.storage.inspection import Picture
+
+
+def apply_filters(picture: Picture, config: Config, expected_hash: str | None = None) -> None:
+    """Raises TaskError if it is not."""
+    short_side, long_side = sorted((picture.width, picture.height))
+    if expected_hash and picture.sha256 != expected_hash:
+        raise TaskError(
+            Reason.HASH_MISMATCH,
+            f"The picture's SHA-256 is {picture.sha256}, not the task's `sha256`; "
+            "the site has changed or replaced it.",
+        )
+    if picture.sha256 in config.placeholder_hashes:
+        raise TaskError(
+            Reason.PLACEHOLDER,
+            "The picture is listed in PICSPIDER_PLACEHOLDER_HASHES; the real one is gone.",
+        )
+    if short_side < config.min_side:
+        raise TaskError(
+            Reason.TOO_SMALL,
+            f"The picture is {picture.width} x {picture.height}; "
+            "lower --min-side (PICSPIDER_MIN_SIDE) to keep it.",
+        )
+    if config.max_aspect_ratio and long_side > short_side * config.max_aspect_ratio:
+        raise TaskError(
+            Reason.ASPECT_RATIO,
+            f"The picture is {picture.width} x {picture.height}; "
+            "raise --max-aspect-ratio (PICSPIDER_MAX_ASPECT_RATIO) to keep it.",
+        )
