@@ -1,7 +1,9 @@
 """200,000 pictures through `picspider serve`: a worker's memory, and Redis's cost for a task."""
 
 import argparse
+import shutil
 import statistics
+import time
 from pathlib import Path
 
 from benchmarks import corpus
@@ -10,6 +12,8 @@ from benchmarks.rig import MB, Service, nginx, scratch, service, wait_for
 
 _SPIDER = "picture_download"
 _EARLY, _LATE = 20_000, 200_000
+# The pictures and their backups come to 30 GB, so they go to memory and are soon thrown away.
+_MEMORY, _KEPT_SECONDS = Path("/dev/shm"), 5
 
 
 def _redis_use(served: Service) -> tuple[int, float]:
@@ -18,19 +22,26 @@ def _redis_use(served: Service) -> tuple[int, float]:
     return info["used_memory"], sum(info[f"used_cpu_{k}_main_thread"] for k in ("user", "sys"))
 
 
+def _discard_pictures(folder: Path) -> None:
+    for key in [*folder.glob("output/save/bench/*"), *folder.glob("output/backup/bench/*")]:
+        if key.stat().st_mtime < time.time() - _KEPT_SECONDS:
+            shutil.rmtree(key)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=Path, required=True, help="a folder of photographs")
     options = parser.parse_args()
     with (
         nginx(corpus.build(options.pictures)) as port,
-        scratch() as folder,
+        scratch(_MEMORY) as folder,
         service(folder, _SPIDER, CORES, PICSPIDER_TASK_SECONDS=3600) as served,
     ):
         tasks = tasks_for(f"http://127.0.0.1:{port}{corpus.path_of(n)}" for n in range(_LATE))
         worker, samples = served.workers(_SPIDER)[0], []
 
         def sample_until_done() -> bool:
+            _discard_pictures(folder)
             samples.append((served.finished(_SPIDER), worker.memory_info().rss))
             return samples[-1][0] >= _LATE
 

@@ -44,9 +44,9 @@ def is_listening(port: int, host: str = "127.0.0.1") -> bool:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
-    WORK.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="run-", dir=WORK))
+def scratch(parent: Path = WORK) -> Iterator[Path]:
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
     try:
         yield folder
     finally:
