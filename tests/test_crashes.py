@@ -1,16 +1,22 @@
 """Nothing is lost or doubled, whatever dies or fills up."""
 
 import asyncio
+import logging
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 
 import pytest
+import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
+from redis.exceptions import RedisError
 
+from picspider.broker.connection import connect
+from picspider.cli.options import load_config
 from picspider.transport.budget import Allowance, ByteBudget
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, outcome, picture_tasks, wait_for
@@ -59,6 +65,24 @@ def test_workers_and_callers_wait_out_a_redis_restart(deployment, site):
     assert outcome(replies[0]) == outcome(gateway.download(site.url())) == (1000, None)
     assert (len(site.visits), len(deployment.records())) == (22, 22)
     assert "dead worker" not in gateway.log
+
+
+@pytest.mark.parametrize("loop_turns", range(1, 9))
+def test_a_connection_reset_at_any_step_of_opening_is_a_redis_error(caplog, loop_turns):
+    caplog.set_level(logging.DEBUG)  # as Scrapy leaves the root logger
+
+    async def ping_a_port_that_closes():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            url = f"redis://127.0.0.1:{listener.getsockname()[1]}/0"
+            redis = connect(load_config({"REDIS_URL": url}))
+            ping = asyncio.ensure_future(redis.ping())
+            for _ in range(loop_turns):
+                await asyncio.sleep(0)
+        async with redis:
+            await ping
+
+    with pytest.raises(RedisError):
+        uvloop.run(ping_a_port_that_closes())
 
 
 def test_a_record_written_just_before_a_crash_is_the_only_one(deployment, site):

@@ -1,6 +1,7 @@
 """Connecting to Redis, and judging whether a server is fit to hold the queue."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -24,6 +25,9 @@ T = TypeVar("T")
 
 def connect(config: Config) -> Redis:
     """A client that connects on first use."""
+    # redis-py's debug lines describe a failed connection. Under uvloop, describing one that was
+    # reset as it opened raises ValueError, in place of the RedisError that callers wait out.
+    logging.getLogger("redis").setLevel(logging.INFO)
     options: dict[str, Any] = {
         "socket_timeout": 10,
         "socket_connect_timeout": 3,
