@@ -1,0 +1,30 @@
+"""Running the pipeline and spider examples of the docs, today's or a release's."""
+
+import shutil
+
+from PIL import Image
+
+from tests.support.pictures import saved
+from tests.support.processes import ROOT, outcome
+
+
+def check_pipeline_example(deployment, site, source, arguments):
+    (deployment.folder / "brightness.py").write_text(source)
+    gateway = deployment.serve(*arguments, PYTHONPATH=".")
+    grey, black = (
+        gateway.download(site.serve(f"/{shade}", saved(Image.new("L", (8, 8), shade), "PNG")))
+        for shade in (128, 0)
+    )
+    assert (grey["data"]["brightness"], outcome(black)) == (128, (1006, "dropped"))
+    assert len(deployment.files("save")) == 1
+
+
+def check_spider_example(deployment, site, task_source, spider_source):
+    copy = shutil.copytree(ROOT / "picspider", deployment.folder / "project/picspider")
+    with (copy / "contract/tasks.py").open("a") as file:
+        file.write(task_source)
+    (copy / "spiders/title.py").write_text(spider_source)
+    gateway = deployment.serve(spiders="title", PYTHONPATH=copy.parent)
+    deployment.push(site.serve("/", "<title>Birds</title>"), spider="title")
+    assert deployment.wait_for_records(1, "title")[0]["data"]["title"] == "Birds"
+    assert b'picspider_workers{spider="title"} 1' in gateway.get("/metrics").body
