@@ -8,7 +8,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-class Convoy:
+class BatchGate:
     """Holds callers for a moment and lets them go together, so that their batches are full.
 
     Work that arrives one by one would otherwise share few flushes and round trips. Running each
@@ -40,7 +40,7 @@ class Convoy:
 
 
 class Batcher(Generic[Item, Answer]):
-    """Runs one batch at a time. A lone call starts at once; under load the batches grow.
+    """Runs calls that arrive together as one batch. A lone call starts at once.
 
     `run` gives one answer for each item. An answer that is an exception is raised to its caller.
     """

@@ -24,9 +24,11 @@ from pydantic import (
 )
 from redis.connection import parse_url as parse_redis_url
 
+from picspider import settings as defaults
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import Proxy, parse_proxy, parse_url
+from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
 
@@ -79,7 +81,7 @@ def _named(setting: str, **constraints: Any) -> Any:
 
 
 class Config(BaseModel):
-    """A field `name` is the setting `PICSPIDER_NAME`, unless it names another."""
+    """The settings. A field `name` is `PICSPIDER_NAME`, unless it names another setting."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, alias_generator=lambda name: f"PICSPIDER_{name.upper()}"
@@ -94,9 +96,12 @@ class Config(BaseModel):
     start_key_is_sorted_set: bool = _named("REDIS_START_URLS_AS_ZSET")
     max_idle_seconds: NonNegativeInt = _named("MAX_IDLE_TIME_BEFORE_CLOSE")
     lease_seconds: float = Field(ge=1)
-    lookahead: PositiveInt
+    lookahead: NonNegativeInt
+    stall_seconds: PositiveFloat
     task_seconds: NonNegativeInt
     failures_kept: NonNegativeInt
+    failure_bytes: NonNegativeInt
+    fetch_count_bytes: PositiveInt
     bloom_capacity: PositiveInt
 
     output: str = Field(min_length=1)
@@ -108,6 +113,7 @@ class Config(BaseModel):
     token: str = Field(repr=False)
     trusted_clients: Annotated[tuple[_Network, ...], _List]
     reply_seconds: PositiveFloat
+    body_seconds: PositiveFloat
 
     user_agent: str = _named("USER_AGENT", pattern=r"^[^\x00-\x1f]*$")
     concurrency: PositiveInt = _named("CONCURRENT_REQUESTS")
@@ -118,6 +124,7 @@ class Config(BaseModel):
     verify_certificates: bool = _named("DOWNLOAD_VERIFY_CERTIFICATES")
     retries: NonNegativeInt = _named("RETRY_TIMES")
     retry_statuses: Annotated[frozenset[_Status], _List] = _named("RETRY_HTTP_CODES")
+    host_patience_seconds: NonNegativeFloat
     obey_robots: bool = _named("ROBOTSTXT_OBEY")
     obey_noai: bool
     allow_networks: Annotated[tuple[_Network, ...], _List]
@@ -152,7 +159,9 @@ class Config(BaseModel):
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """Read Scrapy's settings, and report every bad one at once."""
         names = (str(field.validation_alias) for field in cls.model_fields.values())
-        values = {name: "" if settings.get(name) is None else settings[name] for name in names}
+        # A settings module that was copied from an earlier release lacks the later settings.
+        given = {name: settings.get(name, vars(defaults).get(name)) for name in names}
+        values = {name: "" if value is None else value for name, value in given.items()}
         values["REDIS_URL"] = _redis_url(settings)
         try:
             return cls.model_validate(values)
@@ -177,10 +186,13 @@ class Config(BaseModel):
     @classmethod
     def _check_redis_url(cls, url: str) -> str:
         try:
-            parse_redis_url(url)  # type: ignore[no-untyped-call]
+            (SentinelUrl.parse if names_sentinels(url) else parse_redis_url)(url)
         except ValueError:
             # The library's message can quote part of a password.
-            raise ValueError("must be like redis://host:6379/0, rediss://… or unix://…") from None
+            raise ValueError(
+                "must be like redis://host:6379/0, rediss://…, unix://… or "
+                "redis+sentinel://host:26379,host:26379/service/0"
+            ) from None
         return url
 
     @field_validator("output", "store", "backup", "results")

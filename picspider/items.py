@@ -6,14 +6,14 @@ from typing import Any
 from itemadapter import ItemAdapter
 from itemadapter.adapter import DataclassAdapter
 
-from picspider.contract.outcomes import TaskError
-from picspider.storage.inspection import Picture
-from picspider.worker.job import Job
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.imaging.inspection import Picture
+from picspider.worker.delivery import Delivery
 
 
 @dataclass(slots=True, kw_only=True)
 class TaskItem:
-    """docs/architecture.md says which fields are set at which point of the pipelines."""
+    """A task on its way through the pipelines. docs/extending.md says when each field is set."""
 
     task_id: str
     bucket: str
@@ -34,10 +34,10 @@ class TaskItem:
     stem: str = ""  # `name` without its extension
     replaces: str = ""  # the name that the picture was stored under before
 
-    job: Job = field(repr=False)
+    job: Delivery = field(repr=False)
 
     @classmethod
-    def for_job(cls, job: Job) -> "TaskItem":
+    def for_job(cls, job: Delivery) -> "TaskItem":
         echo = job.echo
         return cls(
             task_id=job.task_id,
@@ -60,6 +60,22 @@ class _TaskItemAdapter(DataclassAdapter):
     @classmethod
     def is_item(cls, item: Any) -> bool:
         return type(item) is TaskItem
+
+
+def delivery_in(item: Any) -> Delivery | None:
+    """Of a task's item, or of a dict that a component has made of one."""
+    if type(item) is TaskItem:
+        return item.job
+    delivery = ItemAdapter(item).get("job") if ItemAdapter.is_item(item) else None
+    return delivery if isinstance(delivery, Delivery) else None
+
+
+def error_of(fields: ItemAdapter) -> TaskError | None:
+    """An item's `error`, where an added pipeline may have put any kind of complaint."""
+    error = fields["error"]
+    if error and not isinstance(error, TaskError):
+        error = fields["error"] = TaskError(Reason.DROPPED, f"A pipeline refused it: {error}")
+    return error or None
 
 
 ItemAdapter.ADAPTER_CLASSES.appendleft(_TaskItemAdapter)  # type: ignore[attr-defined]

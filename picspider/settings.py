@@ -12,9 +12,12 @@ REDIS_START_URLS_AS_SET = False
 REDIS_START_URLS_AS_ZSET = False
 MAX_IDLE_TIME_BEFORE_CLOSE = 0
 PICSPIDER_LEASE_SECONDS = 30
-PICSPIDER_LOOKAHEAD = 100_000
+PICSPIDER_LOOKAHEAD = 0
+PICSPIDER_STALL_SECONDS = 600
 PICSPIDER_TASK_SECONDS = 900
 PICSPIDER_FAILURES_KEPT = 100_000
+PICSPIDER_FAILURE_BYTES = 64 * 1024 * 1024
+PICSPIDER_FETCH_COUNT_BYTES = 32 * 1024 * 1024
 PICSPIDER_BLOOM_CAPACITY = 10_000_000
 
 PICSPIDER_OUTPUT = "output"
@@ -26,6 +29,7 @@ PICSPIDER_PUBLIC_URL = ""
 PICSPIDER_TOKEN = ""
 PICSPIDER_TRUSTED_CLIENTS = ""
 PICSPIDER_REPLY_SECONDS = 60
+PICSPIDER_BODY_SECONDS = 30
 
 USER_AGENT = f"Mozilla/5.0 (compatible; picspider/{__version__})"
 CONCURRENT_REQUESTS = 512
@@ -36,6 +40,7 @@ DOWNLOAD_MAXSIZE = 64 * 1024 * 1024
 DOWNLOAD_VERIFY_CERTIFICATES = True
 RETRY_TIMES = 2
 RETRY_HTTP_CODES = "408,429,500,502,503,504,522,524"
+PICSPIDER_HOST_PATIENCE_SECONDS = 900
 ROBOTSTXT_OBEY = False
 PICSPIDER_OBEY_NOAI = False
 PICSPIDER_ALLOW_NETWORKS = ""
@@ -82,9 +87,9 @@ DOWNLOADER_MIDDLEWARES = {
     "picspider.middlewares.delivery.DeliveryMiddleware": 100,
     "picspider.middlewares.skip_stored.SkipStoredMiddleware": 200,
     "picspider.middlewares.retry.RetryMiddleware": 500,
+    "picspider.middlewares.host_health.HostHealthMiddleware": 600,
     "picspider.middlewares.proxy.ProxyMiddleware": 750,
     "picspider.middlewares.robots.RobotsMiddleware": 780,
-    "picspider.middlewares.dead_hosts.DeadHostMiddleware": 800,
     "picspider.middlewares.send_once.SendOnceMiddleware": 950,
 }
 ITEM_PIPELINES = {
@@ -112,10 +117,10 @@ TELNETCONSOLE_ENABLED = False
 REMOTE_CONTROL_ENABLED = False
 DEFAULT_REQUEST_HEADERS: dict[str, str] = {}
 
-# The queue hands out only what can start now, so nothing is left for Scrapy to sort or hold back.
+# A task's own request passes no scheduler, since the queue hands out only what can start now.
 SCHEDULER = "picspider.worker.scheduler.FifoScheduler"
+ITEM_PROCESSOR = "picspider.pipelines.chain.PipelineChain"
 SCRAPER_SLOT_MAX_ACTIVE_SIZE = 2**62
-# A response makes one item, and Scrapy starts this many asyncio tasks for every response.
 CONCURRENT_ITEMS = 1
 WARN_ON_GENERATOR_RETURN_VALUE = False
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from picspider.batching import Batcher, Convoy
+from picspider.batching import Batcher, BatchGate
 
 
 def test_a_convoy_leaves_when_it_is_full_and_shares_one_batch():
@@ -13,7 +13,7 @@ def test_a_convoy_leaves_when_it_is_full_and_shares_one_batch():
         return items
 
     async def arrive_one_by_one():
-        convoy, batcher = Convoy(3, seconds=600), Batcher(run)
+        convoy, batcher = BatchGate(3, seconds=600), Batcher(run)
 
         async def travel(number):
             await asyncio.sleep(number / 100)
@@ -28,7 +28,7 @@ def test_a_convoy_leaves_when_it_is_full_and_shares_one_batch():
 
 def test_a_convoy_that_never_fills_leaves_in_time_without_those_who_gave_up():
     async def wait():
-        convoy = Convoy(100, seconds=0.01)
+        convoy = BatchGate(100, seconds=0.01)
         gave_up, stayed = convoy.join(), convoy.join()
         gave_up.cancel()
         await asyncio.wait_for(stayed, 30)

@@ -17,7 +17,7 @@ from redis.exceptions import RedisError
 
 from picspider.broker.connection import connect
 from picspider.cli.options import load_config
-from picspider.transport.budget import Allowance, ByteBudget
+from picspider.transport.budget import ByteBudget, ByteReservation
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, outcome, picture_tasks, wait_for
 from tests.support.site import hang, reply, when
@@ -145,11 +145,12 @@ def test_a_task_that_kills_its_worker_fails_alone(deployment, site):
     deployment.wait_until_drained(seconds=60)
     assert [outcome(record) for record in deployment.records("poison")] == [(1003, "worker_died")]
     assert [outcome(record) for record in deployment.records("b")] == [(1000, None)] * 10
-    assert gateway.log.count("was killed by signal 9") == 4
+    # Twice with all 11, then in groups of 8, 4 and 2 at most, and twice alone.
+    assert 4 <= gateway.log.count("was killed by signal 9") <= 7
 
 
-@pytest.mark.parametrize(("root", "failure"), [("save", 2001), ("backup", 1001), ("results", None)])
-def test_a_broken_disk_pauses_intake_until_it_is_mended(deployment, site, root, failure):
+@pytest.mark.parametrize("root", ["save", "backup", "results"])
+def test_a_broken_disk_pauses_intake_until_it_is_mended(deployment, site, root):
     deployment.output.mkdir()
     (deployment.output / root).write_text("a file where a folder should be")
     worker = deployment.crawl(CONCURRENT_REQUESTS=8)
@@ -159,9 +160,8 @@ def test_a_broken_disk_pauses_intake_until_it_is_mended(deployment, site, root, 
     assert len(site.visits) < 40
     (deployment.output / root).unlink()
     deployment.wait_until_drained()
-    results = [record["task_result"] for record in deployment.records()]
-    assert (len(results), set(results) - {1000}) == (200, {failure} - {None})
-    assert results.count(1000) > 160
+    assert [outcome(record) for record in deployment.records()] == [(1000, None)] * 200
+    assert len(deployment.files("save")) == len(deployment.files("backup")) == 200
 
 
 def test_a_full_redis_refuses_new_tasks_and_still_drains(deployment, site):
@@ -215,7 +215,7 @@ def test_the_byte_budget_bounds_bodies_and_never_deadlocks(bodies):
     mib, holding, peak = 2**20, {}, [0]
 
     async def read(budget, number, size, declared):
-        allowance = Allowance(budget)
+        allowance = ByteReservation(budget)
         if declared:
             await allowance.cover(size)
         while allowance.size < size:

@@ -8,8 +8,8 @@ import pytest
 import webdataset
 from PIL import Image
 
-from picspider.archive.conversion import Conversion
-from picspider.storage.formats import recognise
+from picspider.imaging.conversion import Conversion
+from picspider.imaging.formats import recognise
 from tests.support.pictures import JPEG, png, saved
 from tests.support.site import Site, reply
 

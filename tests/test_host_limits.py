@@ -7,9 +7,9 @@ from bisect import bisect_right
 import pytest
 
 from picspider import settings
+from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.connection import connect
-from picspider.broker.desk import Desk, new_ticket
-from picspider.broker.queue import Room, TaskQueue
+from picspider.broker.queue import Capacity, TaskQueue
 from picspider.config import Config
 from tests.support.pictures import JPEG
 from tests.support.processes import outcome, picture_tasks, wait_for
@@ -69,10 +69,10 @@ def test_which_hosts_share_an_allowance(deployment, rates, hosts, started):
 
     async def claim_as_two_workers():
         async with connect(config) as redis:
-            desk = Desk(redis, config)
-            await desk.submit("html", [new_ticket(b"", host) for host in hosts * 3])
-            room = Room(100, 100, {}, {}, holds_backlog=False, has_proxies=True)
-            claims = [await TaskQueue(desk.queues["html"]).claim(room) for _ in range(2)]
+            client = QueueClient(redis, config)
+            await client.submit("html", [new_ticket(b"", host) for host in hosts * 3])
+            room = Capacity(100, 100, {}, {}, holds_backlog=False, has_proxies=True)
+            claims = [await TaskQueue(client.queues["html"]).claim(room) for _ in range(2)]
             return sum(len(claim.tickets) for claim in claims)
 
     assert asyncio.run(claim_as_two_workers()) == started

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.storage.inspection import Inspector
+from picspider.imaging.inspection import PictureInspector
 from tests.support import pictures
 from tests.support.pictures import JPEG, noise, png_chunk, saved
 
@@ -40,7 +40,7 @@ _AFTER_IHDR = 33
 
 
 def inspect(data, max_pixels=250_000_000):
-    return asyncio.run(Inspector(max_pixels).inspect(data))
+    return asyncio.run(PictureInspector(max_pixels).inspect(data))
 
 
 def failure(data, **options):
@@ -153,7 +153,7 @@ def test_a_kept_failure_does_not_keep_its_body():
 
     async def failure():
         try:
-            await Inspector(10**8).inspect(body)
+            await PictureInspector(10**8).inspect(body)
         except TaskError as error:
             return error.detached()
 

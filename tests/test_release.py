@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from picspider import moved
 from tests.support import release
 from tests.support.examples import check_pipeline_example, check_spider_example
 from tests.support.pictures import JPEG
@@ -75,6 +76,10 @@ def test_its_pictures_records_failures_backlog_and_download_are_taken_over(deplo
         assert [file.read_bytes() for file in dataset.glob("*/*.jpg")] == [JPEG] * count
 
 
+def callable_part(thing):
+    return thing.__init__ if isinstance(thing, type) else thing
+
+
 def missing_from(owner, names):
     for name, inside in names.items():
         fields = (getattr(base, "__annotations__", ()) for base in getattr(owner, "__mro__", ()))
@@ -83,9 +88,11 @@ def missing_from(owner, names):
                 yield name
         elif isinstance(inside, dict):
             yield from (f"{name}.{lost}" for lost in missing_from(getattr(owner, name), inside))
-        elif inside:
+        elif inside and not isinstance(getattr(owner, name), property):  # or an alias of one
             taken = list(inspect.signature(getattr(owner, name)).parameters)
             given = [word for word in inside if word not in ("self", "cls")]
+            if hasattr(callable_part(getattr(owner, name)), "__wrapped__"):
+                given = [word if word in taken else moved.WORDS.get(word) for word in given]
             if [word for word in taken if word in given] != given:
                 yield f"{name}({', '.join(given)})"
 

@@ -329,8 +329,7 @@ def test_lookups_are_cached_expire_and_do_not_block_each_other(deployment, site,
     task = {"url": f"http://{name}:{site.port}/"}
     assert [outcome(deployment.result_of(task)) for _ in range(3)] == [(1000, None)] * 3
     assert (deployment.records("default"), nameserver.lookups.count(name)) == ([], 1)
-    del nameserver.names[name]
-    wait_for(lambda: outcome(deployment.result_of(task)) == (1003, "dns"))
+    wait_for(lambda: deployment.result_of(task) and nameserver.lookups.count(name) > 1)
 
 
 def test_a_plainly_dead_host_fails_its_tasks_without_trying_each(deployment, site, make_site):

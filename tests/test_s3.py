@@ -6,9 +6,9 @@ import pytest
 
 from picspider.storage.layout import picture_name_in
 from tests.support.fleet import forward_to
-from tests.support.pictures import JPEG, jpeg
+from tests.support.pictures import JPEG, jpeg, png
 from tests.support.processes import fetch, outcome, picture_tasks, wait_for
-from tests.support.site import hang, redirect, reply
+from tests.support.site import hang, hang_up, redirect, reply
 
 pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
@@ -62,25 +62,80 @@ def test_any_gateway_serves_any_workers_files(deployment, front, site, s3, tmp_p
     assert not (tmp_path / "gateway").exists()
 
 
-def test_pictures_in_flight_outlive_an_outage_in_the_backup(deployment, front, site, s3):
-    worker = deployment.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=2, CONCURRENT_REQUESTS=4)
-    assert outcome(deployment.result_of({"url": site.url()})) == (1000, None)
-    working, front.default = front.default, reply(b"<Code>SlowDown</Code>", 503)
-    deployment.push(*picture_tasks(site, 40))
+@pytest.mark.parametrize(
+    "outage", [reply(b"<Code>SlowDown</Code>", 503), reply(status=500), hang_up], ids=range(3)
+)
+def test_an_outage_delays_tasks_and_fails_none(deployment, front, site, s3, outage):
+    results = deployment.settings["PICSPIDER_RESULTS"] = s3.new_location()
+    worker = deployment.crawl()
+    deployment.push(site.url()), deployment.wait_until_drained()
+    working, front.default = front.default, outage
+    deployment.push(*picture_tasks(site, 200))
     worker.wait_for_log("Intake is paused")
     front.default = working
-    records = deployment.wait_for_records(40, "b")
-    failed = [record for record in records if record["error"]]
-    assert 5 <= len(failed) < 20
-    assert {outcome(record) for record in failed} == {(2001, "store")}
-    assert "S3 answered SlowDown" in failed[0]["error"]["detail"]
-    assert len(deployment.files("backup")) == 41
-    assert len(s3.names(front.location)) == 41 - len(failed)
+    deployment.wait_until_drained()
+    assert deployment.counts() == {(1000, None): 201}
+    assert len(s3.names(front.location)) == len(s3.names(results)) == 201
+
+
+def test_throttling_that_spares_the_probe_fails_no_task(deployment, front, site, s3):
+    working, refusals = front.default, iter(range(600))
+
+    def throttle(handler):
+        is_refused = "/b/" in handler.path and next(refusals, None) is not None
+        (reply(b"<Code>SlowDown</Code>", 503) if is_refused else working)(handler)
+
+    deployment.crawl()
+    front.default = throttle
+    deployment.push(*picture_tasks(site, 40))
+    assert {outcome(record) for record in deployment.wait_for_records(40)} == {(1000, None)}
+    assert next(refusals, None) is None
+
+
+def test_a_callers_picture_outlives_an_outage_in_the_backup(deployment, front, site, s3):
+    gateway = deployment.serve()
+    assert outcome(gateway.download(site.url())) == (1000, None)
+    working, front.default = front.default, reply(b"<Code>SlowDown</Code>", 503)
+    record = gateway.download(site.url())
+    assert outcome(record) == (2001, "store")
+    assert "S3 answered SlowDown" in record["error"]["detail"]
+    front.default = working
 
     assert deployment.run("verify").returncode == 1
-    assert f"{len(failed)} repaired" in deployment.run("verify", "--repair").stdout
-    assert [s3.read(front.location, name).body for name in s3.names(front.location)] == [JPEG] * 41
+    assert "1 repaired" in deployment.run("verify", "--repair").stdout
+    assert [s3.read(front.location, name).body for name in s3.names(front.location)] == [JPEG] * 2
     assert deployment.run("verify").returncode == 0
+
+
+def test_a_store_with_no_conditional_put_and_no_bulk_delete_works(deployment, front, site, s3):
+    working = front.default
+
+    def plain_store(handler):
+        is_new = "If-None-Match" in handler.headers or handler.command == "POST"
+        (reply(b"<Code>NotImplemented</Code>", 501) if is_new else working)(handler)
+
+    front.default = plain_store
+    results = s3.new_location()
+    worker = deployment.crawl(PICSPIDER_RESULTS=results)
+    for body in (JPEG, png()):
+        site.default = reply(body)
+        deployment.push(*picture_tasks(site, 5, refresh=True)), deployment.wait_until_drained()
+    assert (deployment.counts(), len(site.visits)) == ({(1000, None): 10}, 10)
+    assert [name[-3:] for name in s3.names(front.location)] == ["png"] * 5
+    assert len(s3.names(results)) == 10
+    assert worker.log.count("has no conditional PUT") == 1
+
+
+def test_the_crawls_proxy_is_not_the_stores(deployment, front, site, make_site):
+    proxy = make_site()
+    deployment.crawl(http_proxy=proxy.origin, HTTP_PROXY=proxy.origin, all_proxy=proxy.origin)
+    assert outcome(deployment.result_of({"url": site.url(), "proxy": 1})) == (1000, None)
+    assert [visit.target for visit in proxy.visits] == [site.url()]
+
+    proxy.default = reply(b"<Code>AskedTheProxy</Code>", 403)
+    assert (
+        "AskedTheProxy" in deployment.run("verify", "--repair", AWS_PROXY_URL=proxy.origin).stderr
+    )
 
 
 def test_download_and_export_on_s3(deployment, front, site, s3):

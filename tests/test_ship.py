@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.records import Echo, History, build_record, encode
+from picspider.contract.records import EchoedFields, TaskHistory, build_record, encode
 from picspider.contract.tasks import PictureTask
 from picspider.transport.client import basic_auth
 from tests.support.fleet import forward_to
@@ -32,8 +32,8 @@ def front(make_site, search):
 
 
 def write_record(deployment, *, date="2026-03-02", meta=None, changes=None):
-    echo = Echo("b", "k", "http://example.org/a.jpg", 0, 0, meta)
-    history = History(task_id=str(uuid.uuid4()), started=time.time())
+    echo = EchoedFields("b", "k", "http://example.org/a.jpg", 0, 0, meta)
+    history = TaskHistory(task_id=str(uuid.uuid4()), started=time.time())
     record = build_record(PictureTask, echo, history, error=TaskError(Reason.DNS, "No such host."))
     file = deployment.output / f"results/b/{date}/{history.task_id}.json"
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,53 +1,64 @@
-"""docs/architecture.md is true of the code."""
+"""The shape of the source, and the docs' examples of how to add to it."""
 
 import ast
 import re
 import shlex
-import shutil
 
-from PIL import Image
+from tests.support.examples import check_pipeline_example, check_spider_example
+from tests.support.processes import ROOT
 
-from tests.support.pictures import saved
-from tests.support.processes import ROOT, outcome
+LAYERS = """contract broker imaging storage transport worker pipelines middlewares spiders archive
+shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
-PAGE = (ROOT / "docs/architecture.md").read_text()
+PAGE = (ROOT / "docs/extending.md").read_text()
 PIPELINE, TASK, SPIDER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
-def test_a_package_imports_only_those_above_it():
-    order = re.findall(r"^\| `(\w+)` \|", PAGE.split("## Packages")[1].split("##")[0], re.MULTILINE)
+def nodes_in(folder):
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            yield file.relative_to(ROOT), node
+
+
+def imports_in(folder):
+    return {
+        f"{getattr(node, 'module', '')}.{name.name}".strip(".")
+        for _, node in nodes_in(folder)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in node.names
+    }
+
+
+def test_a_package_imports_only_those_before_it():
     folders = [path.parent for path in ROOT.glob("picspider/*/__init__.py")]
-    assert sorted(order) == sorted(folder.name for folder in folders)
+    assert sorted(LAYERS) == sorted(folder.name for folder in folders)
     for folder in folders:
-        below = {f"picspider.{name}" for name in order[order.index(folder.name) + 1 :]}
-        for file in folder.rglob("*.py"):
-            imported = {
-                ".".join(f"{getattr(node, 'module', '')}.{name.name}".strip(".").split(".")[:2])
-                for node in ast.walk(ast.parse(file.read_text()))
-                if isinstance(node, ast.Import | ast.ImportFrom)
-                for name in node.names
-            }
-            assert not imported & below, file
+        later = tuple(f"picspider.{name}." for name in LAYERS[LAYERS.index(folder.name) + 1 :])
+        assert [name for name in imports_in(folder) if f"{name}.".startswith(later)] == []
+
+
+def test_only_one_package_decodes_pictures():
+    users = [
+        layer
+        for layer in LAYERS
+        if any(name.startswith("PIL") for name in imports_in(ROOT / "picspider" / layer))
+    ]
+    assert users == ["imaging"]
+
+
+def test_each_public_class_says_what_it_is_for():
+    silent = [
+        f"{file}: {node.name}"
+        for file, node in nodes_in(ROOT / "picspider")
+        if isinstance(node, ast.ClassDef) and node.name[0] != "_" and not ast.get_docstring(node)
+    ]
+    assert silent == []
 
 
 def test_the_example_pipeline_works_as_printed(deployment, site):
-    (deployment.folder / "brightness.py").write_text(PIPELINE)
     (arguments,) = re.findall(r"PYTHONPATH=\. picspider serve (.*)", PAGE)
-    gateway = deployment.serve(*shlex.split(arguments), PYTHONPATH=".")
-    grey, black = (
-        gateway.download(site.serve(f"/{shade}", saved(Image.new("L", (8, 8), shade), "PNG")))
-        for shade in (128, 0)
-    )
-    assert (grey["data"]["brightness"], outcome(black)) == (128, (1006, "dropped"))
-    assert len(deployment.files("save")) == 1
+    check_pipeline_example(deployment, site, PIPELINE, shlex.split(arguments))
 
 
-def test_the_example_spider_works_as_printed(deployment, site, tmp_path):
-    copy = shutil.copytree(ROOT / "picspider", tmp_path / "picspider")
-    with (copy / "contract/tasks.py").open("a") as file:
-        file.write(TASK)
-    (copy / "spiders/title.py").write_text(SPIDER)
-    gateway = deployment.serve(spiders="title", PYTHONPATH=tmp_path)
-    deployment.push(site.serve("/", "<title>Birds</title>"), spider="title")
-    assert deployment.wait_for_records(1, "title")[0]["data"]["title"] == "Birds"
-    assert b'picspider_workers{spider="title"} 1' in gateway.get("/metrics").body
+def test_the_example_spider_works_as_printed(deployment, site):
+    check_spider_example(deployment, site, TASK, SPIDER)

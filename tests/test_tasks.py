@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.records import Echo, History, build_record, encode
+from picspider.contract.records import EchoedFields, TaskHistory, build_record, encode
 from picspider.contract.tasks import TASK_TYPES, PictureTask
 from picspider.contract.urls import Proxy, parse_proxy, parse_url, without_password
 
@@ -175,11 +175,11 @@ _NAMES = sorted(
 )
 def test_any_message_ends_in_a_record(kind, message):
     try:
-        echo, error = Echo.of(kind.from_message(message)), None
+        echo, error = EchoedFields.of(kind.from_message(message)), None
     except TaskError as refused:
-        echo, error = Echo.salvage(kind, message), refused
+        echo, error = EchoedFields.salvage(kind, message), refused
     record = json.loads(
-        encode(build_record(kind, echo, History(task_id="t", started=0), error=error))
+        encode(build_record(kind, echo, TaskHistory(task_id="t", started=0), error=error))
     )
     assert record["bucket"]
     assert record["task_result"] in (1000, 1004, 1005)

@@ -14,7 +14,7 @@ import aiohttp
 import uvloop
 
 from picspider.contract.records import encode
-from picspider.storage.inspection import Inspector
+from picspider.imaging.inspection import PictureInspector
 from picspider.storage.local import LocalStore
 
 
@@ -22,7 +22,7 @@ async def download_all(rows: Iterator[tuple[int, str]], at_once: int) -> None:
     store, backup, results = (
         LocalStore(f"output/{name}") for name in ("save", "backup", "results")
     )
-    inspector = Inspector(250_000_000)
+    inspector = PictureInspector(250_000_000)
 
     async def download_each(session: aiohttp.ClientSession) -> None:
         for key, url in rows:

@@ -9,12 +9,14 @@ from typing import Any
 
 from picspider.contract.records import encode
 from picspider.extras import needing_extra
-from picspider.storage.formats import EXTENSIONS
+from picspider.imaging.formats import EXTENSIONS
 
 _ROW_GROUP_BYTES = 64 * 1024 * 1024
 
 
 class Shard(ABC):
+    """One file or folder of a dataset, being written."""
+
     suffix = ""
 
     @abstractmethod
@@ -28,6 +30,8 @@ class Shard(ABC):
 
 
 class TarShard(Shard):
+    """A WebDataset tar."""
+
     suffix = ".tar"
 
     def __init__(self, path: Path) -> None:
@@ -44,6 +48,8 @@ class TarShard(Shard):
 
 
 class FolderShard(Shard):
+    """A folder of pictures, each with its facts beside it."""
+
     def __init__(self, path: Path) -> None:
         path.mkdir()
         self._folder = path
@@ -57,6 +63,8 @@ class FolderShard(Shard):
 
 
 class ParquetShard(Shard):
+    """A Parquet file, with the pictures' bytes in a column."""
+
     suffix = ".parquet"
 
     def __init__(self, path: Path) -> None:
@@ -101,6 +109,8 @@ class ParquetShard(Shard):
 
 
 class Dataset:
+    """Writes samples to numbered shards of one kind."""
+
     def __init__(self, kind: type[Shard], folder: Path, shard_size: int) -> None:
         self._kind = kind
         self._folder = folder

@@ -11,12 +11,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from picspider.archive.conversion import Conversion
 from picspider.archive.datasets import Dataset
 from picspider.archive.records import RecordReader
 from picspider.archive.samples import Sample, SampleIndex
 from picspider.config import Config, ConfigError
 from picspider.contract.records import Record
+from picspider.imaging.conversion import Conversion
 from picspider.storage.layout import escape, unescape
 from picspider.storage.locations import open_store
 from picspider.storage.store import Store

@@ -14,6 +14,8 @@ _READ_AT_ONCE = 32
 
 
 class RecordReader:
+    """Reads records from their store, and counts those that are missing or damaged."""
+
     def __init__(self, results: Store) -> None:
         self._results = results
         self.unreadable = 0

@@ -24,6 +24,8 @@ _ADD_PICTURE = """
 
 
 class SourceRow(NamedTuple):
+    """The row of a list that a picture came from."""
+
     key: str
     url: str
     caption: str | None
@@ -31,6 +33,8 @@ class SourceRow(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """A stored picture, and the rows that name it."""
+
     name: str
     sha256: str
     format: str
@@ -40,6 +44,8 @@ class Sample(NamedTuple):
 
 
 class SampleIndex:
+    """Groups a bucket's records by picture, on disk."""
+
     def __init__(self, caption_column: str | None) -> None:
         # An unnamed database is a temporary file, so the index need not fit in memory.
         self._db = sqlite3.connect("")

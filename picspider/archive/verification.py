@@ -16,10 +16,10 @@ from picspider.archive.records import RecordReader
 from picspider.config import Config
 from picspider.contract.records import Record
 from picspider.contract.urls import parse_url
-from picspider.storage.formats import EXTENSIONS
+from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.layout import picture_name_in, picture_stem, stem_of
 from picspider.storage.locations import open_store
-from picspider.storage.store import Store, Stored
+from picspider.storage.store import Store, StoredFile
 
 _CHECK_AT_ONCE = 8
 
@@ -33,6 +33,8 @@ class _Version(NamedTuple):
 
 
 class Verifier:
+    """Checks each picture's copies against its records, and can mend one from the other."""
+
     def __init__(self, config: Config, *, repair: bool, report: Callable[[str], None]) -> None:
         self._records = RecordReader(open_store(config.results))
         self.store = open_store(config.store)
@@ -91,7 +93,7 @@ class Verifier:
 
     async def _examine(
         self, version: _Version, all_versions: list[_Version]
-    ) -> tuple[Stored | None, dict[str, str]]:
+    ) -> tuple[StoredFile | None, dict[str, str]]:
         whole, faults = None, {}
         for place, store in self._copies.items():
             stored = await store.get(version.name)
@@ -104,7 +106,7 @@ class Verifier:
                 faults[place] = "damaged in" if stored else "missing from"
         return whole, faults
 
-    async def _mend(self, version: _Version, whole: Stored, faults: dict[str, str]) -> str:
+    async def _mend(self, version: _Version, whole: StoredFile, faults: dict[str, str]) -> str:
         if self._repair:
             for place in faults:
                 await _replace(self._copies[place], version.name, whole)
@@ -114,7 +116,7 @@ class Verifier:
         return "repaired" if self._repair else "repairable"
 
 
-async def _replace(store: Store, name: str, whole: Stored) -> None:
+async def _replace(store: Store, name: str, whole: StoredFile) -> None:
     earlier = await store.find(stem_of(name))
     await store.put(name, whole.data, note=whole.note)
     if earlier and earlier.name != name:

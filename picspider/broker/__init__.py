@@ -1,1 +1,1 @@
-"""All that speaks Redis. docs/architecture.md lists the keys; lua/ holds the atomic steps."""
+"""All that speaks Redis. keys.py names the keys, and lua/ holds the atomic steps."""

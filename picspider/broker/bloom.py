@@ -10,7 +10,8 @@ from pybloom_live import BloomFilter
 from pydantic_core import to_json
 from redis.asyncio import Redis
 
-from picspider.broker.steps import read_lua
+from picspider.broker.keys import BLOOM
+from picspider.broker.scripts import read_lua
 
 _ERROR_RATE = 0.01
 # A Redis string ends at 512 MiB, and pybloom-live allocates one shard to work out its shape.
@@ -36,7 +37,7 @@ class SharedBloom:
             _FIRST_FILTER_BIT, _FIRST_FILTER_BIT + self._bits, shape.bits_per_slice
         )
         name = hashlib.sha256(f"{capacity} {store_location}".encode()).hexdigest()[:16]
-        self.keys = [f"picspider:bloom:{name}:{shard}" for shard in range(shards)]
+        self.keys = [f"{BLOOM}{name}:{shard}" for shard in range(shards)]
 
     async def might_hold(self, members: Sequence[str]) -> list[bool]:
         """False only where the filter is complete and has never seen the member."""

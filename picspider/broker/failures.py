@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from picspider.broker.desk import new_ticket
-from picspider.broker.steps import Steps
+from picspider.broker.client import new_ticket
+from picspider.broker.scripts import QueueScripts
 from picspider.contract.outcomes import Reason, Result
 
 # Each entry holds a whole message, which may be a megabyte.
@@ -18,8 +18,8 @@ _INVALID = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
-    """None matches anything."""
+class FailureFilter:
+    """Which kept failures are meant. None matches anything."""
 
     bucket: str | None = None
     reason: str | None = None
@@ -32,10 +32,10 @@ class Selection:
         )
 
 
-async def retry_failures(steps: Steps, selection: Selection) -> Counter[str]:
+async def retry_failures(scripts: QueueScripts, selection: FailureFilter) -> Counter[str]:
     """Counts the selected tasks that were `retried`, and those left as `invalid` or `delivered`."""
-    redis: Any = steps.redis
-    key, counts = f"{steps.prefix}failed", Counter[str]()
+    redis: Any = scripts.redis
+    key, counts = scripts.keys.failed, Counter[str]()
     # Up to the newest entry as of now, or a task that fails again would go round for ever.
     newest = await redis.xrevrange(key, count=1)
     start = b"-"
@@ -53,6 +53,6 @@ async def retry_failures(steps: Steps, selection: Selection) -> Counter[str]:
                 ticket.state["retry_of"] = failure[b"id"].decode()
                 tasks.append({"entry": entry.decode(), "id": ticket.task_id, "state": ticket.state})
         if tasks:
-            counts["retried"] += await steps.run("retry", tasks=tasks)
+            counts["retried"] += await scripts.run("retry", tasks=tasks)
         start = b"(" + page[-1][0]
     return counts

@@ -3,22 +3,22 @@
 import hashlib
 
 from redis.asyncio import Redis
-from redis.exceptions import OutOfMemoryError
 
+from picspider.broker import keys
+from picspider.broker.scripts import read_lua
 from picspider.contract.urls import Url
 
-_IDLE_SECONDS = 30 * 24 * 3600
+MAX_BYTES = 32 * 1024 * 1024
+
+_BYTES_A_URL = 96
+_IDLE_DAYS = 30
 
 
-async def count_fetch(redis: Redis, url: Url) -> int:
+async def count_fetch(redis: Redis, url: Url, *, max_bytes: int = MAX_BYTES) -> int:
     """Count one more, and return the total."""
-    key = f"picspider:fetches:{hashlib.sha256(url.href.encode()).hexdigest()[:24]}"
-    try:
-        async with redis.pipeline() as transaction:
-            transaction.incr(key)
-            transaction.expire(key, _IDLE_SECONDS)
-            count, _ = await transaction.execute()
-    except OutOfMemoryError:
-        # Only finishing tasks can free a full Redis, so a counter must not hold them up.
-        return int(await redis.get(key) or 0) + 1
-    return int(count)
+    digest = hashlib.sha256(url.href.encode()).hexdigest()[:24]
+    count: int = await redis.register_script(read_lua("count_fetch"))(
+        [keys.FETCHES, keys.OLDER_FETCHES, keys.FORMAT_1_FETCHES + digest],
+        [digest, max_bytes // _BYTES_A_URL // 2, _IDLE_DAYS],
+    )
+    return count

@@ -4,13 +4,15 @@ from typing import Any
 
 from redis.asyncio import Redis
 
+from picspider.broker import keys
+
 
 async def latest_pictures(redis: Redis) -> dict[str, list[str]]:
     """By bucket, newest first."""
-    buckets: list[Any] = await redis.zrange("picspider:galleries", 0, -1, desc=True)
+    buckets: list[Any] = await redis.zrange(keys.GALLERIES, 0, -1, desc=True)
     async with redis.pipeline(transaction=False) as pipeline:
         for bucket in buckets:
-            pipeline.lrange(b"picspider:gallery:" + bucket, 0, -1)
+            pipeline.lrange(keys.GALLERY.encode() + bucket, 0, -1)
         galleries = await pipeline.execute()
     return {
         bucket.decode(): [name.decode() for name in dict.fromkeys(names)]

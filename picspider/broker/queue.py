@@ -13,10 +13,12 @@ from pydantic_core import from_json, to_json
 from redis.exceptions import ResponseError
 
 from picspider.batching import Batcher
-from picspider.broker.connection import patiently
+from picspider.broker.connection import listen, until_answered
+from picspider.broker.hosts import HostHealth
 from picspider.broker.receipts import FAILURE_SECONDS, Receipt, acknowledge
-from picspider.broker.steps import Steps
+from picspider.broker.scripts import QueueScripts
 from picspider.broker.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
+from picspider.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.records import today
@@ -28,7 +30,7 @@ _SET_POLL_SECONDS = 0.02
 T = TypeVar("T")
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What a worker could start now."""
 
     fast: int
@@ -37,9 +39,13 @@ class Room(NamedTuple):
     busy_fast: Mapping[str, int]  # those of them that are in the fast lane
     holds_backlog: bool
     has_proxies: bool
+    suspects: int = 0  # how many it holds
+    group: int = 0  # how many of those may run at once
 
 
 class Claim(NamedTuple):
+    """The tasks that a worker was handed, and how the queue stands."""
+
     tickets: list[Ticket]
     next_turn_seconds: float  # until a delayed task or a paused host is due
     unadmitted: int
@@ -51,12 +57,13 @@ def worker_id_prefix(pid: int) -> str:
 
 
 class TaskQueue:
-    """The steps that settle a task wait out a Redis outage. The others raise RedisError."""
+    """A worker's queue. Calls that settle a task wait out an outage; others raise RedisError."""
 
-    def __init__(self, steps: Steps) -> None:
-        self.steps = steps
+    def __init__(self, scripts: QueueScripts) -> None:
+        self.scripts = scripts
         self.worker_id = worker_id_prefix(os.getpid()) + uuid.uuid4().hex[:8]
-        self._config = steps.config
+        self.hosts = HostHealth(scripts)
+        self._config = scripts.config
         self._lease_ms = round(self._config.lease_seconds * 1000)
         self._rates = _rate_rules(self._config)
         self._patient = True
@@ -64,20 +71,22 @@ class TaskQueue:
         self._deferrals = Batcher(self._defer_all)
         self._marks = Batcher(self._mark_all_sent)
 
-    async def admit(self) -> int:
-        admitted: int = await self.steps.run(
+    async def admit(self, *, ahead_of_need: bool = False, past_lookahead: bool = False) -> int:
+        """Sort some of the start key by host. That takes memory, which a full Redis may refuse."""
+        admitted: int = await self.scripts.run(
             "admit",
+            needs_memory=ahead_of_need,
             count=ADMIT_AT_ONCE,
-            lookahead=self._config.lookahead,
+            lookahead=None if past_lookahead else self._config.lookahead or None,
             max_bytes=MAX_TASK_BYTES,
             seed=uuid.uuid4().hex,
             date=today(),
         )
         return admitted
 
-    async def claim(self, room: Room) -> Claim:
+    async def claim(self, room: Capacity) -> Claim:
         per_host = self._config.host_concurrency
-        flat, next_turn_ms, unadmitted, admitted = await self.steps.run(
+        flat, next_turn_ms, unadmitted, admitted = await self.scripts.run(
             "claim",
             worker=self.worker_id,
             lease_ms=self._lease_ms,
@@ -89,7 +98,10 @@ class TaskQueue:
             full_hosts=sum(room.busy.values()) // per_host,
             holds_backlog=room.holds_backlog,
             unpark=room.has_proxies,
+            group=room.group,
+            suspects=room.suspects,
             rates=self._rates,
+            **self.hosts.take_answers(),
         )
         tickets = [
             Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
@@ -101,7 +113,7 @@ class TaskQueue:
         self, holding: Collection[str], report: Mapping[str, Any] | None, *, trust_leases: bool
     ) -> int:
         """Keep `holding` and release the rest; returns how many tasks dead workers had left."""
-        orphans: int = await self.steps.run(
+        orphans: int = await self.scripts.run(
             "renew",
             worker=self.worker_id,
             lease_ms=self._lease_ms,
@@ -110,6 +122,7 @@ class TaskQueue:
             trust_leases=trust_leases,
             suspect_after=SUSPECT_AFTER_ORPHANINGS,
             failure_ms=FAILURE_SECONDS * 1000,
+            **self.hosts.take_answers(),
         )
         return orphans
 
@@ -143,16 +156,20 @@ class TaskQueue:
         return self._finishes.submit(receipt)
 
     async def wake_calls(self) -> AsyncIterator[None]:
-        """Yields whenever someone has made a task ready."""
-        async with self.steps.redis.pubsub() as subscription:
-            await subscription.subscribe(f"{self.steps.prefix}wake")
-            while True:
-                if await subscription.get_message(timeout=1):
-                    yield
+        """Yields whenever someone may have made a task ready."""
+        woken = asyncio.Event()
+        channel = listen(self.scripts.redis, self.scripts.keys.wake, lambda _: woken.set())
+        listener = asyncio.create_task(channel)
+        try:
+            while await woken.wait():
+                woken.clear()
+                yield
+        finally:
+            await cancel_all([listener])
 
     async def wait_for_push(self) -> bool:
         """Wait briefly for the start key to hold something, without taking it."""
-        redis, key = self.steps.redis, self.steps.start_key
+        redis, key = self.scripts.redis, self.scripts.start_key
         if not (self._config.start_key_is_set or self._config.start_key_is_sorted_set):
             try:
                 return await redis.blmove(key, key, 1, "LEFT", "LEFT") is not None
@@ -161,23 +178,27 @@ class TaskQueue:
         await asyncio.sleep(_SET_POLL_SECONDS)
         return bool(await redis.exists(key))
 
-    def patiently(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        return patiently(call, unless=lambda: not self._patient)
+    def until_answered(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        return until_answered(call, unless=lambda: not self._patient)
 
     def stop_waiting_for_redis(self) -> None:
         self._patient = False
 
     async def _finish_all(self, receipts: list[Receipt]) -> list[None]:
-        await self.patiently(lambda: acknowledge(self.steps, receipts, worker=self.worker_id))
+        await self.until_answered(
+            lambda: acknowledge(self.scripts, receipts, worker=self.worker_id)
+        )
         return [None] * len(receipts)
 
     async def _defer_all(self, tasks: list[dict[str, Any]]) -> list[None]:
-        await self.patiently(lambda: self.steps.run("defer", worker=self.worker_id, tasks=tasks))
+        await self.until_answered(
+            lambda: self.scripts.run("defer", worker=self.worker_id, tasks=tasks)
+        )
         return [None] * len(tasks)
 
     async def _mark_all_sent(self, ids: list[str]) -> list[bool]:
-        owned = await self.patiently(
-            lambda: self.steps.run("mark_sent", worker=self.worker_id, ids=ids)
+        owned = await self.until_answered(
+            lambda: self.scripts.run("mark_sent", worker=self.worker_id, ids=ids)
         )
         return [bool(flag) for flag in owned]
 

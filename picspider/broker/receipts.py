@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from picspider.broker.steps import Steps
+from picspider.broker.scripts import QueueScripts
 from picspider.contract.records import Record
 
 FAILURE_SECONDS = 7 * 24 * 3600
@@ -21,6 +21,8 @@ _GALLERY_NAME_LENGTH = 200
 
 
 class Receipt(NamedTuple):
+    """What Redis is told of a task that has its record."""
+
     record: Record
     record_name: str
     host: str = ""
@@ -30,7 +32,9 @@ class Receipt(NamedTuple):
     repeatable: bool = True
 
 
-async def acknowledge(steps: Steps, receipts: Sequence[Receipt], *, worker: str | None) -> None:
+async def acknowledge(
+    scripts: QueueScripts, receipts: Sequence[Receipt], *, worker: str | None
+) -> None:
     tasks, replies = [], []
     for receipt in receipts:
         task = _summary(receipt)
@@ -38,13 +42,14 @@ async def acknowledge(steps: Steps, receipts: Sequence[Receipt], *, worker: str 
             replies.append(receipt.reply)
             task["reply"] = len(replies) + 1
         tasks.append(task)
-    await steps.run(
+    await scripts.run(
         "finish",
         replies,
         worker=worker,
         tasks=tasks,
-        task_seconds=steps.config.task_seconds,
-        failures_kept=steps.config.failures_kept,
+        task_seconds=scripts.config.task_seconds,
+        failures_kept=scripts.config.failures_kept,
+        failure_bytes=scripts.config.failure_bytes,
         reply_seconds=REPLY_SECONDS,
         finished_kept=FINISHED_KEPT,
         gallery_buckets=GALLERY_BUCKETS,

@@ -1,28 +1,65 @@
 """A queued task as the broker sees it: its message, and the state that travels with it."""
 
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
-# A task that has lost this many workers runs alone, and one that has lost this many fails. The
-# gap is two so that an unrelated kill can't fail a task that was merely unlucky before.
+# A task that has lost this many workers is a suspect. One that was alone from then on fails at
+# the second number; the gap is two so that one unrelated kill can't fail it.
 SUSPECT_AFTER_ORPHANINGS = 2
 FAIL_AFTER_ORPHANINGS = 4
 
 
-class State(TypedDict):
+class TaskState(TypedDict):
+    """What Redis keeps of an unfinished task, beside its message."""
+
     host: str
     date: str  # the day it was accepted, which names its record's folder
+    queued: NotRequired[int]  # when, in Redis's milliseconds
+    retry_of: NotRequired[str]
+
+    # Where it waits.
     fast: NotRequired[bool]  # a caller is waiting for the reply
+    lane: NotRequired[str]  # in place of `backlog`
+    last: NotRequired[bool]  # it goes behind its host's other tasks
+    group: NotRequired[int]  # it is a suspect, and runs among this many at most
+    notice: NotRequired[dict[str, Any]]  # a Notice's fields, only as the task is handed out
+
+    # What it has been through.
     started: NotRequired[float]
     attempts: NotRequired[int]
+    excused: NotRequired[int]  # failed attempts that were put down to its host
+    refused: NotRequired[bool]  # it has had a 429 or a 503
+    spared: NotRequired[bool]  # its host was given up on by a route that it does not take
+    failed_writes: NotRequired[int]  # while the store worked for others
+    stalls: NotRequired[int]
     last_proxy: NotRequired[str]
     proxies_blamed: NotRequired[int]  # how many working proxies have failed on it
     sent: NotRequired[bool]  # a call that is not idempotent may have reached its site
     redelivered: NotRequired[bool]  # its record may already exist
     orphaned: NotRequired[int]  # how many leases have expired under it
-    retry_of: NotRequired[str]
+    died_alone: NotRequired[int]  # how many of those with no other task beside it
+
+
+class Notice(NamedTuple):
+    """What the queue says of a task's host as it hands the task out."""
+
+    kind: Literal["probe", "given_up", "retry_after"]
+    reason: str = ""
+    detail: str = ""
+    http_code: int = 0
+    proxied: bool = False
+    seconds: float = 0  # that the host has been in trouble, or that it still asks for
 
 
 class Ticket(NamedTuple):
+    """A task on its way into or out of the queue."""
+
     task_id: str
-    state: State
+    state: TaskState
     message: bytes
+
+    @property
+    def kills_workers(self) -> bool:
+        # Format 1 ran every suspect alone, and so did not count those deaths apart.
+        as_suspect = self.state.get("orphaned", 0) - SUSPECT_AFTER_ORPHANINGS
+        deaths = self.state.get("died_alone", as_suspect)
+        return deaths >= FAIL_AFTER_ORPHANINGS - SUSPECT_AFTER_ORPHANINGS

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from picspider.bulk.outcomes import Outcome
+from picspider.bulk.outcomes import RowResult
 from picspider.config import ConfigError
 from picspider.contract.messages import Fields
-from picspider.lists.entries import Entry
+from picspider.lists.entries import ListEntry
 
 _FORMAT_VERSION = 1
 _TABLES = """
@@ -26,26 +26,30 @@ _TABLES = """
 """
 
 
-class Known(NamedTuple):
+class LedgerEntry(NamedTuple):
+    """What the ledger knows of one task."""
+
     is_from_this_run: bool
     record_name: str
-    outcome: Outcome | None  # None if the run ended first; the record may exist all the same
+    outcome: RowResult | None  # None if the run ended first; the record may exist all the same
 
 
 class AccountedRow(NamedTuple):
+    """A row of the list, with what became of it."""
+
     number: int
     columns: Fields
     host: str  # "" for a row that made no task
-    outcome: Outcome
+    outcome: RowResult
 
 
-def identity_of(entry: Entry) -> bytes:
+def identity_of(entry: ListEntry) -> bytes:
     """Rows that differ only in their captions differ, so that each gets a record."""
     return hashlib.blake2b(to_json(entry.identity), digest_size=16).digest()
 
 
 class Ledger:
-    """Holds a lock on the folder from its opening to its closing."""
+    """An output folder's account of its tasks. It locks the folder while it is open."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,19 +69,19 @@ class Ledger:
             ) from None
         self.column_names: dict[str, None] = {}  # in the order first seen
 
-    def look_up(self, identities: Sequence[bytes]) -> dict[bytes, Known]:
+    def look_up(self, identities: Sequence[bytes]) -> dict[bytes, LedgerEntry]:
         marks = ",".join("?" * len(identities))
         found = self._db.execute(f"SELECT * FROM tasks WHERE identity IN ({marks})", identities)
         return {
-            identity: Known(run == self._run, record, outcome and _decoded(outcome))
+            identity: LedgerEntry(run == self._run, record, outcome and _decoded(outcome))
             for identity, run, record, outcome in found
         }
 
-    def add_rows(self, entries: Sequence[Entry], identities: Sequence[bytes]) -> None:
+    def add_rows(self, entries: Sequence[ListEntry], identities: Sequence[bytes]) -> None:
         rows = []
         for entry, identity in zip(entries, identities, strict=True):
             self.column_names.update(dict.fromkeys(entry.columns))
-            refusal = entry.error and to_json(Outcome.of_error(entry.error))
+            refusal = entry.error and to_json(RowResult.of_error(entry.error))
             rows.append((entry.number, to_json(entry.columns), entry.host, identity, refusal))
         with self._db:
             self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", rows)
@@ -88,7 +92,7 @@ class Ledger:
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, NULL)", rows)
 
-    def settle(self, outcomes: Iterable[tuple[bytes, Outcome]]) -> None:
+    def settle(self, outcomes: Iterable[tuple[bytes, RowResult]]) -> None:
         rows = [(to_json(outcome), identity) for identity, outcome in outcomes]
         with self._db:
             self._db.executemany("UPDATE tasks SET outcome = ? WHERE identity = ?", rows)
@@ -101,7 +105,7 @@ class Ledger:
         )
         for number, columns, host, outcome in found:
             yield AccountedRow(
-                number, from_json(columns), host, _decoded(outcome) if outcome else Outcome()
+                number, from_json(columns), host, _decoded(outcome) if outcome else RowResult()
             )
 
     def close(self) -> None:
@@ -122,5 +126,5 @@ class Ledger:
             self._run = self._db.execute("INSERT INTO runs DEFAULT VALUES").lastrowid
 
 
-def _decoded(outcome: bytes) -> Outcome:
-    return Outcome(*from_json(outcome))
+def _decoded(outcome: bytes) -> RowResult:
+    return RowResult(*from_json(outcome))

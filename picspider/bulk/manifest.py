@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from picspider.bulk.ledger import AccountedRow
-from picspider.bulk.outcomes import Outcome
+from picspider.bulk.outcomes import RowResult
 from picspider.config import Config
 from picspider.contract.records import encode
 
 SUFFIXES = (".csv", ".jsonl")
 
-_RESULT_COLUMNS = ("status", *Outcome._fields)
+_RESULT_COLUMNS = ("status", *RowResult._fields)
 # A spreadsheet would run a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from picspider.contract.outcomes import Reason, Result, TaskError
 from picspider.contract.records import Record
-from picspider.storage.inspection import Picture
+from picspider.imaging.inspection import Picture
 from picspider.storage.layout import picture_name_in
 
 # Asking again would get the same answer. Any other failure may have been a matter of the moment.
@@ -15,8 +15,8 @@ _FINAL_REASONS = {
 _PASSING_STATUSES = (408, 425, 429)
 
 
-class Outcome(NamedTuple):
-    """The ledger stores these by position, so add fields at the end, with a default."""
+class RowResult(NamedTuple):
+    """What became of a row. The ledger stores it by position, so add fields at the end."""
 
     task_result: int | None = None  # None until the row has a result
     http_code: int | None = None

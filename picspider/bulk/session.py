@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import signal
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,15 +10,16 @@ from pathlib import Path
 from redis.exceptions import RedisError
 
 from picspider.broker import connection
-from picspider.broker.desk import Desk
+from picspider.broker.client import QueueClient
+from picspider.bulk.feeder import ListFeeder, RowCounts
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.progress import show_progress
-from picspider.bulk.run import Run, Tally
+from picspider.bulk.scratch import scratch_folder
 from picspider.bulk.watchdog import guard
 from picspider.cancelling import cancel_all
 from picspider.config import Config, ConfigError
 from picspider.contract.tasks import PictureTask
-from picspider.lists.entries import Entry
+from picspider.lists.entries import ListEntry
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
 from picspider.supervision import redis_server
@@ -29,21 +29,25 @@ STATE_FOLDER = ".download"
 
 
 class Interrupted(Exception):
+    """A signal stopped the run."""
+
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number
 
 
-class Session:
+class DownloadSession:
+    """Starts a private Redis and workers for one list, and stops them."""
+
     def __init__(self, config: Config, overrides: Mapping[str, str], ledger: Ledger) -> None:
         self._config = config
         self._overrides = overrides
         self._ledger = ledger
         self._supervisor = Supervisor()
-        self.tally = Tally()
+        self.tally = RowCounts()
 
     async def download(
-        self, source: ListSource, entries: Iterator[Entry], *, workers: int, retry_failed: bool
+        self, source: ListSource, entries: Iterator[ListEntry], *, workers: int, retry_failed: bool
     ) -> None:
         """Returns once every row has a result. Whatever it raises, the ledger is up to date."""
         interrupted: asyncio.Future[None] = asyncio.Future()
@@ -56,47 +60,47 @@ class Session:
         folder = Path(self._config.output, STATE_FOLDER, "redis")
         shutil.rmtree(folder, ignore_errors=True)
         # A socket's path must be short, which the output's may not be.
-        with tempfile.TemporaryDirectory(prefix="picspider-") as sockets:
-            self._supervisor.redis, url = redis_server.start_private(folder, Path(sockets))
+        with scratch_folder() as sockets:
+            self._supervisor.redis, url = redis_server.start_private(folder, sockets)
             config = self._config.model_copy(update={"redis_url": url, "redis_params": {}})
             try:
                 overrides = {**self._overrides, "REDIS_URL": url, "REDIS_PARAMS": "{}"}
                 self._supervisor.add_workers(PictureTask.spider, workers, overrides)
                 async with connection.connect(config) as redis:
                     await redis_server.wait_until_ready(self._supervisor.redis, redis, folder)
-                    desk = Desk(redis, config)
-                    run = Run(desk, self._ledger, retry_failed=retry_failed)
-                    self.tally = run.tally
-                    await self._work(desk, run, source, entries, interrupted)
+                    client = QueueClient(redis, config)
+                    feeder = ListFeeder(client, self._ledger, retry_failed=retry_failed)
+                    self.tally = feeder.tally
+                    await self._work(client, feeder, source, entries, interrupted)
             finally:
                 await self._supervisor.stop()
                 shutil.rmtree(folder, ignore_errors=True)
 
     async def _work(
         self,
-        desk: Desk,
-        run: Run,
+        client: QueueClient,
+        feeder: ListFeeder,
         source: ListSource,
-        entries: Iterator[Entry],
+        entries: Iterator[ListEntry],
         interrupted: asyncio.Future[None],
     ) -> None:
         chores = [
             asyncio.ensure_future(chore)
             for chore in (
-                run.feed(entries),
-                run.collect(),
-                self._supervisor.watch(desk),
-                guard(run, self._supervisor, desk.queues[PictureTask.spider]),
-                show_progress(run, source, self._config),
+                feeder.feed(entries),
+                feeder.collect(),
+                self._supervisor.watch(client),
+                guard(feeder, self._supervisor, client.queues[PictureTask.spider]),
+                show_progress(feeder, source, self._config),
                 interrupted,
             )
         ]
         done, _ = await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
         await cancel_all(chores)
         # With nothing left in their hands, there is no reason to wait for the workers.
-        await self._supervisor.stop_workers(gently=run.unfinished > 0)
+        await self._supervisor.stop_workers(gently=feeder.unfinished > 0)
         with suppress(RedisError):
-            await run.collect_once()
+            await feeder.collect_once()
         for chore in done:
             chore.result()
 

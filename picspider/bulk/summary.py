@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from picspider.bulk.ledger import AccountedRow
-from picspider.bulk.outcomes import Outcome
+from picspider.bulk.outcomes import RowResult
 from picspider.contract.outcomes import Reason
 
 _SHOWN = 10
@@ -27,7 +27,7 @@ _ADVICE = {
 def failure_lines(rows: Iterable[AccountedRow]) -> Iterator[str]:
     kinds: Counter[str] = Counter()
     groups: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], Outcome] = {}
+    examples: dict[tuple[str, str], RowResult] = {}
     bad_rows, bad_count = [], 0
     for number, _, host, outcome in rows:
         if outcome.reason and not host:
@@ -51,6 +51,6 @@ def failure_lines(rows: Iterable[AccountedRow]) -> Iterator[str]:
         yield from bad_rows
 
 
-def _advice(kind: str, example: Outcome) -> str:
+def _advice(kind: str, example: RowResult) -> str:
     again = "Add --retry-failed" if example.is_final_failure else "Run the command again"
     return f"The largest group: {_ADVICE.get(kind, example.detail)} {again} to try them once more."

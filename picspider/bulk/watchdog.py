@@ -6,17 +6,18 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
-from picspider.broker.steps import Steps
-from picspider.broker.survey import survey
-from picspider.bulk.run import Run
+from picspider.broker.scripts import QueueScripts
+from picspider.broker.stats import queue_stats
+from picspider.bulk.feeder import ListFeeder
 from picspider.config import ConfigError
 from picspider.supervision.supervisor import Supervisor
 
 _FAILED_STARTS = 3
 _PATIENCE_SECONDS = 15
+_S3_IS_DOWN = "S3 can't be written; the log above says why."
 
 
-async def guard(run: Run, supervisor: Supervisor, steps: Steps) -> None:
+async def guard(feeder: ListFeeder, supervisor: Supervisor, scripts: QueueScripts) -> None:
     """Raises ConfigError, or runs until cancelled."""
     seconds_seen: Counter[str] = Counter()
     while True:
@@ -24,17 +25,25 @@ async def guard(run: Run, supervisor: Supervisor, steps: Steps) -> None:
         if supervisor.failed_starts >= _FAILED_STARTS:
             raise ConfigError("A worker or Redis keeps failing to start; its log is above.")
         with suppress(RedisError):
-            trouble = await _trouble(run, steps)
+            trouble = await _trouble(feeder, scripts)
             seconds_seen = Counter({trouble: seconds_seen[trouble] + 1})
-            if trouble and seconds_seen[trouble] >= _PATIENCE_SECONDS:
+            # S3 comes back by itself, and a full disk does not.
+            patience = scripts.config.host_patience_seconds if trouble == _S3_IS_DOWN else 0
+            if trouble and seconds_seen[trouble] >= max(patience, _PATIENCE_SECONDS):
                 raise ConfigError(trouble)
 
 
-async def _trouble(run: Run, steps: Steps) -> str:
-    queue = await survey(steps)
-    if run.unfinished and not (queue.backlog or queue.in_flight):
+async def _trouble(feeder: ListFeeder, scripts: QueueScripts) -> str:
+    queue = await queue_stats(scripts)
+    if feeder.unfinished and not (queue.backlog or queue.in_flight):
         return "The private Redis lost its tasks."
     paused = [worker.get("paused_by") for worker in queue.workers]
     if paused and all(paused):
+        places = {
+            "PICSPIDER_STORE": scripts.config.store,
+            "PICSPIDER_RESULTS": scripts.config.results,
+        }
+        if all(places.get(setting, "").startswith("s3://") for setting in paused[0] or ()):
+            return _S3_IS_DOWN
         return "The output can't be written; free some space, or check its permissions."
     return ""

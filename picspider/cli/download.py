@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
+from picspider.bulk.feeder import RowCounts
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.manifest import SUFFIXES, write_manifest
-from picspider.bulk.run import Tally
-from picspider.bulk.session import STATE_FOLDER, Interrupted, Session
+from picspider.bulk.session import STATE_FOLDER, DownloadSession, Interrupted
 from picspider.bulk.summary import failure_lines
 from picspider.cli import list_options as lists
 from picspider.cli import options
@@ -27,6 +27,7 @@ from picspider.supervision.supervisor import core_count
 # Where a run that ends differs from a service. The environment and `-s` win over these.
 _DEFAULTS = {
     "PICSPIDER_OBEY_NOAI": "true",
+    "PICSPIDER_HOST_PATIENCE_SECONDS": "120",
     "PICSPIDER_PROXY_WAIT_SECONDS": "60",
     "PICSPIDER_TASK_SECONDS": "0",
     "PICSPIDER_FAILURES_KEPT": "0",
@@ -74,6 +75,9 @@ def download(
     sheet: lists.Sheet = None,
     format: lists.Format = None,
     setting: options.SettingOptions = None,
+    patience: Annotated[
+        float | None, _fetching("Seconds to wait for a host that stops answering.", "120", min=0)
+    ] = None,
 ) -> None:
     """Download a list of pictures. Run it again to go on where it stopped.
 
@@ -86,6 +90,7 @@ def download(
         "PICSPIDER_PROXIES": ",".join(proxy) if proxy else None,
         "PICSPIDER_BACKUP": backup,
         "DOWNLOAD_TIMEOUT": timeout,
+        "PICSPIDER_HOST_PATIENCE_SECONDS": patience,
         "RETRY_TIMES": retries,
         "CONCURRENT_REQUESTS": concurrency,
         "CONCURRENT_REQUESTS_PER_DOMAIN": per_host,
@@ -104,7 +109,7 @@ def download(
     with lists.naming(source):
         entries = EntryMaker(PictureTask, defaults, reading).entries(source)
     with closing(Ledger(Path(config.output, STATE_FOLDER))) as ledger:
-        session = Session(config, overrides, ledger)
+        session = DownloadSession(config, overrides, ledger)
         work = session.download(
             source, entries, workers=workers or core_count(), retry_failed=retry_failed
         )
@@ -141,7 +146,7 @@ def _manifests(config: Config, chosen: Path | None, list_path: str) -> list[Path
 
 
 def _account(
-    tally: Tally, ledger: Ledger, config: Config, manifests: list[Path], seconds: float
+    tally: RowCounts, ledger: Ledger, config: Config, manifests: list[Path], seconds: float
 ) -> None:
     earlier = f" An earlier run had settled {tally.earlier:,}." if tally.earlier else ""
     typer.echo(

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import typer
 import uvloop
 
-from picspider.archive.conversion import Conversion, ResizeMode, Target
 from picspider.archive.datasets import open_dataset
 from picspider.archive.exporting import export_bucket
 from picspider.cli import options
 from picspider.config import Config, ConfigError
+from picspider.imaging.conversion import Conversion, ResizeMode, Target
 
 
 def export(

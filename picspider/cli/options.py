@@ -14,7 +14,7 @@ import uvloop
 from redis.exceptions import RedisError
 
 from picspider.broker import connection
-from picspider.broker.desk import Desk
+from picspider.broker.client import QueueClient
 from picspider.config import Config, ConfigError, as_list
 from picspider.contract.tasks import TASK_TYPES
 from picspider.worker.preflight import check_settings
@@ -83,12 +83,13 @@ def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) ->
         overrides["PICSPIDER_ALLOW_NETWORKS"] = ",".join([*already, *networks])
 
 
-def at_the_desk(config: Config, work: Callable[[Desk], Awaitable[T]]) -> T:
+def with_client(config: Config, work: Callable[[QueueClient], Awaitable[T]]) -> T:
     """Run a command's work on Redis, and say plainly if there is none."""
 
     async def connect_and_work() -> T:
         async with connection.connect(config) as redis:
-            return await work(Desk(redis, config))
+            await connection.durability_warnings(redis)  # It refuses a Redis that is too old.
+            return await work(QueueClient(redis, config))
 
     try:
         return uvloop.run(connect_and_work())

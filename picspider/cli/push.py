@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from picspider.broker.desk import Desk
-from picspider.broker.survey import survey
+from picspider.broker.client import QueueClient
+from picspider.broker.stats import queue_stats
 from picspider.cli import list_options as lists
 from picspider.cli import options
 from picspider.contract.tasks import DEFAULT_BUCKET, TASK_TYPES, PictureTask
-from picspider.lists.entries import Entry, EntryMaker, in_batches
+from picspider.lists.entries import EntryMaker, ListEntry, in_batches
 from picspider.lists.source import ListSource
 
 _LOOK_AGAIN_SECONDS = 0.25
@@ -47,8 +47,8 @@ def push(
     with lists.naming(source):
         entries = EntryMaker(task_type, defaults, reading).entries(source)
         try:
-            options.at_the_desk(
-                config, lambda desk: _push_all(desk, spider, entries, max_backlog, counts)
+            options.with_client(
+                config, lambda client: _push_all(client, spider, entries, max_backlog, counts)
             )
         except BaseException:
             if counts["queued"]:
@@ -60,7 +60,11 @@ def push(
 
 
 async def _push_all(
-    desk: Desk, spider: str, entries: Iterator[Entry], max_backlog: int, counts: Counter[str]
+    client: QueueClient,
+    spider: str,
+    entries: Iterator[ListEntry],
+    max_backlog: int,
+    counts: Counter[str],
 ) -> None:
     said_no_worker = said_waiting = False
     for batch in in_batches(entries):
@@ -70,7 +74,7 @@ async def _push_all(
                 typer.echo(f"row {entry.number}: {entry.error.detail}", err=True)
         tasks = [entry for entry in batch if not entry.error]
         while tasks:
-            queue = await survey(desk.queues[spider])
+            queue = await queue_stats(client.queues[spider])
             if not (queue.workers or said_no_worker):
                 said_no_worker = True
                 typer.echo(
@@ -78,7 +82,7 @@ async def _push_all(
                 )
             if (room := max_backlog - queue.backlog) > 0:
                 now, tasks = tasks[:room], tasks[room:]
-                await desk.push(spider, [entry.message for entry in now])
+                await client.push(spider, [entry.message for entry in now])
                 counts["queued"] += len(now)
                 counts["last row"] = now[-1].number
                 continue

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from picspider.broker.desk import Desk
-from picspider.broker.failures import Selection, retry_failures
+from picspider.broker.client import QueueClient
+from picspider.broker.failures import FailureFilter, retry_failures
 from picspider.cli import options
 from picspider.contract.outcomes import Reason
 
@@ -23,15 +23,15 @@ def retry(
 ) -> None:
     """Queue failed tasks again, as new tasks with `retry_of`."""
     config = options.load_config(options.parse_overrides(setting))
-    selection = Selection(bucket=bucket, reason=reason, host=host)
+    selection = FailureFilter(bucket=bucket, reason=reason, host=host)
 
-    async def retry_all(desk: Desk) -> Counter[str]:
+    async def retry_all(client: QueueClient) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for name in [options.known_spider(spider)] if spider else desk.queues:
-            counts += await retry_failures(desk.queues[name], selection)
+        for name in [options.known_spider(spider)] if spider else client.queues:
+            counts += await retry_failures(client.queues[name], selection)
         return counts
 
-    counts = options.at_the_desk(config, retry_all)
+    counts = options.with_client(config, retry_all)
     typer.echo(f"Queued again: {counts['retried']:,}.")
     if counts["delivered"]:
         typer.echo(f"Left alone, as calls that may have been delivered: {counts['delivered']:,}.")

@@ -15,7 +15,7 @@ import uvloop
 from redis.exceptions import RedisError
 
 from picspider.broker import connection
-from picspider.broker.desk import Desk
+from picspider.broker.client import QueueClient
 from picspider.cancelling import cancel_all
 from picspider.cli import options
 from picspider.config import Config, ConfigError
@@ -92,12 +92,12 @@ async def _serve(
     on_stop_signals(lambda number: server.handle_exit(number, None))
     supervisor = Supervisor()
     async with connection.connect(config) as redis:
-        desk = Desk(redis, config)
+        client = QueueClient(redis, config)
         try:
-            await _prepare_redis(desk, supervisor, warn=not counts)
+            await _prepare_redis(client, supervisor, warn=not counts)
             for spider, count in counts.items():
                 supervisor.add_workers(spider, count, overrides)
-            watch = asyncio.create_task(supervisor.watch(desk))
+            watch = asyncio.create_task(supervisor.watch(client))
             typer.echo(_banner(config, counts, own_redis=supervisor.redis is not None))
             await server.serve([listener])
             await cancel_all([watch])
@@ -105,15 +105,15 @@ async def _serve(
             await supervisor.stop()
 
 
-async def _prepare_redis(desk: Desk, supervisor: Supervisor, *, warn: bool) -> None:
-    config = desk.config
+async def _prepare_redis(client: QueueClient, supervisor: Supervisor, *, warn: bool) -> None:
+    config = client.config
     if redis_server.needs_starting(config):
         supervisor.redis = redis_server.start_durable(config)
         await redis_server.wait_until_ready(
-            supervisor.redis, desk.redis, Path(config.output, "redis")
+            supervisor.redis, client.redis, Path(config.output, "redis")
         )
     try:
-        warnings = await connection.durability_warnings(desk.redis)
+        warnings = await connection.durability_warnings(client.redis)
     except RedisError as error:
         warnings = [connection.unreachable(config, error)]
     # Workers give the same warnings.

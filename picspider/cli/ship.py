@@ -16,8 +16,8 @@ from picspider.broker.finished import FinishedTasks
 from picspider.cancelling import cancel_all
 from picspider.cli import options
 from picspider.config import Config, ConfigError
-from picspider.shipping.cluster import Cluster
-from picspider.shipping.indices import Indices
+from picspider.shipping.cluster import SearchCluster
+from picspider.shipping.indices import DailyIndices
 from picspider.shipping.shipper import Shipper
 from picspider.storage.locations import open_store
 from picspider.supervision.supervisor import on_stop_signals
@@ -52,8 +52,8 @@ def ship(
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,199}", index):
         raise ConfigError("--index takes lower-case letters, digits, '.', '_' and '-'.")
     patience = math.inf if follow else patience
-    cluster = Cluster(url, login=login, api_key=api_key, ca_file=ca_file, patience=patience)
-    indices = Indices(cluster, index)
+    cluster = SearchCluster(url, login=login, api_key=api_key, ca_file=ca_file, patience=patience)
+    indices = DailyIndices(cluster, index)
     first_day = options.first_day(since)
     shipper = Shipper(open_store(config.results), indices, since=first_day)
 

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from picspider.broker.survey import Survey, survey_all
+from picspider.broker.stats import QueueStats, all_queue_stats
 from picspider.cli import options
 
 _JSON_FIELDS = (
     *("backlog", "in_flight", "delayed", "waiting_for_proxies", "per_second"),
     *("workers", "results", "failure_reasons", "failures"),
+    *("waiting_hosts", "waiting_host_count"),
 )
 _ROW = "{:<18}{:>12}{:>11}{:>9}{:>10}{:>13}{:>11}"
 
@@ -20,20 +22,20 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, keyed by spider.")] = False,
     setting: options.SettingOptions = None,
 ) -> None:
-    """Show the backlog, work in flight, live workers, and failures by reason and host."""
+    """Show the backlog, work in flight, live workers, what is waited for, and failures."""
     config = options.load_config(options.parse_overrides(setting))
-    surveys = options.at_the_desk(config, lambda desk: survey_all(desk.queues))
+    surveys = options.with_client(config, lambda client: all_queue_stats(client.queues))
     if as_json:
         report = {
             spider: {name: getattr(found, name) for name in _JSON_FIELDS}
             for spider, found in surveys.items()
         }
-        typer.echo(json.dumps(report, indent=2))
+        typer.echo(json.dumps(report, indent=2, default=asdict))
     else:
         typer.echo("\n".join(_lines(surveys)))
 
 
-def _lines(surveys: dict[str, Survey]) -> Iterator[str]:
+def _lines(surveys: dict[str, QueueStats]) -> Iterator[str]:
     yield _ROW.format("spider", "backlog", "in flight", "workers", "a second", "finished", "failed")
     for spider, found in surveys.items():
         finished = sum(result["count"] for result in found.results)
@@ -46,11 +48,12 @@ def _lines(surveys: dict[str, Survey]) -> Iterator[str]:
             yield from (f"  {line}" for line in details)
 
 
-def _details(found: Survey) -> Iterator[str]:
+def _details(found: QueueStats) -> Iterator[str]:
     if found.backlog and not found.workers:
         yield "Tasks are waiting, but no worker is running."
     if found.waiting_for_proxies:
         yield f"{found.waiting_for_proxies:,} tasks are waiting for a proxy to return."
+    yield from (f"waiting for {what}" for what in found.waited_for())
     for worker in found.workers:
         line = f"worker {worker['id']} holds {worker['held']:,}"
         if worker.get("proxies"):

@@ -4,6 +4,8 @@ from enum import IntEnum, StrEnum
 
 
 class Result(IntEnum):
+    """A record's `task_result`."""
+
     ACCEPTED = 0
     SUCCESSFUL = 1000
     WRITE_ERROR = 1001
@@ -72,6 +74,7 @@ class Reason(StrEnum):
     NOT_A_PICTURE = "not_a_picture", Result.DECODE_ERROR
     DAMAGED = "damaged", Result.DECODE_ERROR
     TOO_MANY_PIXELS = "too_many_pixels", Result.DECODE_ERROR
+    TOO_MANY_SCANS = "too_many_scans", Result.DECODE_ERROR
     HASH_MISMATCH = "hash_mismatch", Result.DECODE_ERROR
     PLACEHOLDER = "placeholder", Result.DECODE_ERROR
     TOO_SMALL = "too_small", Result.DECODE_ERROR

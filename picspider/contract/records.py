@@ -22,7 +22,7 @@ INVALID_BUCKET = "_invalid"
 Record = dict[str, Any]
 
 
-class Echo(NamedTuple):
+class EchoedFields(NamedTuple):
     """What a record repeats of its task."""
 
     bucket: str
@@ -67,7 +67,7 @@ class Echo(NamedTuple):
 
 
 @dataclass(slots=True, kw_only=True)
-class History:
+class TaskHistory:
     """How the work on a task went."""
 
     task_id: str
@@ -79,8 +79,8 @@ class History:
 
 def build_record(
     task_type: type[Task],
-    echo: Echo,
-    history: History,
+    echo: EchoedFields,
+    history: TaskHistory,
     *,
     http_code: int = 0,
     data: Fields | None = None,

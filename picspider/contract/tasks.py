@@ -24,6 +24,8 @@ class Task(BaseModel):
 
     spider: ClassVar[str]
     platform: ClassVar[str]
+    # Whether its URL may be asked for again, with HEAD, to see if its host is there.
+    may_check_host: ClassVar[bool] = True
 
     url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
     bucket: types.Name = Field(description="The folder that the task's files go under.")
@@ -71,6 +73,8 @@ class Task(BaseModel):
 
 
 class PictureTask(Task):
+    """A picture to fetch and store."""
+
     spider = "picture_download"
     platform = "picture"
 
@@ -104,10 +108,14 @@ class TextTask(Task):
 
 
 class QueueItem(BaseModel):
+    """The older crawler's own note of a page."""
+
     crawler_count: int | None = Field(None, alias="crawlerCount", ge=0)
 
 
 class HtmlTask(TextTask):
+    """A page to render or fetch."""
+
     spider = "html"
     platform = "html"
 
@@ -129,8 +137,11 @@ class HtmlTask(TextTask):
 
 
 class InterfaceTask(TextTask):
+    """An API call to make."""
+
     spider = "interface"
     platform = "interface"
+    may_check_host = False  # Many APIs act on a GET, and take a HEAD for one.
 
     bucket: types.Name = spider
     path: types.Name = Field("", description="Appended to `url`.")

@@ -49,6 +49,8 @@ def without_password(url: str) -> str:
 
 
 class Proxy(NamedTuple):
+    """A proxy's address and login."""
+
     scheme: str
     hostname: str
     port: int

@@ -29,6 +29,8 @@ def check_exposure(config: Config, host: str) -> None:
 
 
 class AccessControl:
+    """ASGI middleware that lets in only callers with the token, or from a trusted address."""
+
     def __init__(self, app: ASGIApp, config: Config, host: str) -> None:
         self._app = app
         self._config = config

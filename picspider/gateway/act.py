@@ -75,7 +75,7 @@ def _reply(record: Record) -> dict[str, Any]:
 
 
 class SenecaHeaders:
-    """Echoes these on every response, errors too: Seneca's client hangs without them."""
+    """Echoes Seneca's headers on every response, errors too: its client hangs without them."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -14,6 +14,7 @@ from picspider.cancelling import cancel_all
 from picspider.config import Config
 from picspider.gateway import act, dashboard, health, lookups, metrics, pages, pictures
 from picspider.gateway.access import AccessControl
+from picspider.gateway.limits import BodyLimits, BodyRefused
 from picspider.gateway.services import Services, problem
 
 logger = logging.getLogger(__name__)
@@ -25,22 +26,31 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.services = services = Services(config, spiders)
-        listener = asyncio.create_task(services.desk.listen())
+        listener = asyncio.create_task(services.client.listen())
         yield
         await cancel_all([listener])
-        await services.desk.redis.aclose()
+        await services.client.redis.aclose()
 
     app = FastAPI(
         title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
     for module in (pictures, act, lookups, health, metrics, dashboard, pages):
         app.include_router(module.router)
+    app.add_middleware(BodyLimits, seconds=config.body_seconds)
     app.add_middleware(AccessControl, config=config, host=host)
     app.add_middleware(act.SenecaHeaders)
+    app.add_exception_handler(BodyRefused, _body_refused)
     app.add_exception_handler(RedisError, _redis_failed)
     app.add_exception_handler(OSError, _store_failed)
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
     return app
+
+
+async def _body_refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, BodyRefused)
+    response = problem(error.status_code, error.reason, error.detail)
+    response.headers.update(error.headers or {})
+    return response
 
 
 async def _redis_failed(request: Request, error: Exception) -> Response:

@@ -11,10 +11,17 @@ from pydantic_core import from_json
 from redis.exceptions import RedisError
 from starlette.background import BackgroundTask
 
-from picspider.broker.desk import new_ticket
+from picspider.broker.client import new_ticket
 from picspider.broker.receipts import Receipt, acknowledge
 from picspider.contract.outcomes import TaskError
-from picspider.contract.records import Echo, History, Record, build_record, encode, today
+from picspider.contract.records import (
+    EchoedFields,
+    Record,
+    TaskHistory,
+    build_record,
+    encode,
+    today,
+)
 from picspider.contract.tasks import Task
 from picspider.gateway.services import Services, problem
 from picspider.storage.layout import record_name, record_url
@@ -26,8 +33,8 @@ async def refuse(
     services: Services, task_type: type[Task], message: bytes, error: TaskError
 ) -> Record:
     """The record of a message that is no valid task. It needs no worker, so it is written here."""
-    echo = Echo.salvage(task_type, message)
-    history = History(task_id=str(uuid.uuid4()), started=time.time())
+    echo = EchoedFields.salvage(task_type, message)
+    history = TaskHistory(task_id=str(uuid.uuid4()), started=time.time())
     record = build_record(task_type, echo, history, error=error)
     name = record_name(echo.bucket, today(), history.task_id)
     try:
@@ -36,7 +43,7 @@ async def refuse(
         logger.warning("The record of a refused task could not be written: %s", failure)
     else:
         with suppress(RedisError):
-            queue = services.desk.queues[task_type.spider]
+            queue = services.client.queues[task_type.spider]
             await acknowledge(queue, [Receipt(record, name)], worker=None)
     return record
 
@@ -46,7 +53,7 @@ async def call_and_wait(
 ) -> Response:
     services = Services.of(request)
     ticket = new_ticket(message, task.target.host, fast=True)
-    reply = await services.desk.call(task.spider, ticket)
+    reply = await services.client.call(task.spider, ticket)
     if reply is None:
         name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
         return problem(
@@ -60,5 +67,5 @@ async def call_and_wait(
     response = await respond(from_json(reply))
     # A caller who has hung up can still collect the reply from /tasks.
     if not await request.is_disconnected():
-        response.background = BackgroundTask(services.desk.forget_reply, ticket.task_id)
+        response.background = BackgroundTask(services.client.forget_reply, ticket.task_id)
     return response

@@ -7,14 +7,14 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from picspider.archive.conversion import Conversion
-from picspider.broker.failures import Selection, retry_failures
+from picspider.broker.failures import FailureFilter, retry_failures
 from picspider.broker.gallery import latest_pictures
 from picspider.broker.receipts import PACE_SLOTS
-from picspider.broker.survey import survey_all
+from picspider.broker.stats import all_queue_stats
 from picspider.contract.outcomes import TaskError
 from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.storage.decoding import format_of, read_header
+from picspider.imaging.conversion import Conversion
+from picspider.imaging.decoding import format_of, read_header
 from picspider.storage.layout import escape, unescape
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
@@ -25,7 +25,9 @@ _PICTURES_FOUND = 100
 _THUMBNAIL = Conversion("jpeg", 80, 320, "keep_ratio_largest", max_pixels=64_000_000)
 
 
-class Retry(BaseModel):
+class RetryRequest(BaseModel):
+    """The group of failures that the dashboard asks to retry."""
+
     spider: str
     reason: str
     host: str | None = None
@@ -33,11 +35,11 @@ class Retry(BaseModel):
 
 @router.get("/overview")
 async def overview(request: Request) -> Response:
-    desk = Services.of(request).desk
-    galleries = await latest_pictures(desk.redis)
+    client = Services.of(request).client
+    galleries = await latest_pictures(client.redis)
     return as_json(
         {
-            "queues": await survey_all(desk.queues, pace_slots=PACE_SLOTS),
+            "queues": await all_queue_stats(client.queues, pace_slots=PACE_SLOTS),
             "galleries": [
                 {"bucket": bucket, "pictures": [_described(name) for name in names]}
                 for bucket, names in galleries.items()
@@ -47,11 +49,11 @@ async def overview(request: Request) -> Response:
 
 
 @router.post("/retry")
-async def retry(request: Request, group: Retry) -> Response:
-    queues = Services.of(request).desk.queues
+async def retry(request: Request, group: RetryRequest) -> Response:
+    queues = Services.of(request).client.queues
     if group.spider not in queues:
         return problem(404, "not_found", "No such spider.")
-    selection = Selection(reason=group.reason, host=group.host)
+    selection = FailureFilter(reason=group.reason, host=group.host)
     return as_json(await retry_failures(queues[group.spider], selection))
 
 

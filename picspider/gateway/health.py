@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from redis.exceptions import RedisError
 
-from picspider.broker.survey import survey
+from picspider.broker.stats import QueueStats, queue_stats
 from picspider.gateway.services import Services, as_json
 
 router = APIRouter()
@@ -11,13 +11,36 @@ router = APIRouter()
 
 @router.get("/healthz")
 async def healthz(request: Request) -> Response:
-    """200 once Redis answers and every spider that `serve` started has a live worker; else 503."""
+    """200 once Redis answers, and every spider that `serve` started has a worker that can write.
+
+    Else 503, with what is `missing` and the `problems` of the workers.
+    """
     services = Services.of(request)
-    queues = services.desk.queues
+    client, missing, problems = services.client, [], []
     try:
-        await services.desk.redis.ping()
-        missing = [name for name in services.spiders if not (await survey(queues[name])).workers]
+        await client.redis.ping()
+        for spider, scripts in client.queues.items():
+            stats = await queue_stats(scripts)
+            if not stats.workers and spider in services.spiders:
+                missing.append(spider)
+            problems += _problems(spider, stats)
     except RedisError:
         missing = ["redis"]
-    status = "unavailable" if missing else "ok"
-    return as_json({"status": status, "missing": missing}, 503 if missing else 200)
+    # Another machine's full disk is no reason to take this gateway out of service.
+    is_unwell = missing or any(problem["spider"] in services.spiders for problem in problems)
+    answer = {"status": "unavailable" if is_unwell else "ok", "missing": missing}
+    return as_json(
+        answer | {"problems": problems} if problems else answer, 503 if is_unwell else 200
+    )
+
+
+def _problems(spider: str, stats: QueueStats) -> list[dict[str, str]]:
+    """This route needs no token, so it names settings and causes but no path."""
+    if not all(worker.get("paused_by") for worker in stats.workers):
+        return []
+    causes = {
+        f"{setting} can't be written ({cause})."
+        for worker in stats.workers
+        for setting, cause in worker.get("write_errors", {}).items()
+    }
+    return [{"spider": spider, "detail": cause} for cause in sorted(causes)]

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 
 from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.storage.formats import CONTENT_TYPES
+from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import is_segment, record_url
 
 router = APIRouter()
@@ -18,8 +18,8 @@ router = APIRouter()
 async def task(request: Request, task_id: str) -> Response:
     """A task's record; 202 while it is pending; 404 if it is unknown or finished long ago."""
     services = Services.of(request)
-    pending, record_name = await services.desk.locate(task_id)
-    if reply := await services.desk.undelivered_reply(task_id):
+    pending, record_name = await services.client.locate(task_id)
+    if reply := await services.client.undelivered_reply(task_id):
         return as_json(reply)
     if record_name and (record := await services.results.get(record_name)):
         return as_json(record.data)

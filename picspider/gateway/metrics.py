@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
@@ -12,20 +13,26 @@ from prometheus_client.core import (
     HistogramMetricFamily,
     Metric,
 )
+from redis.exceptions import ResponseError
 
 from picspider.broker.receipts import LATENCY_BOUNDS_MS
-from picspider.broker.survey import Survey, survey_all
+from picspider.broker.stats import QueueStats, queue_stats
 from picspider.gateway.services import Services
 
 router = APIRouter()
 
-_GAUGES: dict[str, tuple[str, Callable[[Survey], int]]] = {
+_GAUGES: dict[str, tuple[str, Callable[[QueueStats], int]]] = {
     "backlog_tasks": ("Tasks that no live worker holds.", lambda queue: queue.backlog),
     "in_flight_tasks": ("Tasks that live workers hold.", lambda queue: queue.in_flight),
     "delayed_tasks": ("Tasks of the backlog that wait for a retry.", lambda queue: queue.delayed),
     "tasks_waiting_for_proxies": (
         "Tasks of the backlog that wait for a proxy to return.",
         lambda queue: queue.waiting_for_proxies,
+    ),
+    "waiting_hosts": ("Hosts whose tasks are held back.", lambda queue: queue.waiting_host_count),
+    "offline_workers": (
+        "Live workers whose resolver or uplink is down.",
+        lambda queue: sum(bool(worker.get("offline")) for worker in queue.workers),
     ),
     "workers": ("Live workers.", lambda queue: len(queue.workers)),
     "paused_workers": (
@@ -50,8 +57,14 @@ _GAUGES: dict[str, tuple[str, Callable[[Survey], int]]] = {
 async def metrics(request: Request) -> Response:
     """The whole fleet's figures, for Prometheus."""
     services = Services.of(request)
+    queues, stats = services.client.queues, {}
+    for spider, scripts in queues.items():
+        # A script that fails is just what must still be reported.
+        with suppress(ResponseError):
+            stats[spider] = await queue_stats(scripts)
     snapshot = _Snapshot(
-        await survey_all(services.desk.queues),
+        stats,
+        {spider: await scripts.errors() for spider, scripts in queues.items()},
         await services.bloom.share_of_bits_set(),
         await services.bloom.is_complete(),
     )
@@ -60,9 +73,10 @@ async def metrics(request: Request) -> Response:
 
 @dataclass
 class _Snapshot:
-    """Labels come from closed lists only. A host or a bucket would make series without end."""
+    """Labels come from closed lists, but for the few hosts that are waited for at any time."""
 
-    queues: Mapping[str, Survey]
+    queues: Mapping[str, QueueStats]
+    script_errors: Mapping[str, Mapping[str, int]]
     bloom_fill: float
     bloom_is_complete: bool
 
@@ -72,6 +86,7 @@ class _Snapshot:
             for spider, queue in self.queues.items():
                 gauge.add_metric([spider], read(queue))
             yield gauge
+        yield from self._waiting()
         yield from self._totals()
         yield GaugeMetricFamily(
             "picspider_bloom_fill_ratio",
@@ -83,6 +98,21 @@ class _Snapshot:
             "1 while the Bloom filter covers the store, so that new pictures need no look-up.",
             self.bloom_is_complete,
         )
+
+    def _waiting(self) -> Iterator[Metric]:
+        labels = ["spider", "host", "state", "reason"]
+        seconds = GaugeMetricFamily(
+            "picspider_host_waiting_seconds", "How long a host has been in trouble.", labels=labels
+        )
+        tasks = GaugeMetricFamily(
+            "picspider_host_waiting_tasks", "Tasks that wait for that host.", labels=labels
+        )
+        for spider, queue in self.queues.items():
+            for host in queue.waiting_hosts:
+                values = [spider, host.host, host.state, host.reason]
+                seconds.add_metric(values, host.seconds)
+                tasks.add_metric(values, host.tasks)
+        yield from (seconds, tasks)
 
     def _totals(self) -> Iterator[Metric]:
         results = CounterMetricFamily(
@@ -104,4 +134,10 @@ class _Snapshot:
             sizes.add_metric([spider], queue.bytes)
             buckets = zip(bounds, itertools.accumulate(queue.latency_counts), strict=True)
             durations.add_metric([spider], list(buckets), queue.total_ms / 1000)
-        yield from (results, sizes, durations)
+        errors = CounterMetricFamily(
+            "picspider_script_errors", "Failed runs of queue scripts.", labels=["spider", "script"]
+        )
+        for spider, counts in self.script_errors.items():
+            for script, count in counts.items():
+                errors.add_metric([spider, script], count)
+        yield from (results, sizes, durations, errors)

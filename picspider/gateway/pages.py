@@ -1,15 +1,15 @@
 """The pages for people. They are plain files, with nothing from a CDN, so they work offline."""
 
-from importlib.resources import files
-
 from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
 
 from picspider.gateway.services import problem
+from picspider.storage.layout import is_segment
 
 router = APIRouter(include_in_schema=False)
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_FILES = {file.name: file for file in (files("picspider.gateway") / "static").iterdir()}
+_FILES = StaticFiles(packages=[("picspider.gateway", "static")])
 # The second line of defence for text from tasks and sites; the first is that it is only ever text.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -30,7 +30,7 @@ def docs() -> Response:
 
 @router.get("/static/{name}")
 def static(name: str) -> Response:
-    if name not in _FILES:
+    path, found = _FILES.lookup_path(name) if is_segment(name) else ("", None)
+    if not found:
         return problem(404, "not_found", "No such file.")
-    media_type = _TYPES[name.rpartition(".")[2]]
-    return Response(_FILES[name].read_bytes(), headers=_HEADERS, media_type=media_type)
+    return FileResponse(path, headers=_HEADERS, stat_result=found)

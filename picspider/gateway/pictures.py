@@ -7,10 +7,10 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from picspider.broker.desk import new_ticket
+from picspider.broker.client import new_ticket
 from picspider.broker.tickets import Ticket
 from picspider.contract.outcomes import Reason, Result, TaskError
-from picspider.contract.records import Echo, History, Record, build_record
+from picspider.contract.records import EchoedFields, Record, TaskHistory, build_record
 from picspider.contract.tasks import PictureTask
 from picspider.gateway.bodies import documented, is_batch, read_body, split_batch
 from picspider.gateway.calls import call_and_wait, refuse
@@ -38,7 +38,7 @@ async def picture_download(request: Request) -> Response:
     if task.real:
         return await call_and_wait(request, task, message, partial(_respond, services, task))
     ticket = new_ticket(message, task.target.host)
-    await services.desk.submit(task.spider, [ticket])
+    await services.client.submit(task.spider, [ticket])
     return as_json(_accepted(services, task, ticket), 202)
 
 
@@ -58,7 +58,7 @@ async def _accept_batch(services: Services, messages: list[bytes]) -> Response:
             tickets.append(new_ticket(message, task.target.host))
             answers[index] = _accepted(services, task, tickets[-1])
     if tickets:
-        await services.desk.submit(PictureTask.spider, tickets)
+        await services.client.submit(PictureTask.spider, tickets)
     refusals = (refuse(services, PictureTask, messages[i], error) for i, error in errors.items())
     answers.update(zip(errors, await asyncio.gather(*refusals), strict=True))
     status = 400 if errors and not tickets else 202
@@ -66,9 +66,9 @@ async def _accept_batch(services: Services, messages: list[bytes]) -> Response:
 
 
 def _accepted(services: Services, task: PictureTask, ticket: Ticket) -> Record:
-    history = History(task_id=ticket.task_id, started=time.time())
+    history = TaskHistory(task_id=ticket.task_id, started=time.time())
     name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
-    envelope = build_record(PictureTask, Echo.of(task), history, result=Result.ACCEPTED)
+    envelope = build_record(PictureTask, EchoedFields.of(task), history, result=Result.ACCEPTED)
     return envelope | {"result_url": record_url(services.config.base_url, name)}
 
 

@@ -7,23 +7,25 @@ from typing import Any
 from fastapi import Request, Response
 
 from picspider.broker.bloom import SharedBloom
+from picspider.broker.client import QueueClient
 from picspider.broker.connection import connect
-from picspider.broker.desk import Desk
 from picspider.config import Config
 from picspider.contract.records import encode
 from picspider.storage.layout import is_segment
 from picspider.storage.locations import open_store
-from picspider.storage.store import Store, Stored
+from picspider.storage.store import Store, StoredFile
 
 
 class Services:
+    """The queue client and the stores that the gateway's routes share."""
+
     def __init__(self, config: Config, spiders: Sequence[str]) -> None:
         self.config = config
         self.spiders = spiders  # those that must have a live worker for the gateway to be healthy
-        self.desk = Desk(connect(config), config)
+        self.client = QueueClient(connect(config), config)
         self.pictures = open_store(config.store)
         self.results = open_store(config.results)
-        self.bloom = SharedBloom(self.desk.redis, config.store, config.bloom_capacity)
+        self.bloom = SharedBloom(self.client.redis, config.store, config.bloom_capacity)
         self.thumbnail_turn = asyncio.Lock()
 
     @staticmethod
@@ -32,7 +34,7 @@ class Services:
         return services
 
 
-async def read_file(store: Store, *segments: str) -> Stored | None:
+async def read_file(store: Store, *segments: str) -> StoredFile | None:
     """A file whose name comes from a caller."""
     return await store.get("/".join(segments)) if all(map(is_segment, segments)) else None
 

@@ -24,7 +24,7 @@ _SECOND_URL = re.compile(r"[\s|]https?://")
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     """A row with its task, or with the reason that it has none."""
 
     number: int
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 class EntryMaker:
-    """`defaults` are the fields of every task whose row does not give them."""
+    """Makes tasks of rows. `defaults` are the fields of a task whose row does not give them."""
 
     def __init__(self, task_type: type[Task], defaults: Fields, options: ListOptions) -> None:
         self._task_type = task_type
@@ -49,7 +49,7 @@ class EntryMaker:
         self._task_fields -= {*ROLES, "real"}
         self._roles: dict[str, str] = {}  # a column's folded name -> the field that it gives
 
-    def entries(self, rows: Iterable[Row]) -> Iterator[Entry]:
+    def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
         rows = iter(rows)
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
         if not sample:
@@ -71,7 +71,7 @@ class EntryMaker:
         if self._options.url_column not in map(folded, names) and "queueItem" not in names:
             self._roles[folded(_column_of_urls(sample, names))] = "url"
 
-    def _entry(self, row: Row) -> Entry:
+    def _entry(self, row: Row) -> ListEntry:
         columns = {name: _plain(value) for name, value in row.cells.items()}
         fields, meta = dict(self._defaults), {}
         for name, value in list(columns.items()):
@@ -107,13 +107,15 @@ class EntryMaker:
             message = encode(fields)
             task = self._task_type.from_message(message)
         except TaskError as error:
-            return Entry(row.number, columns, error=error.detached())
+            return ListEntry(row.number, columns, error=error.detached())
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
         refresh = isinstance(task, PictureTask) and task.refresh
-        return Entry(row.number, columns, message, task.target.host, task.bucket, identity, refresh)
+        return ListEntry(
+            row.number, columns, message, task.target.host, task.bucket, identity, refresh
+        )
 
 
-def in_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
     batch, size = [], 0
     for entry in entries:
         batch.append(entry)

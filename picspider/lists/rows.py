@@ -15,6 +15,8 @@ class ListError(Exception):
 
 
 class Row(NamedTuple):
+    """One row of a list, with its cells by column name."""
+
     number: int  # as the user's editor or spreadsheet shows it
     cells: dict[str, Any]
     problem: str = ""  # why it can't be a task
@@ -22,6 +24,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ListOptions:
+    """What the user has said about how to read a list."""
+
     format: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None

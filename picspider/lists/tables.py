@@ -18,6 +18,8 @@ _NO_HEADING = re.compile(
 
 
 class Line(NamedTuple):
+    """One line of a table, before its columns have names."""
+
     number: int
     cells: Sequence[Any]
     problem: str = ""

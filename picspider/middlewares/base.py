@@ -5,11 +5,13 @@ from typing import ClassVar, Self
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from picspider.worker.job import Job
+from picspider.worker.delivery import Delivery
 from picspider.worker.worker import Worker
 
 
 class WorkerMiddleware:
+    """A downloader middleware that is on only where there is a worker."""
+
     for_pictures: ClassVar[bool] = False
 
     def __init__(self, crawler: Crawler) -> None:
@@ -22,6 +24,6 @@ class WorkerMiddleware:
         return cls(crawler)
 
 
-def job_of(request: Request) -> Job | None:
-    job: Job | None = request.meta.get("job")
-    return job
+def delivery_of(request: Request) -> Delivery | None:
+    delivery: Delivery | None = request.meta.get("job")
+    return delivery

@@ -1,7 +1,6 @@
 """Applies each task's `proxy` toggle, and tells the pool how its proxies are doing."""
 
 import logging
-import time
 import urllib.request
 
 from scrapy import Request
@@ -11,11 +10,13 @@ from scrapy.http import Response
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy, parse_proxy
-from picspider.middlewares.base import WorkerMiddleware, job_of
+from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.attempt import DIRECT, Route
 from picspider.transport.failures import FetchError, ProxyFault
+from picspider.transport.options import FetchOptions
 from picspider.transport.proxy_pool import ProxyPool
-from picspider.worker.job import Job, PutOff
+from picspider.worker.delivery import Delivery
+from picspider.worker.outcomes import PutOff
 
 logger = logging.getLogger(__name__)
 
@@ -25,58 +26,63 @@ _AMBIGUOUS = (Reason.TIMEOUT, Reason.CONNECTION, Reason.BAD_RESPONSE, Reason.CUT
 
 
 class ProxyMiddleware(WorkerMiddleware):
+    """Chooses each task's proxy, and rests those that fail."""
+
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._pool = self.worker.proxies
         self._environment = urllib.request.getproxies_environment()
         self._has_warned = False
 
-    async def process_request(self, request: Request) -> None:
-        job = job_of(request)
-        if not job or not job.task or not job.task.proxy:
-            return
-        if job.task.proxy_info:
-            route = Route(job.task.proxy_info)
+    async def process_request(self, request: Request) -> Request | None:
+        delivery = delivery_of(request)
+        if not delivery or not delivery.task or not delivery.task.proxy:
+            return None
+        if delivery.task.proxy_info:
+            route = Route(delivery.task.proxy_info)
         elif self._pool:
-            proxy = await self._from_pool(self._pool, job)
+            if not (proxy := await self._from_pool(self._pool, delivery)):
+                return delivery.put_off(request, PutOff("no_proxy", park=True, free=True))
             route = Route(proxy, trusted=True, new_connection=self.config.proxy_new_connection)
-            request.meta["pooled"] = (proxy, time.monotonic())
+            delivery.pooled_proxy = proxy
         else:
-            route = self._from_environment(job.task)
-        request.meta["route"] = route
-        job.proxy_used = str(route.proxy) if route.proxy else None
+            route = self._from_environment(delivery.task)
+        request.meta.pop("route", None)
+        FetchOptions.of(request).route = route
+        delivery.proxy_used = str(route.proxy) if route.proxy else None
+        return None
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if self._pool and "pooled" in request.meta:
-            self._pool.credit(request.meta["pooled"][0])
-            request.meta["banned"] = response.status in self.config.proxy_ban_statuses
+        if self._pool and (delivery := delivery_of(request)) and delivery.pooled_proxy:
+            self._pool.credit(delivery.pooled_proxy)
         return response
 
-    async def process_exception(self, request: Request, exception: Exception) -> None:
-        job, pool = job_of(request), self._pool
-        if not (job and pool and "pooled" in request.meta and isinstance(exception, FetchError)):
-            return
-        proxy, since = request.meta["pooled"]
+    async def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        delivery, pool = delivery_of(request), self._pool
+        if not (delivery and delivery.pooled_proxy and pool and isinstance(exception, FetchError)):
+            return None
+        proxy, state = delivery.pooled_proxy, delivery.ticket.state
         if not isinstance(exception, ProxyFault):
             if self.worker.stopping or exception.reason not in _AMBIGUOUS:
-                return
-            if await pool.is_alive(proxy, since=since):
-                return
+                return None
+            if await pool.is_alive(proxy, since=delivery.began):
+                return None
             exception = ProxyFault(proxy, "stopped answering")
-        blamed = job.ticket.state.get("proxies_blamed", 0)
-        if blamed < _MAX_PROXIES_BLAMED:
-            job.ticket.state["proxies_blamed"] = blamed + pool.rest(proxy, exception.detail)
-            raise PutOff(free=True)
+        blamed = state.get("proxies_blamed", 0)
+        if blamed >= _MAX_PROXIES_BLAMED:
+            return None
+        state["proxies_blamed"] = blamed + pool.rest(proxy, exception.detail)
+        return delivery.put_off(request, PutOff("proxy_down", free=True))
 
-    async def _from_pool(self, pool: ProxyPool, job: Job) -> Proxy:
+    async def _from_pool(self, pool: ProxyPool, delivery: Delivery) -> Proxy | None:
+        """None if the task is to wait for one."""
         await pool.loaded.wait()
-        if proxy := pool.pick(avoid=job.ticket.state.get("last_proxy")):
-            return proxy
-        if job.is_awaited or pool.is_given_up:
+        proxy = pool.pick(avoid=delivery.ticket.state.get("last_proxy"))
+        if not proxy and (delivery.is_awaited or pool.is_given_up):
             raise TaskError(
                 Reason.PROXY, "No proxy of PICSPIDER_PROXIES is working; check them and try again."
             )
-        raise PutOff(park=True, free=True)
+        return proxy
 
     def _from_environment(self, task: Task) -> Route:
         url = task.target

@@ -3,57 +3,62 @@
 import random
 import time
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from scrapy import Request
 from scrapy.http import Response
 
 from picspider.contract.outcomes import Reason
-from picspider.middlewares.base import WorkerMiddleware, job_of
+from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
-from picspider.worker.job import Job, PutOff
+from picspider.worker.delivery import Delivery
+from picspider.worker.outcomes import PutOff
 
 MAX_WAIT_SECONDS = 60
+# A caller would rather be told of a longer Retry-After than sit through it.
+CALLERS_WAIT_SECONDS = 2
 
 _FIRST_WAIT_SECONDS = 0.5
-_SLOW_DOWN_STATUSES = (429, 503)
 
 
 class RetryMiddleware(WorkerMiddleware):
+    """Spends a task's attempts on the failures that are its own."""
+
     def process_request(self, request: Request) -> None:
-        if job := job_of(request):
-            job.tried = True
+        if delivery := delivery_of(request):
+            delivery.tried, delivery.began = True, time.monotonic()
 
-    async def process_response(self, request: Request, response: Response) -> Response:
-        if response.status < 400 or not (job := job_of(request)):
+    async def process_response(self, request: Request, response: Response) -> Response | Request:
+        status = response.status
+        if status < 400 or not (delivery := delivery_of(request)) or not self._may_retry(delivery):
             return response
-        if request.meta.get("banned") and self._may_retry(job):
-            raise PutOff()
-        retry = response.status in self.config.retry_statuses and self._may_retry(job)
+        if delivery.pooled_proxy and status in self.config.proxy_ban_statuses:
+            return delivery.put_off(request, PutOff("banned"))
         asked = retry_after(response.headers.get("Retry-After"))
-        wait = backoff(job.attempts) if asked is None else asked
-        if response.status in _SLOW_DOWN_STATUSES:
-            if response.status == 429:
-                self.worker.slots.throttle(job.ticket.state["host"])
-            if retry:
-                raise PutOff(pause_host=wait)
-            await self.worker.queue.pause_host(job.ticket, wait)
-        elif retry:
-            raise PutOff(delay=wait)
-        return response
+        is_too_long = delivery.is_awaited and (asked or 0) > CALLERS_WAIT_SECONDS
+        if status not in self.config.retry_statuses or is_too_long:
+            return response
+        delay = backoff(delivery.attempts) if asked is None else asked
+        return delivery.put_off(request, PutOff(f"status_{status}", delay))
 
-    def process_exception(self, request: Request, exception: Exception) -> None:
-        job = job_of(request)
-        if not job or not isinstance(exception, FetchError) or job.was_sent:
-            return
+    def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        delivery = delivery_of(request)
+        if not delivery or not isinstance(exception, FetchError) or delivery.was_sent:
+            return None
         if self.worker.stopping:
-            raise PutOff(free=True)
+            return delivery.put_off(request, PutOff("stopping", free=True))
         # A site's certificate will be no better in a second's time.
-        if exception.reason is not Reason.TLS and self._may_retry(job):
-            raise PutOff(delay=backoff(job.attempts))
+        if exception.reason is Reason.TLS or not self._may_retry(delivery):
+            return None
+        # URLs that hang would otherwise keep their host's slots from the rest three times over.
+        last = exception.reason is Reason.TIMEOUT
+        terms = PutOff(exception.reason, backoff(delivery.attempts), last=last)
+        return delivery.put_off(request, terms)
 
-    def _may_retry(self, job: Job) -> bool:
-        return job.attempts <= self.config.retries and not job.was_sent
+    def _may_retry(self, delivery: Delivery) -> bool:
+        is_over = delivery.was_sent or delivery.is_given_up
+        return delivery.attempts <= self.config.retries and not is_over
 
 
 def backoff(attempts: int) -> float:
@@ -69,6 +74,8 @@ def retry_after(header: bytes | None) -> float | None:
         if text[:1].isdigit() and " " not in text:
             seconds = float(text)
         else:
-            seconds = parsedate_to_datetime(text).timestamp() - time.time()
+            date = parsedate_to_datetime(text)
+            # The asctime form names no zone, and means GMT.
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
         return min(max(seconds, 0), MAX_WAIT_SECONDS)
     return None

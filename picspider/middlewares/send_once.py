@@ -4,31 +4,32 @@ from redis.exceptions import RedisError
 from scrapy import Request
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.middlewares.base import WorkerMiddleware, job_of
+from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
-from picspider.worker.job import PutOff
+from picspider.worker.outcomes import PutOff
 
 
 class SendOnceMiddleware(WorkerMiddleware):
-    """Runs last, so that the mark in Redis is the final thing to happen before the call is sent."""
+    """Marks a call in Redis before it is sent. It runs last, so that nothing comes between."""
 
-    async def process_request(self, request: Request) -> None:
-        job = job_of(request)
-        if not job or not job.task or job.task.is_idempotent:
-            return
-        if job.was_sent:
+    async def process_request(self, request: Request) -> Request | None:
+        delivery = delivery_of(request)
+        if not delivery or not delivery.task or delivery.task.is_idempotent:
+            return None
+        if delivery.was_sent:
             raise _maybe_delivered("Another middleware tried to repeat it.")
         try:
-            still_ours = await self.worker.queue.mark_sent(job.ticket)
+            still_ours = await self.worker.queue.mark_sent(delivery.ticket)
         except RedisError:
             still_ours = False
         if not still_ours:
-            raise PutOff(free=True)
-        job.ticket.state["sent"] = True
+            return delivery.put_off(request, PutOff("not_ours", free=True))
+        delivery.ticket.state["sent"] = True
+        return None
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        job = job_of(request)
-        if not job or not job.was_sent or not isinstance(exception, TaskError):
+        delivery = delivery_of(request)
+        if not delivery or not delivery.was_sent or not isinstance(exception, TaskError):
             return
         if exception.reason is Reason.MAYBE_DELIVERED:
             return
@@ -38,7 +39,7 @@ class SendOnceMiddleware(WorkerMiddleware):
             never_left = exception.reason is Reason.ADDRESS_REFUSED
         if not never_left or "redirect_times" in request.meta:
             raise _maybe_delivered(exception.detail, exception.http_code)
-        job.ticket.state["sent"] = False
+        delivery.ticket.state["sent"] = False
 
 
 def _maybe_delivered(cause: str, http_code: int = 0) -> TaskError:

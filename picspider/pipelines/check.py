@@ -6,11 +6,17 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 
 from picspider.contract.outcomes import TaskError
-from picspider.storage.filters import apply_filters
+from picspider.imaging.filters import apply_filters
+from picspider.imaging.inspection import PictureInspector
+from picspider.items import error_of
+from picspider.storage.layout import stem_of
+from picspider.worker.delivery import CheckedPicture
 from picspider.worker.worker import Worker
 
 
 class PictureCheckPipeline:
+    """Decodes a picture, applies the filters, and names it."""
+
     def __init__(self, worker: Worker) -> None:
         self._inspector = worker.inspector
         self._config = worker.config
@@ -21,14 +27,33 @@ class PictureCheckPipeline:
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
-        if fields["error"]:
-            return item
-        try:
-            picture = fields["picture"] or await self._inspector.inspect(fields["body"])
-            apply_filters(picture, self._config, fields["job"].task.sha256)
-        except TaskError as error:
-            fields["error"] = error.detached()
-        else:
-            fields["picture"] = picture
-            fields["name"] = f"{fields['stem']}.{picture.extension}"
+        if await describe_body(fields, self._inspector):
+            try:
+                apply_filters(fields["picture"], self._config, fields["job"].task.sha256)
+            except TaskError as error:
+                fields["error"], fields["picture"], fields["name"] = error.detached(), None, ""
         return item
+
+
+async def describe_body(fields: ItemAdapter, inspector: PictureInspector) -> bool:
+    """Make `picture` and `name` true of what will be stored. False if the item has an error."""
+    if error_of(fields):
+        return False
+    delivery = fields["job"]
+    fields["duplicate"] = fields["duplicate"] and delivery.stored is not None
+    if fields["duplicate"]:
+        # It is not written again, so what pipelines made of it this time does not count.
+        delivery.checked = delivery.stored
+    elif not delivery.checked or fields["body"] is not delivery.checked.body:
+        body = (
+            fields["body"] if type(fields["body"]) is bytes else bytes(memoryview(fields["body"]))
+        )
+        try:
+            delivery.checked = CheckedPicture(body, await inspector.inspect(body))
+        except TaskError as error:
+            blame = "A pipeline replaced the picture. " if delivery.checked else ""
+            fields["error"] = TaskError(error.reason, blame + error.detail)
+            return False
+    fields["body"], fields["picture"] = delivery.checked
+    fields["name"] = f"{stem_of(fields['name']) or fields['stem']}.{fields['picture'].extension}"
+    return True

@@ -12,6 +12,7 @@ from scrapy.crawler import Crawler
 from picspider.batching import Batcher
 from picspider.broker.bloom import SharedBloom
 from picspider.contract.outcomes import Reason
+from picspider.items import error_of
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ _STORE_CHECK_SECONDS = 3
 
 
 class BloomDedupPipeline:
-    """Marks a picture once it is stored, since a mark can never be taken back."""
+    """Marks a picture in the filter, and only once it is stored: a mark can't be taken back."""
 
     def __init__(self, worker: Worker) -> None:
         config = worker.config
@@ -40,7 +41,7 @@ class BloomDedupPipeline:
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
-        error = fields["error"]
+        error = error_of(fields)
         # A write that failed may have landed all the same, or be repaired from the backup later.
         if error is None or error.reason in (Reason.BACKUP, Reason.STORE):
             await self._marks.submit(fields["stem"])
@@ -55,7 +56,7 @@ class BloomDedupPipeline:
     async def _mark(self, stems: list[str]) -> list[None]:
         # Redis is given up on only while stopping, and then the task is not acknowledged either.
         with suppress(RedisError):
-            await self._queue.patiently(lambda: self._add_or_clear(stems))
+            await self._queue.until_answered(lambda: self._add_or_clear(stems))
         return [None] * len(stems)
 
     async def _add_or_clear(self, stems: list[str]) -> None:

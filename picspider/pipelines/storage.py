@@ -1,4 +1,4 @@
-"""The two copies of a picture. Each is attempted whatever became of the other."""
+"""The two copies of a picture."""
 
 from contextlib import suppress
 from typing import Any, Self
@@ -7,19 +7,26 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from picspider.batching import Convoy
+from picspider.batching import BatchGate
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.worker.health import WatchedStore
+from picspider.items import error_of
+from picspider.pipelines.check import describe_body
+from picspider.storage.sink import FileSink, Sink
+from picspider.storage.watched import WatchedStore, WriteError
 from picspider.worker.worker import Worker
+from picspider.worker.write_failures import put_off_for
 
-_CONVOY_PICTURES, _CONVOY_SECONDS = 96, 0.25
+_BATCH_PICTURES, _BATCH_SECONDS = 96, 0.25
 
 
 class ImageStoragePipeline:
+    """Hands a picture to the sink."""
+
     def __init__(self, worker: Worker) -> None:
-        self._target = worker.watched("PICSPIDER_STORE", worker.config.store)
+        self._sink = worker.sink
+        self._inspector = worker.inspector
         self._load = worker.intake.load
-        self._convoy = Convoy(_CONVOY_PICTURES, _CONVOY_SECONDS)
+        self._gate = BatchGate(_BATCH_PICTURES, _BATCH_SECONDS)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -27,17 +34,21 @@ class ImageStoragePipeline:
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
+        # Again, since an added pipeline may have replaced the body.
+        is_whole = await describe_body(fields, self._inspector)
         # The group stays together through the backup, the Bloom mark and the record.
         if self._load.is_busy and not fields["job"].is_awaited:
-            await self._convoy.join()
-        if not (fields["error"] or fields["duplicate"]):
-            await _write(self._target, fields, Reason.STORE)
+            await self._gate.join()
+        if is_whole and not fields["duplicate"]:
+            await _write(self._sink, fields, Reason.STORE)
         return item
 
 
 class LocalBackupPipeline:
+    """Keeps a second copy, even of a picture that the store has failed."""
+
     def __init__(self, target: WatchedStore) -> None:
-        self._target = target
+        self._backup = FileSink(target, target)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -48,26 +59,33 @@ class LocalBackupPipeline:
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
-        if fields["error"] and fields["error"].reason is not Reason.STORE:
+        error = error_of(fields)
+        if not fields["job"].checked or (error and error.reason is not Reason.STORE):
             return item
         if not (fields["duplicate"] and await self._has_copy(fields)):
-            await _write(self._target, fields, Reason.BACKUP)
+            await _write(self._backup, fields, Reason.BACKUP)
         return item
 
     async def _has_copy(self, fields: ItemAdapter) -> bool:
         with suppress(OSError):
-            found = await self._target.store.find(fields["stem"])
-            return found == (fields["name"], len(fields["body"]))
+            found = await self._backup.find_picture(fields["stem"])
+            return found == (fields["name"], fields["job"].checked.picture.size)
         return False
 
 
-async def _write(target: WatchedStore, fields: ItemAdapter, reason: Reason) -> None:
+async def _write(sink: Sink, fields: ItemAdapter, reason: Reason) -> None:
     # Where a redirect led is the one fact of a record that the bytes can't give a duplicate.
-    final_url, store = fields["final_url"], target.store
-    note = "" if final_url == fields["job"].task.target.href else final_url
+    delivery, final_url = fields["job"], fields["final_url"]
+    note = "" if final_url == delivery.task.target.href else final_url
     try:
-        await target.watch(store.put(fields["name"], fields["body"], note=note))
-        if fields["replaces"] not in ("", fields["name"]):
-            await store.delete(fields["replaces"])
-    except OSError as error:
-        fields["error"] = fields["error"] or TaskError(reason, target.complaint(error))
+        await sink.add_picture(
+            fields["name"], delivery.checked.body, note=note, replaces=fields["replaces"]
+        )
+    except WriteError as failure:
+        # A caller who waits is better served by a prompt failure than by silence.
+        if not (delivery.is_awaited or fields["error"]):
+            terms, is_hopeless = await put_off_for(delivery, failure)
+            if not is_hopeless:
+                delivery.outcome = terms
+                return
+        fields["error"] = fields["error"] or TaskError(reason, failure.detail)

@@ -27,7 +27,11 @@ class TooLarge(Exception):
     """The cluster will not take a request of this size."""
 
 
-class Outage:
+class SettingsRefused(ConfigError):
+    """A serverless cluster manages its replicas itself."""
+
+
+class Backoff:
     """Waiting for a fault to pass, ever longer, for `patience` seconds in all."""
 
     def __init__(self, patience: float) -> None:
@@ -47,7 +51,9 @@ def is_passing(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
-class Cluster:
+class SearchCluster:
+    """A connection to Elasticsearch or OpenSearch that waits out outages."""
+
     def __init__(
         self,
         url: str,
@@ -65,6 +71,8 @@ class Cluster:
             self._tls = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
             raise ConfigError(f"--ca-file {ca_file} is no PEM certificate ({error}).") from None
+        # Python 3.13 turned on checks that the authority which Elasticsearch generates fails.
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self.url = parsed.href.rstrip("/")
         self.patience = patience
         self._headers = {}
@@ -96,7 +104,7 @@ class Cluster:
     ) -> Any:
         """The answer's JSON. It repeats the request through an outage, so that must be harmless."""
         kind = "application/x-ndjson" if path.startswith("_bulk") else "application/json"
-        outage = Outage(self.patience)
+        backoff = Backoff(self.patience)
         while True:
             if before:
                 await before()
@@ -117,16 +125,18 @@ class Cluster:
             except (aiohttp.ClientError, TimeoutError) as error:
                 if "WRONG_VERSION_NUMBER" in str(error):
                     raise ConfigError(f"{self.url} does not speak TLS; try http://.") from None
-                await outage.wait(f"{self.url} does not answer ({error or 'timed out'})")
+                await backoff.wait(f"{self.url} does not answer ({error or 'timed out'})")
                 continue
             if not is_passing(status):
                 return self._read(status, answer)
-            await outage.wait(f"{self.url} answers {status}")
+            await backoff.wait(f"{self.url} answers {status}")
 
     def _read(self, status: int, answer: bytes) -> Any:
         excerpt = " ".join(answer[:300].decode(errors="replace").split())
         if status == 413:
             raise TooLarge
+        if status == 400 and b"serverless" in answer:
+            raise SettingsRefused(f"{self.url} answered {status}. {excerpt}")
         if status in (401, 403):
             raise ConfigError(
                 f"{self.url} answered {status}; give a --login or an --api-key that may manage "

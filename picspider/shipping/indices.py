@@ -14,12 +14,14 @@ from pydantic_core import from_json
 from picspider.contract.outcomes import TaskError
 from picspider.contract.records import Record, encode
 from picspider.contract.urls import parse_url
-from picspider.shipping.cluster import Cluster, Outage, TooLarge, is_passing
+from picspider.shipping.cluster import Backoff, SearchCluster, SettingsRefused, TooLarge, is_passing
 
 logger = logging.getLogger(__name__)
 
 _BULK_BYTES = 5 * 1024 * 1024
 _TEMPLATE_SECONDS = 10
+# These come under the same type of error as a bad field.
+_CLUSTER_LIMIT = re.compile(r"Validation Failed: .*(shards|indices)")
 # The cluster reads even what it does not index, and refuses a very long name there.
 _LONG_NAME = re.compile(rb'[{,]"(?:[^"\\]|\\.){10000,}+":')
 
@@ -29,28 +31,26 @@ class _Document(NamedTuple):
     lines: bytes
 
 
-class Indices:
-    def __init__(self, cluster: Cluster, prefix: str) -> None:
+class DailyIndices:
+    """Adds records to the index of their day, each once."""
+
+    def __init__(self, cluster: SearchCluster, prefix: str) -> None:
         self._cluster = cluster
         self._prefix = prefix
         self._template_due = 0.0
+        # A single node would otherwise stay yellow for ever.
+        self._settings = {"auto_expand_replicas": "0-1"}
         self.counts: Counter[str] = Counter()  # `indexed`, `present` and `rejected`
 
     async def keep_template(self) -> None:
         """A cluster may be rebuilt at any time, and an index made without it would grow."""
         if time.monotonic() < self._template_due:
             return
-        template = {
-            "index_patterns": [f"{self._prefix}-2*"],
-            # Patterns that overlap, as those of two prefixes may, must differ in priority.
-            "priority": 200 + len(self._prefix),
-            "template": {
-                "mappings": from_json((files(__package__) / "mappings.json").read_bytes()),
-                # A single node would otherwise stay yellow for ever.
-                "settings": {"auto_expand_replicas": "0-1"},
-            },
-        }
-        await self._cluster.ask("PUT", f"_index_template/{self._prefix}", encode(template))
+        try:
+            await self._put_template()
+        except SettingsRefused:
+            self._settings = {}
+            await self._put_template()
         self._template_due = time.monotonic() + _TEMPLATE_SECONDS
 
     async def lacking(self, record_names: Sequence[str]) -> list[str]:
@@ -76,8 +76,18 @@ class Indices:
                 batch, size = [], 0
         await self._send(batch)
 
+    async def _put_template(self) -> None:
+        mappings = from_json((files(__package__) / "mappings.json").read_bytes())
+        template = {
+            "index_patterns": [f"{self._prefix}-2*"],
+            # Patterns that overlap, as those of two prefixes may, must differ in priority.
+            "priority": 200 + len(self._prefix),
+            "template": {"mappings": mappings, "settings": self._settings},
+        }
+        await self._cluster.ask("PUT", f"_index_template/{self._prefix}", encode(template))
+
     async def _send(self, documents: list[_Document]) -> None:
-        outage = Outage(self._cluster.patience)
+        backoff = Backoff(self._cluster.patience)
         while documents:
             try:
                 body = b"".join(document.lines for document in documents)
@@ -88,7 +98,7 @@ class Indices:
             again = [pair for pair in zip(documents, results, strict=True) if not self._ends(*pair)]
             documents = [document for document, _ in again]
             if again:
-                await outage.wait(f"{self._cluster.url} puts records off ({_cause(again[0][1])})")
+                await backoff.wait(f"{self._cluster.url} puts records off ({_cause(again[0][1])})")
         return None
 
     async def _send_halves(self, documents: list[_Document]) -> None:
@@ -127,8 +137,10 @@ def _as_source(name: str, record: Record) -> Record:
 
 
 def _is_about_the_document(result: dict[str, Any]) -> bool:
-    """Not, say, about a closed or read-only index, which an operator can put right."""
+    """Not, say, about a closed or read-only index or the shard limit, which can be put right."""
     kind = result["error"]["type"]
+    if _CLUSTER_LIMIT.search(result["error"].get("reason") or ""):
+        return False
     return "parsing" in kind or "mapping" in kind or kind == "illegal_argument_exception"
 
 

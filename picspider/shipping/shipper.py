@@ -10,8 +10,8 @@ from redis.exceptions import RedisError
 
 from picspider.archive.records import RecordReader
 from picspider.broker.finished import FinishedTasks
-from picspider.shipping.cluster import Outage
-from picspider.shipping.indices import Indices
+from picspider.shipping.cluster import Backoff
+from picspider.shipping.indices import DailyIndices
 from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,9 @@ _IDLE_SECONDS = 0.5
 
 
 class Shipper:
-    def __init__(self, results: Store, indices: Indices, *, since: str) -> None:
+    """Finds the records that are not indexed, and sends them."""
+
+    def __init__(self, results: Store, indices: DailyIndices, *, since: str) -> None:
         self._results = results
         self._indices = indices
         self._since = since
@@ -35,15 +37,15 @@ class Shipper:
 
     async def follow(self, finished: FinishedTasks) -> None:
         """Runs until cancelled."""
-        outage = Outage(math.inf)
+        backoff = Backoff(math.inf)
         while True:
             try:
                 await self._follow_once(finished)
-                outage = Outage(math.inf)
+                backoff = Backoff(math.inf)
             except OSError as error:
-                await outage.wait(f"The records can't be read ({error})")
+                await backoff.wait(f"The records can't be read ({error})")
             except RedisError as error:
-                await outage.wait(f"The Redis of REDIS_URL is not usable ({error})")
+                await backoff.wait(f"The Redis of REDIS_URL is not usable ({error})")
 
     async def _follow_once(self, finished: FinishedTasks) -> None:
         names = await finished.peek()

@@ -8,6 +8,8 @@ from picspider.spiders.text import TextSpider
 
 
 class InterfaceSpider(TextSpider[InterfaceTask]):
+    """Calls APIs."""
+
     name = "interface"
     task_type = InterfaceTask
 

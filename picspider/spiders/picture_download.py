@@ -7,7 +7,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.items import TaskItem
 from picspider.spiders.base import QueueSpider
-from picspider.storage.layout import picture_stem
+from picspider.transport.options import FetchOptions
 
 _OPT_OUTS = {"noai", "noimageai"}
 # In X-Robots-Tag, a word before a colon names a crawler, unless it is one of these.
@@ -15,21 +15,21 @@ _DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
 
 
 class PictureSpider(QueueSpider[PictureTask]):
+    """Fetches pictures."""
+
     name = "picture_download"
     task_type = PictureTask
 
     def request_for(self, task: PictureTask) -> Request:
         request = super().request_for(task)
-        request.meta["stem"] = picture_stem(task.bucket, task.key, task.target)
-        request.meta["only_good_body"] = True
+        FetchOptions.of(request).only_good_body = True
         return request
 
     async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
-        meta = response.meta
-        item.stem = meta["stem"]
-        item.picture = meta.get("picture")
-        item.duplicate = item.picture is not None
-        item.replaces = meta.get("stored_name", "")
+        delivery = item.job
+        item.stem, item.replaces = delivery.stem, delivery.stored_name
+        if delivery.stored:
+            item.picture, item.duplicate = delivery.stored.picture, True
         if self.worker.config.obey_noai and not item.error and opts_out(response):
             raise TaskError(
                 Reason.OPTED_OUT,

@@ -18,6 +18,8 @@ TextTaskT = TypeVar("TextTaskT", bound=TextTask)
 
 
 class TextSpider(QueueSpider[TextTaskT]):
+    """A spider whose answer is the response's text and headers."""
+
     async def fill_item(self, item: TaskItem, task: TextTaskT, response: Response) -> None:
         charset = "utf-8" if "rendered" in response.flags else task.charset
         if len(response.body) <= _INLINE_BYTES:

@@ -20,7 +20,9 @@ _syncfs = ctypes.CDLL(None, use_errno=True).syncfs if sys.platform == "linux" el
 _serial_numbers = itertools.count()
 
 
-class Write(NamedTuple):
+class FileWrite(NamedTuple):
+    """One file of a batch that is to be written."""
+
     name: str
     data: bytes
     replace: bool
@@ -32,7 +34,7 @@ def writer_name(pid: int | str) -> str:
     return f"{socket.gethostname()}@{pid}"
 
 
-def commit(root: str, writes: list[Write]) -> list[bool | OSError]:
+def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
     """For each write: whether it took its name, or the error that stopped it."""
     together = _syncfs is not None and len(writes) >= _SYNCFS_FROM
     start = f"{root}/{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-"
@@ -43,7 +45,7 @@ def commit(root: str, writes: list[Write]) -> list[bool | OSError]:
         with suppress(OSError):
             os.unlink(temporary.pop(index))
 
-    def for_each(step: Callable[[str, Write], bool]) -> None:
+    def for_each(step: Callable[[str, FileWrite], bool]) -> None:
         for index, path in list(temporary.items()):
             try:
                 outcomes[index] = step(path, writes[index])
@@ -67,7 +69,7 @@ def commit(root: str, writes: list[Write]) -> list[bool | OSError]:
     return outcomes
 
 
-def _write(path: str, write: Write, *, flush: bool) -> bool:
+def _write(path: str, write: FileWrite, *, flush: bool) -> bool:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     try:
         descriptor = os.open(path, flags, 0o666)

@@ -15,9 +15,15 @@ from typing import TypeVar
 import psutil
 
 from picspider.batching import Batcher
-from picspider.storage.commit import NOTE_ATTRIBUTE, TEMPORARY_FOLDER, Write, commit, writer_name
-from picspider.storage.formats import EXTENSIONS
-from picspider.storage.store import Entry, Store, Stored
+from picspider.imaging.formats import EXTENSIONS
+from picspider.storage.commit import (
+    NOTE_ATTRIBUTE,
+    TEMPORARY_FOLDER,
+    FileWrite,
+    commit,
+    writer_name,
+)
+from picspider.storage.store import FileInfo, Store, StoredFile
 
 # Another machine's processes can't be asked whether they live, and no write takes this long.
 _ABANDONED_AFTER_SECONDS = 3600
@@ -28,6 +34,8 @@ T = TypeVar("T")
 
 
 class LocalStore(Store):
+    """A store in a folder, which flushes its writes in groups."""
+
     def __init__(self, root: str) -> None:
         self.location = root
         # Its own threads, so that a hung disk holds up nothing else.
@@ -36,18 +44,18 @@ class LocalStore(Store):
         self._searches = Batcher(self._find_all)
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
-        await self._writes.submit(Write(name, data, replace=True, note=note))
+        await self._writes.submit(FileWrite(name, data, replace=True, note=note))
 
     async def create(self, name: str, data: bytes) -> bool:
-        return await self._writes.submit(Write(name, data, replace=False))
+        return await self._writes.submit(FileWrite(name, data, replace=False))
 
-    async def get(self, name: str) -> Stored | None:
+    async def get(self, name: str) -> StoredFile | None:
         return await self._in_thread(lambda: _read(f"{self.location}/{name}"))
 
-    async def get_all(self, names: Sequence[str]) -> list[Stored | None]:
+    async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
         return await self._in_thread(lambda: [_read(f"{self.location}/{name}") for name in names])
 
-    async def find(self, stem: str) -> Entry | None:
+    async def find(self, stem: str) -> FileInfo | None:
         return await self._searches.submit(stem)
 
     async def modified_at(self, name: str) -> float:
@@ -80,18 +88,18 @@ class LocalStore(Store):
     async def sweep(self) -> None:
         await self._in_thread(self._sweep)
 
-    async def _commit(self, writes: list[Write]) -> list[bool | OSError]:
+    async def _commit(self, writes: list[FileWrite]) -> list[bool | OSError]:
         return await self._in_thread(lambda: commit(self.location, writes))
 
-    async def _find_all(self, stems: list[str]) -> list[Entry | None]:
+    async def _find_all(self, stems: list[str]) -> list[FileInfo | None]:
         return await self._in_thread(lambda: [self._find(stem) for stem in stems])
 
-    def _find(self, stem: str) -> Entry | None:
+    def _find(self, stem: str) -> FileInfo | None:
         if os.path.isdir(os.path.dirname(f"{self.location}/{stem}")):
             for extension in EXTENSIONS.values():
                 name = f"{stem}.{extension}"
                 with suppress(*_ABSENT):
-                    return Entry(name, os.path.getsize(f"{self.location}/{name}"))
+                    return FileInfo(name, os.path.getsize(f"{self.location}/{name}"))
         return None
 
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
@@ -119,13 +127,13 @@ class LocalStore(Store):
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-def _read(path: str) -> Stored | None:
+def _read(path: str) -> StoredFile | None:
     with suppress(*_ABSENT), open(path, "rb", buffering=0) as file:
         note = ""
         if sys.platform == "linux":
             with suppress(OSError):
                 note = os.getxattr(file.fileno(), NOTE_ATTRIBUTE).decode()
-        return Stored(file.readall(), note)
+        return StoredFile(file.readall(), note)
     return None
 
 

@@ -2,44 +2,70 @@
 
 import asyncio
 import errno
+import logging
 import os
 import re
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from obstore.exceptions import AlreadyExistsError
+from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.store import S3Store as Bucket
 
 from picspider.config import ConfigError
-from picspider.storage.formats import CONTENT_TYPES
+from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of
-from picspider.storage.store import Entry, Store, Stored
+from picspider.storage.store import FileInfo, Store, StoredFile
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig
+
+logger = logging.getLogger(__name__)
 
 _REQUESTS_AT_ONCE = 128
 _LISTED_AT_ONCE = 1000
+_URL_VARIABLES = ("AWS_ENDPOINT", "AWS_PROXY_URL")
 _NOTE = "picspider-note"
 # S3 refuses an object with more than 2 KB of metadata.
 _MAX_NOTE_LENGTH = 1900
+_LACKS_CONDITIONAL_PUT = re.compile(r"\b501\b(?= Not)|<Code>NotImplemented<|If-None-Match", re.I)
+_IS_PASSING = re.compile(r"status code: (429|5\d\d)|error sending request|timed out|^$", re.I)
+# The library has no switch for the environment's proxy, which is the crawl's. Naming one of its
+# own turns that off, and this one is for no host.
+_NO_PROXY: "ClientConfig" = {
+    "proxy_url": "http://unused.invalid",
+    "proxy_excludes": "*,0.0.0.0/0,::/0",
+}
 
 
 class S3Store(Store):
+    """A store below a prefix of an S3 bucket."""
+
     def __init__(self, location: str) -> None:
         self.location = location
         _check_environment()
         bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        proxy = os.environ.get("AWS_PROXY_URL")
         self._bucket = Bucket(
             bucket,
             prefix=prefix or None,
-            # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
-            client_options={"allow_http": True, "timeout": timedelta(seconds=60)},
+            # Files are deleted one at a time, and not every server has the call for many.
+            disable_bulk_delete=True,
+            client_options={
+                # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
+                "allow_http": True,
+                "timeout": timedelta(seconds=60),
+                **({"proxy_url": proxy} if proxy else _NO_PROXY),
+            },
             # The default is three minutes, for which a task would hold its bytes and its caller.
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._deadlines: set[asyncio.Timeout] = set()
         self._is_abandoned = False
+        self._has_conditional_put = True
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
         attributes = _attributes_of(name)
@@ -50,14 +76,14 @@ class S3Store(Store):
             await self._bucket.put_async(name, data, attributes=attributes, use_multipart=False)
 
     async def create(self, name: str, data: bytes) -> bool:
-        async with self._request():
-            with suppress(AlreadyExistsError):
-                attributes = _attributes_of(name)
-                await self._bucket.put_async(name, data, attributes=attributes, mode="create")
-                return True
-        return False
+        if self._has_conditional_put and (created := await self._create(name, data)) is not None:
+            return created
+        if await self.get(name):
+            return False
+        await self.put(name, data)
+        return True
 
-    async def get(self, name: str) -> Stored | None:
+    async def get(self, name: str) -> StoredFile | None:
         async with self._request():
             try:
                 found = await self._bucket.get_async(name)
@@ -66,9 +92,9 @@ class S3Store(Store):
                     raise
                 return None
             note = found.attributes.get(_NOTE, "")
-            return Stored(bytes(await found.bytes_async()), note)
+            return StoredFile(bytes(await found.bytes_async()), note)
 
-    async def find(self, stem: str) -> Entry | None:
+    async def find(self, stem: str) -> FileInfo | None:
         # One listing, where asking for each extension would take nine requests.
         async for entries in self._list(stem.rpartition("/")[0], after=stem):
             return next((entry for entry in entries if stem_of(entry.name) == stem), None)
@@ -117,14 +143,34 @@ class S3Store(Store):
         while self._deadlines:
             self._deadlines.pop().reschedule(0)
 
-    async def _list(self, folder: str, *, after: str = "") -> AsyncIterator[list[Entry]]:
+    async def _create(self, name: str, data: bytes) -> bool | None:
+        """None if the server has no conditional PUT."""
+        async with self._request():
+            try:
+                attributes = _attributes_of(name)
+                await self._bucket.put_async(name, data, attributes=attributes, mode="create")
+                return True
+            except AlreadyExistsError:
+                return False
+            except Exception as error:
+                is_off = isinstance(error, NotSupportedError | NotImplementedError)
+                if not (is_off or _LACKS_CONDITIONAL_PUT.search(str(error))):
+                    raise
+        if self._has_conditional_put:
+            self._has_conditional_put = False
+            logger.warning(
+                "%s has no conditional PUT, so each record costs a GET too.", self.location
+            )
+        return None
+
+    async def _list(self, folder: str, *, after: str = "") -> AsyncIterator[list[FileInfo]]:
         pages = self._bucket.list(folder or None, offset=after or None, chunk_size=_LISTED_AT_ONCE)
         while True:
             async with self._request():
                 page = await anext(pages, None)
             if page is None:
                 return
-            yield [Entry(one["path"], one["size"]) for one in page if _is_visible(one["path"])]
+            yield [FileInfo(one["path"], one["size"]) for one in page if _is_visible(one["path"])]
 
     @asynccontextmanager
     async def _request(self) -> AsyncIterator[None]:
@@ -136,7 +182,11 @@ class S3Store(Store):
                 async with self._turns:
                     yield
         except Exception as error:  # The library raises its own, built-in ones, and Rust's panics.
-            raise OSError(errno.EIO, _in_brief(str(error)), self.location) from None
+            raise OSError(
+                errno.EAGAIN if _IS_PASSING.search(str(error)) else errno.EIO,
+                _in_brief(str(error)),
+                self.location,
+            ) from None
         finally:
             self._deadlines.discard(deadline)
 
@@ -146,7 +196,7 @@ def _check_environment() -> None:
     for name, value in os.environ.items():
         if name.startswith("AWS_") and not value.isprintable():
             raise ConfigError(f"{name} holds a line break or another control character.")
-        if name.startswith("AWS_ENDPOINT") and not re.fullmatch(r"https?://\S+", value):
+        if name.startswith(_URL_VARIABLES) and not re.fullmatch(r"https?://\S+", value):
             raise ConfigError(f"{name} must be a URL, such as http://127.0.0.1:8333.")
 
 

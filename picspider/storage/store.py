@@ -8,18 +8,22 @@ from typing import NamedTuple
 from picspider.storage.layout import stem_of
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
+    """A stored file's name and size."""
+
     name: str
     size: int
 
 
-class Stored(NamedTuple):
+class StoredFile(NamedTuple):
+    """A file's bytes, and the note that was kept with them."""
+
     data: bytes
     note: str
 
 
 class Store(ABC):
-    """A write returns once it is durable, and nobody sees it half done. Faults are OSErrors."""
+    """Named files. A write returns once durable, is never seen half done, or raises OSError."""
 
     location: str
 
@@ -32,10 +36,10 @@ class Store(ABC):
         """Write a file unless it exists; returns whether it was written."""
 
     @abstractmethod
-    async def get(self, name: str) -> Stored | None: ...
+    async def get(self, name: str) -> StoredFile | None: ...
 
     @abstractmethod
-    async def find(self, stem: str) -> Entry | None:
+    async def find(self, stem: str) -> FileInfo | None:
         """The picture whose name is `stem` and an extension."""
 
     @abstractmethod
@@ -68,7 +72,7 @@ class Store(ABC):
     def abandon(self) -> None:  # noqa: B027
         """Fail the calls under way and all later ones, if that can be done safely."""
 
-    async def get_all(self, names: Sequence[str]) -> list[Stored | None]:
+    async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
         """For small files, such as records."""
         return await asyncio.gather(*map(self.get, names))
 

@@ -13,7 +13,9 @@ _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
-class Child:
+class ChildProcess:
+    """A process that can be started again, and that ends with its parent."""
+
     def __init__(
         self,
         name: str,

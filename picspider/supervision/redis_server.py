@@ -11,16 +11,16 @@ from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError
 
 from picspider.broker.connection import is_on_this_machine
 from picspider.config import Config, ConfigError
-from picspider.supervision.child import Child
+from picspider.supervision.child import ChildProcess
 
 _START_SECONDS = 15
 
 
 def needs_starting(config: Config) -> bool:
     """Whether REDIS_URL is a plain loopback address where nothing listens."""
-    url = urlsplit(config.redis_url)
-    if url.scheme != "redis" or not is_on_this_machine(config):
+    if not (config.redis_url.startswith("redis:") and is_on_this_machine(config)):
         return False
+    url = urlsplit(config.redis_url)
     try:
         socket.create_connection((url.hostname, url.port or 6379), timeout=2).close()
     except OSError:
@@ -28,7 +28,7 @@ def needs_starting(config: Config) -> bool:
     return False
 
 
-def start_durable(config: Config) -> Child:
+def start_durable(config: Config) -> ChildProcess:
     url = urlsplit(config.redis_url)
     options = {
         "bind": "127.0.0.1" if url.hostname in (None, "localhost") else str(url.hostname),
@@ -42,7 +42,7 @@ def start_durable(config: Config) -> Child:
     return _start(Path(config.output, "redis"), options)
 
 
-def start_private(folder: Path, socket_folder: Path) -> tuple[Child, str]:
+def start_private(folder: Path, socket_folder: Path) -> tuple[ChildProcess, str]:
     """A server that only this user can reach, and its URL."""
     path = socket_folder / "redis.sock"
     options = {"port": "0", "unixsocket": str(path), "unixsocketperm": "700"}
@@ -51,7 +51,7 @@ def start_private(folder: Path, socket_folder: Path) -> tuple[Child, str]:
     return _start(folder, options), f"unix://{path}"
 
 
-async def wait_until_ready(child: Child, redis: Redis, folder: Path) -> None:
+async def wait_until_ready(child: ChildProcess, redis: Redis, folder: Path) -> None:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + _START_SECONDS
     while child.is_running and loop.time() < deadline:
@@ -70,7 +70,7 @@ async def wait_until_ready(child: Child, redis: Redis, folder: Path) -> None:
     raise ConfigError("\n".join(["redis-server did not start.", *last_lines]))
 
 
-def _start(folder: Path, options: dict[str, str]) -> Child:
+def _start(folder: Path, options: dict[str, str]) -> ChildProcess:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not program:
         raise ConfigError(
@@ -86,7 +86,7 @@ def _start(folder: Path, options: dict[str, str]) -> Child:
     options |= {"dir": str(folder), "logfile": str(folder / "redis.log"), "save": ""}
     # On standard input, so that a password shows neither in `ps` nor in a file.
     lines = "".join(f'{name} "{_escaped(value)}"\n' for name, value in options.items())
-    return Child("Redis", [program, "-"], standard_input=lines.encode())
+    return ChildProcess("Redis", [program, "-"], standard_input=lines.encode())
 
 
 def _escaped(value: str) -> str:

@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from picspider.broker.connection import patiently
-from picspider.broker.desk import Desk
+from picspider.broker.client import QueueClient
+from picspider.broker.connection import until_answered
 from picspider.cancelling import cancel_all
-from picspider.supervision.child import Child
+from picspider.supervision.child import ChildProcess
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +39,12 @@ def on_stop_signals(stop: Callable[[int], object]) -> None:
 
 
 class Supervisor:
+    """Restarts the workers and the Redis that it was given."""
+
     def __init__(self) -> None:
-        self.redis: Child | None = None
-        self._workers: list[Child] = []
-        self._failed_starts: Counter[Child] = Counter()
+        self.redis: ChildProcess | None = None
+        self._workers: list[ChildProcess] = []
+        self._failed_starts: Counter[ChildProcess] = Counter()
 
     @property
     def failed_starts(self) -> int:
@@ -53,12 +55,14 @@ class Supervisor:
         # -P: a file in the user's folder must not stand in for one of our modules.
         command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
         environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides))}
-        self._workers += [Child(spider, command, environment=environment) for _ in range(count)]
+        self._workers += [
+            ChildProcess(spider, command, environment=environment) for _ in range(count)
+        ]
 
-    async def watch(self, desk: Desk) -> None:
+    async def watch(self, client: QueueClient) -> None:
         """Restart whatever dies, until cancelled."""
         children = [*self._workers, *([self.redis] if self.redis else [])]
-        keepers = [asyncio.create_task(self._keep_alive(child, desk)) for child in children]
+        keepers = [asyncio.create_task(self._keep_alive(child, client)) for child in children]
         try:
             await asyncio.gather(*keepers)
         finally:
@@ -76,7 +80,7 @@ class Supervisor:
             if self.redis:
                 await self.redis.stop(_STOP_SECONDS)
 
-    async def _keep_alive(self, child: Child, desk: Desk) -> None:
+    async def _keep_alive(self, child: ChildProcess, client: QueueClient) -> None:
         while True:
             while child.is_running:
                 await asyncio.sleep(0.1)
@@ -85,7 +89,9 @@ class Supervisor:
                 # Redis may have died with it. If it stays away, the lease runs out by itself.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_REDIS_RESTART_SECONDS):
-                        await patiently(partial(desk.end_lease, child.name, child.process.pid))
+                        await until_answered(
+                            partial(client.end_lease, child.name, child.process.pid)
+                        )
             gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
             failed = gave_up_early and child.process.returncode > 0
             failed_starts = self._failed_starts[child] + 1 if failed else 0

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import Proxy
-from picspider.transport.budget import Allowance
+from picspider.transport.budget import ByteReservation
 from picspider.transport.failures import too_large
 
 _MAX_CONNECT_SECONDS = 10
 
 
 class Route(NamedTuple):
+    """The way to a site: direct, or through a proxy."""
+
     proxy: Proxy | None = None
     trusted: bool = False  # the operator named the proxy, so the guard does not apply to it
     new_connection: bool = False
@@ -24,11 +26,13 @@ DIRECT = Route()
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Attempt:
+    """One try at a request, with its limits and its deadline."""
+
     route: Route
     seconds: float
     max_size: int
     deadline: asyncio.Timeout
-    allowance: Allowance | None = None
+    allowance: ByteReservation | None = None
     http_code: int = 0  # of the latest response whose headers have come
     received: int = 0  # bytes; `max_size` bounds all of an attempt's responses together
     stalled: TaskError | None = None  # what a time-out would mean now, if not a slow site

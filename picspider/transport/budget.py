@@ -11,8 +11,8 @@ _SMALL, _MEDIUM = _MIB // 4, 4 * _MIB
 _MEDIUM_POOL, _LARGE_POOL = 192 * _MIB, 256 * _MIB
 
 
-class _Pool:
-    """First come, first served. What is larger than the pool gets the pool to itself."""
+class BytePool:
+    """Bytes to borrow, in order of asking. What is larger than the pool gets it to itself."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -42,19 +42,21 @@ class _Pool:
 
 
 class ByteBudget:
+    """A worker's memory for medium and for large bodies."""
+
     def __init__(self) -> None:
-        self.medium = _Pool(_MEDIUM_POOL)
-        self.large = _Pool(_LARGE_POOL)
+        self.medium = BytePool(_MEDIUM_POOL)
+        self.large = BytePool(_LARGE_POOL)
 
 
-class Allowance:
+class ByteReservation:
     """One task's share of the budget, held until the task is settled."""
 
     __slots__ = ("_budget", "_pool", "size")
 
     def __init__(self, budget: ByteBudget) -> None:
         self._budget = budget
-        self._pool: _Pool | None = None
+        self._pool: BytePool | None = None
         self.size = _SMALL
 
     async def cover(self, size: int) -> None:

@@ -16,7 +16,7 @@ from picspider.config import Config
 from picspider.contract.urls import Proxy, Url
 from picspider.transport.attempt import Attempt
 from picspider.transport.failures import ProxyFault, classify, too_large
-from picspider.transport.sessions import Sessions
+from picspider.transport.sessions import ConnectionPools
 
 _FAILURES = (
     OSError,
@@ -29,14 +29,18 @@ _FAILURES = (
 )
 
 
-class Question(NamedTuple):
+class HttpRequest(NamedTuple):
+    """One request, as it goes on the wire."""
+
     method: str
     url: Url
     headers: Mapping[str, str]
     body: bytes = b""
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
+    """One response, with its body decompressed."""
+
     status: int
     headers: tuple[tuple[bytes, bytes], ...]
     body: bytes
@@ -46,25 +50,31 @@ class Answer(NamedTuple):
 
 
 class HttpClient:
+    """Sends one request by an attempt's route."""
+
     def __init__(self, config: Config) -> None:
-        self.sessions = Sessions(config)
+        self.sessions = ConnectionPools(config)
 
     async def send(
-        self, question: Question, attempt: Attempt, *, wants_body: Callable[[Answer], bool]
-    ) -> Answer:
+        self,
+        http_request: HttpRequest,
+        attempt: Attempt,
+        *,
+        wants_body: Callable[[HttpResponse], bool],
+    ) -> HttpResponse:
         """Raises TaskError, a FetchError where another attempt could help."""
         route, proxy = attempt.route, attempt.route.proxy
         attempt.http_code = 0
         try:
             if proxy:
-                self.sessions.guard.check_without_lookup(question.url.hostname)
+                self.sessions.guard.check_without_lookup(http_request.url.hostname)
             if proxy and proxy.scheme == "socks5":
                 async with self.sessions.socks(route, proxy) as session:
-                    return await self._exchange(session, None, question, attempt, wants_body)
+                    return await self._exchange(session, None, http_request, attempt, wants_body)
             session = self.sessions.plain(route)
-            return await self._exchange(session, proxy, question, attempt, wants_body)
+            return await self._exchange(session, proxy, http_request, attempt, wants_body)
         except _FAILURES as error:
-            raise classify(error, question.url, proxy, attempt.http_code) from None
+            raise classify(error, http_request.url, proxy, attempt.http_code) from None
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -73,13 +83,13 @@ class HttpClient:
         self,
         session: aiohttp.ClientSession,
         http_proxy: Proxy | None,
-        question: Question,
+        http_request: HttpRequest,
         attempt: Attempt,
-        wants_body: Callable[[Answer], bool],
-    ) -> Answer:
-        headers = dict(question.headers)
+        wants_body: Callable[[HttpResponse], bool],
+    ) -> HttpResponse:
+        headers = dict(http_request.headers)
         options: dict[str, Any] = {}
-        tunnelled = question.url.href.startswith("https:")
+        tunnelled = http_request.url.href.startswith("https:")
         if http_proxy:
             options["proxy"] = str(http_proxy)
             if http_proxy.username or http_proxy.password:
@@ -91,12 +101,12 @@ class HttpClient:
         closing = attempt.route.new_connection or self.sessions.are_crowded
         if closing:
             headers["Connection"] = "close"
-        if question.body or question.method != "GET":
-            options.update(data=question.body or None, skip_auto_headers=["Content-Type"])
+        if http_request.body or http_request.method != "GET":
+            options.update(data=http_request.body or None, skip_auto_headers=["Content-Type"])
 
         async with session.request(
-            question.method,
-            _verbatim(question.url),
+            http_request.method,
+            _verbatim(http_request.url),
             headers=headers,
             allow_redirects=False,
             timeout=_connect_timeout(attempt.connect_seconds),
@@ -105,10 +115,10 @@ class HttpClient:
             if http_proxy and not tunnelled and _is_proxy_challenge(response):
                 raise ProxyFault(http_proxy, "refused the credentials")
             attempt.http_code = response.status
-            answer = Answer(response.status, response.raw_headers, b"")
-            if question.method == "HEAD" or not wants_body(answer):
+            answer = HttpResponse(response.status, response.raw_headers, b"")
+            if http_request.method == "HEAD" or not wants_body(answer):
                 return answer
-            return Answer(answer.status, answer.headers, await _read_body(response, attempt))
+            return HttpResponse(answer.status, answer.headers, await _read_body(response, attempt))
 
 
 def basic_auth(username: str, password: str) -> str:

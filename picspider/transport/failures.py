@@ -1,8 +1,10 @@
 """Why an exchange failed: the libraries' many exceptions as our few reasons."""
 
+import errno
 import os
 import ssl
 
+import aiodns.error
 import aiohttp
 import aiohttp_socks
 from aiohttp.http_exceptions import ContentEncodingError
@@ -12,10 +14,20 @@ from picspider.contract.urls import Proxy, Url
 
 # RFC 1928, section 6: the network or host is unreachable, refused, or timed out.
 _SOCKS_SITE_FAULTS = (3, 4, 5, 6)
+_NO_ANSWER = (
+    aiodns.error.ARES_ETIMEOUT,
+    aiodns.error.ARES_ECONNREFUSED,
+    aiodns.error.ARES_ESERVFAIL,
+)
 
 
 class FetchError(TaskError):
     """A failure that another attempt might not meet."""
+
+    # Of a direct connection that could not be made.
+    is_unknown_name = False  # the resolver works, and says that there is no such host
+    is_refusal = False
+    has_no_route = False
 
     def __init__(
         self,
@@ -59,8 +71,8 @@ def too_large(limit: int, *, http_code: int = 0) -> TaskError:
 
 def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) -> TaskError:
     """The libraries' own messages are used with care: some quote headers or a proxy's password."""
-    if proxy and (fault := _through_proxy(error, url, proxy)):
-        return fault
+    if proxy and (proxys_fault := _through_proxy(error, url, proxy)):
+        return proxys_fault
     match error:
         case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
             return _bad_certificate(url, cause)
@@ -73,13 +85,21 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
                 reached_site=not isinstance(error, aiohttp.ClientSSLError),
             )
         case aiohttp.ClientConnectorDNSError(os_error=cause):
-            return _unreached(
+            fault = _unreached(
                 Reason.DNS, f"{url.hostname} could not be resolved ({cause.strerror})"
             )
+            fault.is_unknown_name = is_answer_of_resolver(cause)
+            return fault
         case aiohttp.ConnectionTimeoutError() | aiohttp_socks.ProxyTimeoutError():
             return _unreached(Reason.TIMEOUT, f"Connecting to {url.host} timed out")
         case aiohttp.ClientConnectorError(os_error=cause):
-            return _unreached(Reason.CONNECTION, f"Connecting to {url.host} failed ({_why(cause)})")
+            fault = _unreached(
+                Reason.CONNECTION, f"Connecting to {url.host} failed ({_why(cause)})"
+            )
+            fault.is_refusal = cause.errno not in (errno.ENETUNREACH, errno.EHOSTUNREACH)
+            # Many machines have no route for IPv6 alone.
+            fault.has_no_route = cause.errno == errno.ENETUNREACH and ":" not in url.hostname
+            return fault
         case aiohttp.ClientResponseError() | aiohttp.InvalidURL():
             reason, what = Reason.BAD_RESPONSE, "sent something that is not valid HTTP"
         case _ if isinstance(error.__cause__, ContentEncodingError):
@@ -89,6 +109,12 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
         case _:
             reason, what = Reason.CONNECTION, "closed the connection without answering"
     return FetchError(reason, f"{url.host} {what}; try again later.", http_code=http_code)
+
+
+def is_answer_of_resolver(error: OSError) -> bool:
+    """Whether a lookup failed with a plain no, rather than for want of an answer."""
+    cause = error.__cause__
+    return not isinstance(cause, aiodns.error.DNSError) or cause.args[0] not in _NO_ANSWER
 
 
 def _through_proxy(error: Exception, url: Url, proxy: Proxy) -> TaskError | None:

@@ -24,6 +24,8 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 class AddressGuard:
+    """Refuses addresses that are neither public nor allowed."""
+
     def __init__(self, allowed: Iterable[Network]) -> None:
         self._allowed = tuple(allowed)
         self.permits = lru_cache(maxsize=4096)(self._permits)

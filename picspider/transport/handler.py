@@ -1,16 +1,8 @@
 """Scrapy's download handler for http and https.
 
-It reads these keys of `request.meta`, besides Scrapy's `download_timeout`, `download_maxsize`,
-`dont_redirect` and `proxy`:
-
-    target           the parsed URL, with the credentials that `request.url` leaves out
-    route            the Route to take; direct if absent
-    allowance        the task's share of the worker's byte budget
-    header_names     header names as the task spelled them, which Scrapy would title-case
-    only_good_body   don't read the body of a status that is not 2xx
-    before_redirect  an async check of each further Url
-
-It sets `redirect_times` once the site has answered with a redirect, even if a later hop fails.
+It reads a request's FetchOptions, and Scrapy's `download_timeout`, `download_maxsize`,
+`dont_redirect` and `proxy`. It sets `redirect_times` once the site has answered with a redirect,
+even if a later hop fails.
 """
 
 import asyncio
@@ -26,10 +18,11 @@ from yarl import URL
 
 from picspider.config import Config
 from picspider.contract.urls import Url, parse_proxy, parse_url
-from picspider.transport.attempt import DIRECT, Attempt, Route
-from picspider.transport.client import Answer, HttpClient, Question
+from picspider.transport.attempt import Attempt, Route
+from picspider.transport.client import HttpClient, HttpRequest, HttpResponse
 from picspider.transport.failures import timed_out
 from picspider.transport.hops import TaskHeaders, add_cookies, is_redirect, redirect_target
+from picspider.transport.options import FetchOptions
 
 # A Scrapy signal: the worker is stopping, and downloads still under way should end now.
 abandon_downloads = object()
@@ -38,7 +31,7 @@ _handlers: dict[tuple[type, Crawler], "HttpDownloadHandler"] = {}
 
 
 class HttpDownloadHandler(BaseDownloadHandler):
-    """Follows redirects itself, so that one deadline and one cookie jar cover the whole chain."""
+    """Fetches a request and its redirects, under one deadline and with one cookie jar."""
 
     lazy = True
 
@@ -61,16 +54,16 @@ class HttpDownloadHandler(BaseDownloadHandler):
         return cast(Self, _handlers[cls, crawler])
 
     async def download_request(self, request: Request) -> Response:
-        meta = request.meta
+        meta, options = request.meta, FetchOptions.of(request)
         url = target_of(request)
         seconds = meta.get("download_timeout") or self.config.timeout
         proxy = meta.get("proxy")
         attempt = Attempt(
-            route=Route(parse_proxy(proxy), trusted=True) if proxy else meta.get("route", DIRECT),
+            route=Route(parse_proxy(proxy), trusted=True) if proxy else options.route,
             seconds=seconds,
             max_size=meta.get("download_maxsize") or self.config.max_size,
             deadline=asyncio.timeout(seconds),
-            allowance=meta.get("allowance"),
+            allowance=options.allowance,
         )
         try:
             async with attempt.deadline:
@@ -84,17 +77,17 @@ class HttpDownloadHandler(BaseDownloadHandler):
             self._attempts.discard(attempt)
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
-        meta = request.meta
+        meta, options = request.meta, FetchOptions.of(request)
         task_headers = headers_of(request, url)
         method, body = request.method, request.body
         cookies: CookieJar | None = None
 
-        def is_followed(answer: Answer) -> bool:
+        def is_followed(answer: HttpResponse) -> bool:
             return is_redirect(answer) and not meta.get("dont_redirect")
 
-        def wants_body(answer: Answer) -> bool:
+        def wants_body(answer: HttpResponse) -> bool:
             good = 200 <= answer.status < 300
-            return good or not (meta.get("only_good_body") or is_followed(answer))
+            return good or not (options.only_good_body or is_followed(answer))
 
         redirects = 0
         while True:
@@ -102,8 +95,8 @@ class HttpDownloadHandler(BaseDownloadHandler):
             if cookies:
                 received = cookies.filter_cookies(URL(url.href, encoded=True)).values()
                 add_cookies(headers, [f"{one.key}={one.coded_value}" for one in received])
-            question = Question(method, url, headers, body)
-            answer = await self.client.send(question, attempt, wants_body=wants_body)
+            http_request = HttpRequest(method, url, headers, body)
+            answer = await self.client.send(http_request, attempt, wants_body=wants_body)
             if not is_followed(answer):
                 return as_response(request, url, answer)
             if set_cookies := answer.values(b"set-cookie"):
@@ -113,13 +106,14 @@ class HttpDownloadHandler(BaseDownloadHandler):
             meta["redirect_times"] = redirects + 1
             url = redirect_target(answer, url, redirects)
             redirects += 1
-            if "before_redirect" in meta:
-                await meta["before_redirect"](url)
+            if options.before_redirect:
+                await options.before_redirect(url)
             # RFC 9110, section 15.4, as browsers apply it.
             if (answer.status, method) in ((301, "POST"), (302, "POST")) or (
                 answer.status == 303 and method != "HEAD"
             ):
                 method, body = "GET", b""
+                task_headers.forget_body()
 
     async def close(self) -> None:
         if _handlers.pop((type(self), self.crawler), None):
@@ -131,13 +125,13 @@ class HttpDownloadHandler(BaseDownloadHandler):
 
 
 def target_of(request: Request) -> Url:
-    target: Url | None = request.meta.get("target")
+    target = FetchOptions.of(request).target
     # A middleware may have replaced the URL and kept the meta.
     return target if target and target.href == request.url else parse_url(request.url)
 
 
 def headers_of(request: Request, home: Url) -> TaskHeaders:
-    spelling = {name.title(): name for name in request.meta.get("header_names", ())}
+    spelling = {name.title(): name for name in FetchOptions.of(request).header_names}
     headers = {
         spelling.get(name.decode(), name.decode()): b", ".join(values).decode(errors="replace")
         for name, values in request.headers.items()
@@ -145,12 +139,12 @@ def headers_of(request: Request, home: Url) -> TaskHeaders:
     return TaskHeaders(headers, home)
 
 
-def as_response(request: Request, url: Url, answer: Answer) -> Response:
+def as_response(request: Request, url: Url, answer: HttpResponse) -> Response:
     response = Response(url.href, answer.status, answer.headers, answer.body, request=request)
     # The body is already decoded, and a middleware must not decode it again.
     response.headers.pop("Content-Encoding", None)
     # A task's spider goes by the bytes. Others, such as `scrapy shell`, expect the fitting class.
-    if "target" in request.meta:
+    if FetchOptions.of(request).target:
         return response
     kind = responsetypes.from_args(response.headers, url.href, body=answer.body)
     return response.replace(cls=kind)

@@ -5,7 +5,7 @@ from urllib.parse import quote_from_bytes, unquote
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
-from picspider.transport.client import Answer, basic_auth
+from picspider.transport.client import HttpResponse, basic_auth
 
 MAX_REDIRECTS = 20
 
@@ -14,6 +14,7 @@ _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _PUBLIC_HEADERS = frozenset({"user-agent", "accept", "accept-language", "referer", "content-type"})
 # These describe the bytes on the wire, which are the client's business.
 _FRAMING_HEADERS = frozenset({"content-length", "transfer-encoding"})
+_BODY_HEADERS = {"content-type", "content-encoding", "content-language", "content-location"}
 _PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
 
 
@@ -25,6 +26,14 @@ class TaskHeaders:
             name: value for name, value in headers.items() if name.lower() not in _FRAMING_HEADERS
         }
         self._home = home
+
+    def forget_body(self) -> None:
+        """A redirect has turned the request into a GET."""
+        self._headers = {
+            name: value
+            for name, value in self._headers.items()
+            if name.lower() not in _BODY_HEADERS
+        }
 
     def for_url(self, url: Url, defaults: Mapping[str, str]) -> dict[str, str]:
         own = self._headers
@@ -52,16 +61,16 @@ def add_cookies(headers: dict[str, str], received: list[str]) -> None:
         headers[header] = "; ".join(pairs)
 
 
-def is_redirect(answer: Answer) -> bool:
+def is_redirect(answer: HttpResponse) -> bool:
     return answer.status in _REDIRECT_STATUSES and any(answer.values(b"location"))
 
 
-def location_of(answer: Answer) -> str:
+def location_of(answer: HttpResponse) -> str:
     # Whatever charset the site wrote the address in, it gets the same bytes back.
     return quote_from_bytes(answer.values(b"location")[0], safe=_PRINTABLE_ASCII)
 
 
-def redirect_target(answer: Answer, source: Url, redirects_so_far: int) -> Url:
+def redirect_target(answer: HttpResponse, source: Url, redirects_so_far: int) -> Url:
     if redirects_so_far >= MAX_REDIRECTS:
         raise TaskError(
             Reason.TOO_MANY_REDIRECTS,

@@ -33,7 +33,7 @@ def tidy(head: bytes) -> bytes:
 
 
 class LenientParser(HttpResponseParser):
-    """aiohttp makes a parser for each request, so the first bytes that one sees are a head."""
+    """Tidies a response's head. Each request has its own parser, so the first bytes are one."""
 
     _head: bytes | None = b""
 

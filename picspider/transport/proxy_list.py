@@ -11,7 +11,7 @@ MAX_LIST_BYTES = 8 * 1024 * 1024
 
 
 class ProxyListError(Exception):
-    pass
+    """A list of proxies that could not be read."""
 
 
 def is_vendor(source: str) -> bool:

@@ -32,6 +32,8 @@ class _Health:
 
 
 class ProxyPool:
+    """Hands out the working proxies in turn."""
+
     def __init__(self, config: Config, on_recovery: Callable[[], None]) -> None:
         self._config = config
         self._on_recovery = on_recovery

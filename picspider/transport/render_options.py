@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class RenderOptions(NamedTuple):
-    """`request.meta["render"]`; a request without it is fetched as usual."""
+    """How a page is rendered. A request without these is fetched as usual."""
 
     fragment: str = ""  # never sent to a site, but pages route by it
     charset: str | None = None

@@ -45,7 +45,9 @@ class GuardedResolver(AbstractResolver):
         """The resolver inside belongs to whoever passed it."""
 
 
-class Sessions:
+class ConnectionPools:
+    """A worker's aiohttp sessions, with their resolver, TLS context and guard."""
+
     def __init__(self, config: Config) -> None:
         lenient.install()
         self._config = config

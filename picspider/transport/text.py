@@ -1,14 +1,14 @@
-"""A response's body as text. Scrapy's TextResponse does the decoding."""
+"""A response's body as text."""
 
 import re
-from contextlib import suppress
 
 from scrapy.http import Response, TextResponse
 from scrapy.utils.python import binary_is_text
+from w3lib.encoding import html_to_unicode
 
 _TEXT_TYPE = re.compile(r"^$|^text/|json|xml\b|script|urlencoded|charset=")
 # Only markup can name its own charset; JSON that quotes a <meta> tag does not.
-_NAMES_A_CHARSET = re.compile(r"^$|html|xml|charset=")
+_NAMES_A_CHARSET = re.compile(r"^$|^text/|html|xml|charset=")
 
 
 def content_type(response: Response) -> str:
@@ -20,14 +20,10 @@ def as_text_response(response: Response, charset: str | None) -> TextResponse:
 
 
 def text_of(response: Response, charset: str | None) -> str | None:
-    """None if the body is not text."""
-    kind, body = content_type(response), response.body
-    is_wide = "utf-16" in kind or body.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if charset or (is_wide and _TEXT_TYPE.search(kind)):
-        return as_text_response(response, charset).text
-    if not binary_is_text(body[:1024]):
-        return None
-    if not _NAMES_A_CHARSET.search(kind):
-        with suppress(UnicodeDecodeError):
-            return body.decode("utf-8-sig")
-    return as_text_response(response, None).text if _TEXT_TYPE.search(kind) else None
+    """The body as a browser reads it, or None if it is not text. `charset` overrides its own."""
+    kind = label = content_type(response)
+    if charset or not _NAMES_A_CHARSET.search(kind):
+        label = f"text/plain; charset={charset or 'utf-8'}"
+    _, text = html_to_unicode(label, response.body)
+    looks_whole = _TEXT_TYPE.search(kind) or "\ufffd" not in text
+    return text if charset or (looks_whole and binary_is_text(text[:1024].encode())) else None

@@ -3,26 +3,30 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
-from picspider.broker.connection import RECONNECT_SECONDS, unreachable
-from picspider.broker.queue import ADMIT_AT_ONCE, Claim, Room, TaskQueue
+from picspider.broker.connection import RECONNECT_SECONDS, unreachable, until_answered
+from picspider.broker.queue import ADMIT_AT_ONCE, Capacity, Claim, TaskQueue
 from picspider.broker.tickets import Ticket
-from picspider.worker.load import Load
-from picspider.worker.slots import Slots
+from picspider.worker.load import LoadMeter
+from picspider.worker.slots import DownloadSlots
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_HEARTBEAT_SECONDS = 2
 _REFILL_SECONDS = 0.05
+# Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
+_SORTED_IN_A_FULL_REDIS = 10_000
 
 
 class Consumer(Protocol):
-    def room(self) -> Room | None:
+    """What the intake feeds: the worker."""
+
+    def room(self) -> Capacity | None:
         """None while it takes nothing at all."""
 
     def report(self) -> Mapping[str, Any]: ...
@@ -34,25 +38,35 @@ class Consumer(Protocol):
 
 
 class Intake:
-    """Claims whenever a slot frees or a task arrives."""
+    """Claims tasks for a worker whenever a slot frees or one arrives, and renews its lease."""
 
-    def __init__(self, queue: TaskQueue, slots: Slots, consumer: Consumer) -> None:
+    def __init__(self, queue: TaskQueue, slots: DownloadSlots, consumer: Consumer) -> None:
         self._queue = queue
         self._slots = slots
         self._consumer = consumer
-        self._config = queue.steps.config
+        self._config = queue.scripts.config
         self._heartbeat_seconds = min(self._config.lease_seconds / 4, _LONGEST_HEARTBEAT_SECONDS)
         self._woken = asyncio.Event()
         self._start_key_is_empty = asyncio.Event()
         self._next_heartbeat = 0.0
         self._trust_leases_from = 0.0
         self._refill_timer: asyncio.TimerHandle | None = None
-        self.load = Load()
+        self.load = LoadMeter()
         self.backlog = 0
-        self.last_busy = time.monotonic()
+        self._empty_since: float | None = None
+
+    @property
+    def idle_seconds(self) -> float:
+        """For how long the queue has been seen to be empty."""
+        return time.monotonic() - self._empty_since if self._empty_since else 0
 
     def wake(self) -> None:
         self._woken.set()
+
+    def report_now(self) -> None:
+        """Something that operators see, and that changes what the worker takes, has changed."""
+        self._next_heartbeat = 0
+        self.wake()
 
     def refill(self) -> None:
         """A slot is free. A busy worker waits for more, so that one claim fills them all."""
@@ -63,15 +77,24 @@ class Intake:
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         """To be run side by side, until cancelled."""
-        listeners = map(_through_outages, (self._hear_wake_calls, self._hear_pushes))
-        return [self._feed_through_outages(), *listeners]
+        return [self._feed_through_outages(), self._hear_wake_calls(), self._hear_pushes()]
+
+    async def heartbeat(self) -> None:
+        # In the same loop as the claims, so that `held` is never behind what Redis has handed out.
+        now = time.monotonic()
+        self._next_heartbeat = now + self._heartbeat_seconds
+        orphans = await self._queue.renew(
+            self._slots.held, self._consumer.report(), trust_leases=now >= self._trust_leases_from
+        )
+        if orphans:
+            logger.warning("Took back %d tasks from a dead worker.", orphans)
 
     async def _feed_through_outages(self) -> None:
         complained = False
         while True:
             try:
-                await self._heartbeat()
                 await self._consumer.connected()
+                await self._feed()
                 if complained:
                     logger.info("Redis is back.")
                 complained = False
@@ -81,7 +104,7 @@ class Intake:
                 if not complained:
                     logger.warning("%s Waiting for it.", unreachable(self._config, error))
                 complained = True
-                self.last_busy = time.monotonic()
+                self._empty_since, self._next_heartbeat = None, 0
                 # Nobody could renew during the outage, so give the others time to.
                 self._trust_leases_from = time.monotonic() + self._config.lease_seconds
                 await asyncio.sleep(RECONNECT_SECONDS)
@@ -92,7 +115,7 @@ class Intake:
             self._refill_timer.cancel()
             self._refill_timer = None
         if time.monotonic() >= self._next_heartbeat:
-            await self._heartbeat()
+            await self.heartbeat()
         pause = self._next_heartbeat - time.monotonic()
         if room := self._consumer.room():
             claim = await self._queue.claim(room)
@@ -100,34 +123,32 @@ class Intake:
                 # After a stall longer than the lease, a task can come back to its own worker.
                 if ticket.task_id not in self._slots.held:
                     self._consumer.start(ticket)
-            if await self._admit(claim):
+            self.backlog = claim.unadmitted + claim.admitted
+            self._empty_since = None if self.backlog else self._empty_since or time.monotonic()
+            if await self._admit(claim, has_free_slots=len(claim.tickets) < room.backlog):
                 return
             pause = min(pause, claim.next_turn_seconds)
         timer = asyncio.get_running_loop().call_later(pause, self.wake)
         await self._woken.wait()
         timer.cancel()
 
-    async def _admit(self, claim: Claim) -> bool:
-        self.backlog = claim.unadmitted + claim.admitted
-        if self.backlog:
-            self.last_busy = time.monotonic()
+    async def _admit(self, claim: Claim, *, has_free_slots: bool) -> bool:
         if not claim.unadmitted:
             self._start_key_is_empty.set()
             return False
-        # While the window is full, wait until a whole batch fits rather than admit one by one.
-        window = self._config.lookahead
-        wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
-        return window - claim.admitted >= wanted and await self._queue.admit() > 0
-
-    async def _heartbeat(self) -> None:
-        # In the same loop as the claims, so that `held` is never behind what Redis has handed out.
-        now = time.monotonic()
-        self._next_heartbeat = now + self._heartbeat_seconds
-        orphans = await self._queue.renew(
-            self._slots.held, self._consumer.report(), trust_leases=now >= self._trust_leases_from
-        )
-        if orphans:
-            logger.warning("Took back %d tasks from a dead worker.", orphans)
+        # With slots free, what is sorted can't start now, and it must not hide what could.
+        if (window := self._config.lookahead) and not has_free_slots:
+            # Wait until a whole batch fits rather than admit one by one.
+            wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
+            if window - claim.admitted < wanted:
+                return False
+        with suppress(OutOfMemoryError):
+            admitted = await self._queue.admit(
+                ahead_of_need=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
+                past_lookahead=has_free_slots and claim.admitted >= window,
+            )
+            return admitted > 0
+        return False
 
     async def _hear_wake_calls(self) -> None:
         async for _ in self._queue.wake_calls():
@@ -136,13 +157,6 @@ class Intake:
     async def _hear_pushes(self) -> None:
         while True:
             await self._start_key_is_empty.wait()
-            if await self._queue.wait_for_push():
+            if await until_answered(self._queue.wait_for_push):
                 self._start_key_is_empty.clear()
                 self.wake()
-
-
-async def _through_outages(listen: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        with suppress(RedisError):
-            await listen()
-        await asyncio.sleep(RECONNECT_SECONDS)

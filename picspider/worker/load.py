@@ -6,8 +6,8 @@ _SAMPLE_SECONDS = 0.25
 _BUSY_SHARE = 0.4
 
 
-class Load:
-    """A busy worker gains by doing things in groups. An idle one would only be slower for it."""
+class LoadMeter:
+    """Tells whether a worker is busy, and so would gain by doing things in groups."""
 
     def __init__(self) -> None:
         self._sampled_at, self._cpu = time.monotonic(), time.thread_time()

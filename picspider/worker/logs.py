@@ -34,7 +34,7 @@ def quieten_libraries(spider_name: str) -> None:
 
 
 class QuietLogFormatter(LogFormatter):
-    """Scrapy documents None as "log nothing", though its annotations don't allow it."""
+    """Logs no line for each task. Scrapy takes None for that, though its annotations don't."""
 
     def crawled(self, *args: Any, **kwargs: Any) -> Any:
         return None
@@ -53,6 +53,8 @@ class QuietLogFormatter(LogFormatter):
 
 
 class ProgressLog:
+    """An extension that logs a line of totals now and then."""
+
     def __init__(self, crawler: Crawler) -> None:
         self._worker = Worker.of(crawler)
         self._stats = crawler.stats

@@ -7,9 +7,9 @@ from scrapy.core.scheduler import BaseScheduler
 
 
 class FifoScheduler(BaseScheduler):
-    """The queue in Redis has chosen these requests, and is what outlasts the worker.
+    """Passes on, in order, the requests that added components make beside the tasks.
 
-    Scrapy's own would sort them again and, given a JOBDIR, keep them on disk past their lease.
+    Scrapy's own would filter them and, given a JOBDIR, keep them on disk.
     """
 
     def __init__(self) -> None:

@@ -3,17 +3,17 @@
 import time
 from collections import Counter
 
-from picspider.broker.queue import Room
+from picspider.broker.queue import Capacity
 from picspider.broker.tickets import Ticket
 from picspider.config import Config
 
-# After a 429 a host's concurrency is halved, and it earns a slot back with this many answers.
+# While it is slowed for 429s, a host's concurrency is halved. This many answers earn a slot back.
 _ANSWERS_PER_SLOT = 20
 _THROTTLE_SECONDS = 120
 
 
-class Slots:
-    """A task has a download slot until its response is in, and is held until it is settled."""
+class DownloadSlots:
+    """Counts a worker's tasks. One has a slot until its response is in, and is held longer."""
 
     def __init__(self, config: Config) -> None:
         self._total = config.concurrency
@@ -21,6 +21,7 @@ class Slots:
         self._kept_for_fast_lane = min(max(1, self._total // 8), self._total - 1)
         self.held: dict[str, Ticket] = {}
         self._held_backlog = 0
+        self._suspects: dict[str, int] = {}  # task id -> the size of its group
         self._downloading: dict[str, str] = {}  # task id -> host
         self._busy: Counter[str] = Counter()
         self._busy_fast: Counter[str] = Counter()
@@ -35,15 +36,18 @@ class Slots:
         self.held[ticket.task_id] = ticket
         self._downloading[ticket.task_id] = host
         self._busy[host] += 1
+        if "group" in ticket.state:
+            self._suspects[ticket.task_id] = ticket.state["group"]
         if "fast" in ticket.state:
             self._busy_fast[host] += 1
         else:
             self._held_backlog += 1
 
-    def end_download(self, ticket: Ticket) -> None:
+    def end_download(self, ticket: Ticket) -> bool:
+        """False if its download had ended before."""
         host = self._downloading.pop(ticket.task_id, None)
         if host is None:
-            return
+            return False
         for counts in (self._busy, self._busy_fast) if "fast" in ticket.state else (self._busy,):
             counts[host] -= 1
             if not counts[host]:
@@ -51,18 +55,20 @@ class Slots:
         if host in self._throttled:
             slots, until = self._throttled[host]
             self._throttled[host] = (slots + 1 / _ANSWERS_PER_SLOT, until)
+        return True
 
     def drop(self, ticket: Ticket) -> None:
         self.end_download(ticket)
         del self.held[ticket.task_id]
+        self._suspects.pop(ticket.task_id, None)
         self._held_backlog -= "fast" not in ticket.state
 
     def throttle(self, host: str) -> None:
-        """Without this, every pause would end in a burst that costs its tasks another attempt."""
+        """For a site that limits connections rather than requests, and against bursts."""
         slots = self._throttled[host][0] if host in self._throttled else self._per_host
         self._throttled[host] = (max(1, slots / 2), time.monotonic() + _THROTTLE_SECONDS)
 
-    def room(self, *, backlog_allowed: bool, has_proxies: bool) -> Room:
+    def room(self, *, backlog_allowed: bool, has_proxies: bool) -> Capacity:
         # Twice the slots may be held, so that downloads go on while earlier ones are flushed.
         free = min(self._total - len(self._downloading), 2 * self._total - len(self.held))
         busy = dict(self._busy)
@@ -71,11 +77,13 @@ class Slots:
                 del self._throttled[host]
             else:
                 busy[host] = busy.get(host, 0) + self._per_host - int(slots)
-        return Room(
+        return Capacity(
             fast=free,
             backlog=free - self._kept_for_fast_lane if backlog_allowed else 0,
             busy=busy,
             busy_fast=self._busy_fast,
             holds_backlog=self._held_backlog > 0,
             has_proxies=has_proxies,
+            suspects=len(self._suspects),
+            group=min(self._suspects.values(), default=0),
         )

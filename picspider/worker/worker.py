@@ -1,8 +1,7 @@
-"""What a spider's components share: its queue, its stores and the tasks that it holds."""
+"""One spider's process: its queue, its sink, and the tasks that it holds."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -12,30 +11,39 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from picspider.broker import connection
-from picspider.broker.queue import Room, TaskQueue
+from picspider.broker.queue import Capacity, TaskQueue
 from picspider.broker.receipts import Receipt
-from picspider.broker.steps import Steps
+from picspider.broker.scripts import QueueScripts
 from picspider.broker.tickets import Ticket
 from picspider.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.tasks import PictureTask, Task
-from picspider.storage.inspection import Inspector
+from picspider.imaging.inspection import PictureInspector
 from picspider.storage.locations import open_store
+from picspider.storage.sink import FileSink, Sink
+from picspider.storage.watched import WatchedStore
 from picspider.transport.budget import ByteBudget
 from picspider.transport.handler import abandon_downloads
+from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
-from picspider.worker.health import WatchedStore
+from picspider.worker.delivery import Delivery
 from picspider.worker.intake import Intake
-from picspider.worker.job import Job, PutOff
-from picspider.worker.slots import Slots
+from picspider.worker.outcomes import Done
+from picspider.worker.raised import RaisedPutOff
+from picspider.worker.slots import DownloadSlots
 
 logger = logging.getLogger(__name__)
 
 # scrapyd and systemd allow longer than this before they kill.
 SHUTDOWN_GRACE_SECONDS = 5
 
+# While its network is down a worker tries only a few tasks, and leaves the rest to other machines.
+_DOWNLOADS_WHILE_OFFLINE = 16
+
 
 class Worker:
+    """Builds what a spider's components share, and starts and stops it."""
+
     def __init__(
         self,
         crawler: Crawler,
@@ -43,26 +51,30 @@ class Worker:
         *,
         name: str,
         start_key: str,
-        on_ticket: Callable[[Ticket], None],
+        on_ticket: Callable[[Ticket], Coroutine[Any, Any, None] | None],
     ) -> None:
         self.config = config = Config.from_settings(crawler.settings)
         self.task_type = task_type
         self.redis = connection.connect(config)
-        self.queue = TaskQueue(Steps(self.redis, config, name, start_key))
-        self.slots = Slots(config)
+        self.queue = TaskQueue(QueueScripts(self.redis, config, name, start_key))
+        self.slots = DownloadSlots(config)
         self.intake = Intake(self.queue, self.slots, self)
         self.budget = ByteBudget()
-        self.inspector = Inspector(config.max_pixels)
+        self.inspector = PictureInspector(config.max_pixels)
+        self.network = NetworkMonitor(config, self.intake.report_now)
         self.proxies = ProxyPool(config, self.intake.wake) if config.proxies else None
         self.stopping = False
         self.on_connect: list[Callable[[], Awaitable[None]]] = []
-        self.after_settling: dict[Job, Callable[[], None]] = {}
         self._crawler = crawler
         self._on_ticket = on_ticket
         self._stores: dict[str, WatchedStore] = {}
         self._chores: set[asyncio.Task[None]] = set()
+        self._deliveries: set[asyncio.Task[None]] = set()
         self._has_connected = False
         self.results = self.watched("PICSPIDER_RESULTS", config.results)
+        has_pictures = issubclass(task_type, PictureTask)
+        pictures = self.watched("PICSPIDER_STORE", config.store) if has_pictures else self.results
+        self.sink: Sink = FileSink(pictures, self.results)
 
     @staticmethod
     def of(crawler: Crawler, *, for_pictures: bool = False) -> "Worker":
@@ -76,7 +88,8 @@ class Worker:
 
     def watched(self, setting: str, location: str) -> WatchedStore:
         if setting not in self._stores:
-            self._stores[setting] = WatchedStore(open_store(location), setting, self.intake.wake)
+            store = open_store(location)
+            self._stores[setting] = WatchedStore(store, setting, self.intake.report_now)
         return self._stores[setting]
 
     async def run(self, max_idle_seconds: float) -> None:
@@ -87,44 +100,55 @@ class Worker:
         if self.proxies:
             chores.append(self.in_background(self.proxies.run()))
         try:
-            while (
-                not max_idle_seconds or time.monotonic() - self.intake.last_busy < max_idle_seconds
-            ):
+            while not (self.stopping or 0 < max_idle_seconds <= self.intake.idle_seconds):
                 done, _ = await asyncio.wait(chores, timeout=0.25)
                 for chore in done:
-                    chore.result()
+                    if not self.stopping:
+                        chore.result()
         finally:
-            self.stopping = True
-            self.in_background(self._cut_short())
+            self._stop()
+
+    async def drain(self) -> None:
+        """Take no more tasks, and wait until those in hand are settled."""
+        self._stop()
+        if self._deliveries:
+            await asyncio.wait(self._deliveries, timeout=2 * SHUTDOWN_GRACE_SECONDS + 1)
+        await cancel_all(self._deliveries)
 
     async def close(self) -> None:
-        self.stopping = True
+        await self.drain()
         await cancel_all(self._chores)
+        await self.network.close()
         if self._has_connected:
             with suppress(RedisError):  # The lease will run out instead.
                 await self.queue.leave()
         await self.redis.aclose()
 
     def in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
-        return task
+        return _start_in(self._chores, chore)
 
     # What the intake asks of its consumer.
 
-    def room(self) -> Room | None:
-        if self.stopping or self.results.is_down:
+    def room(self) -> Capacity | None:
+        if self.stopping or self.results.is_down or self._crawler.engine.paused:
             return None
         # A caller who waits is better served by a prompt 2001 than by silence.
-        return self.slots.room(
+        room = self.slots.room(
             backlog_allowed=not any(store.is_down for store in self._stores.values()),
             has_proxies=not self.proxies or self.proxies.healthy > 0 or self.proxies.is_given_up,
         )
+        if self.network.outage and not self.network.is_given_up:
+            few = _DOWNLOADS_WHILE_OFFLINE - self.slots.downloading
+            return room._replace(backlog=min(room.backlog, few))
+        return room
 
     def report(self) -> dict[str, Any]:
+        down = [store for store in self._stores.values() if store.is_down]
+        outage = self.network.outage
         return {
-            "paused_by": [setting for setting, store in self._stores.items() if store.is_down],
+            "paused_by": [store.setting for store in down],
+            "write_errors": {store.setting: store.cause for store in down},
+            "offline": outage and {"part": outage.part, "seconds": round(outage.seconds)},
             "proxies": self.proxies.size if self.proxies else 0,
             "healthy_proxies": self.proxies.healthy if self.proxies else 0,
         }
@@ -133,11 +157,11 @@ class Worker:
         # A claim that was under way when the stop came; the next heartbeat hands its tasks back.
         if not self.stopping:
             self.slots.take(ticket)
-            self._on_ticket(ticket)
+            if delivering := self._on_ticket(ticket):
+                _start_in(self._deliveries, delivering)
 
     async def connected(self) -> None:
         if not self._has_connected:
-            self._has_connected = True
             for warning in await connection.durability_warnings(self.redis):
                 logger.warning(warning)
             if not (self.config.public_url or connection.is_on_this_machine(self.config)):
@@ -146,59 +170,58 @@ class Worker:
                     "`data.src` will start with %s.",
                     self.config.base_url,
                 )
+            await self.intake.heartbeat()
+            self._has_connected = True
             logger.info(
                 "Waiting for tasks in %s at %s.",
-                self.queue.steps.start_key,
+                self.queue.scripts.start_key,
                 connection.describe(self.config),
             )
         for callback in self.on_connect:
             await callback()
 
-    # The ways in which a job moves on.
+    # What a task frees as it moves on.
 
-    def end_download(self, job: Job) -> None:
-        self.slots.end_download(job.ticket)
+    def end_download(self, delivery: Delivery) -> None:
         # With nothing queued, a claim would only delay this task. New tasks wake the intake.
-        if self.intake.backlog > len(self.slots.held):
+        if self.slots.end_download(delivery.ticket) and self.intake.backlog > len(self.slots.held):
             self.intake.refill()
 
-    async def finish(self, job: Job, receipt: Receipt) -> None:
-        await self._settle(job, self.queue.finish(receipt))
+    def release(self, ticket: Ticket) -> None:
+        self.slots.drop(ticket)
+        self.intake.refill()
 
-    async def put_off(self, job: Job, terms: PutOff) -> None:
-        state = job.ticket.state
-        if not terms.free:
-            state["attempts"] = job.attempts
-        if job.proxy_used:
-            state["last_proxy"] = job.proxy_used
-        await self._settle(
-            job,
-            self.queue.defer(
-                job.ticket, delay=terms.delay, pause_host=terms.pause_host, park=terms.park
-            ),
-        )
+    # For components written against the first release.
 
-    async def _settle(self, job: Job, step: Awaitable[None]) -> None:
-        job.settled = True
-        try:
-            # Redis is given up on only while stopping; the task then comes back with the lease.
-            with suppress(RedisError):
-                await step
-        finally:
-            job.allowance.release()
-            self.slots.drop(job.ticket)
-            if callback := self.after_settling.pop(job, None):
-                callback()
-            self.intake.refill()
+    async def finish(self, delivery: Delivery, receipt: Receipt) -> None:
+        await delivery.settle(Done(receipt))
+
+    async def put_off(self, delivery: Delivery, terms: RaisedPutOff) -> None:
+        await delivery.settle(terms.outcome)
+
+    def _stop(self) -> None:
+        if not self.stopping:
+            self.stopping = True
+            self.in_background(self._cut_short())
 
     async def _cut_short(self) -> None:
         await asyncio.sleep(SHUTDOWN_GRACE_SECONDS)
         self.queue.stop_waiting_for_redis()
-        stores_until = time.monotonic() + SHUTDOWN_GRACE_SECONDS
+        loop = asyncio.get_running_loop()
+        stores_until = loop.time() + SHUTDOWN_GRACE_SECONDS
         while True:
             self._crawler.signals.send_catch_log(abandon_downloads)
             # The last downloads get as long again to be written.
-            if time.monotonic() > stores_until:
+            if loop.time() > stores_until:
                 for watched in self._stores.values():
                     watched.store.abandon()
             await asyncio.sleep(0.25)
+
+
+def _start_in(
+    running: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]
+) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    running.add(task)
+    task.add_done_callback(running.discard)
+    return task

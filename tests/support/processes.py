@@ -263,6 +263,15 @@ class Deployment:
         self.push({"key": "k", **task, "bucket": bucket}, spider=spider)
         return self.wait_for_records(1, bucket)[0]
 
+    def counts(self, spider="picture_download"):
+        """Finished tasks by their outcome, as Redis has counted them."""
+        counts = self.redis.hgetall(f"picspider:{spider}:counts")
+        names = {tuple(name.decode().split(":")): int(count) for name, count in counts.items()}
+        return {(int(n[1]), n[2] or None): count for n, count in names.items() if n[0] == "result"}
+
+    def queue(self, spider="picture_download"):
+        return json.loads(self.run("status", "--json").stdout)[spider]
+
     def unfinished(self, spider="picture_download"):
         with self.redis.pipeline() as transaction:
             transaction.llen(f"{spider}:start_urls").hlen(f"picspider:{spider}:states")

@@ -42,6 +42,8 @@ def check_out(folder):
     archive = subprocess.check_output(["git", "archive", COMMIT, "picspider"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
+    # Its HEIC decoder is no longer installed, and the one that replaced it has the same interface.
+    (folder / "pi_heif.py").write_text("from pillow_heif import *\n")
     where = [sys.executable, "-P", "-c", "import picspider; print(picspider.__file__)"]
     assert subprocess.check_output(where, env={"PYTHONPATH": folder}, text=True).startswith(
         str(folder)

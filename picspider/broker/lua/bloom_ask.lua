@@ -5,7 +5,7 @@ local answers = {}
 for member, offsets in ipairs(cjson.decode(ARGV[1])) do
   answers[member] = 1
   for _, offset in ipairs(offsets) do
-    if redis.call('GETBIT', KEYS[1], offset) == 0 then
+    if redis.call('GETBIT', KEYS[1], string.format('%d', offset)) == 0 then
       answers[member] = 0
       break
     end

@@ -1,68 +1,53 @@
--- The start of every step: its arguments, the queue's keys and the moves that steps share.
+-- The start of every script: its arguments, and the moves that scripts share. keys.py has the keys.
 
 local args = cjson.decode(ARGV[1])
-local prefix = args.prefix
 
 -- Redis's clock, in milliseconds, so that workers' clocks need not agree.
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
-local MESSAGES = prefix .. 'messages' -- hash: task id -> the message as it was sent
-local STATES = prefix .. 'states' -- hash: task id -> JSON, the `State` of tickets.py
-local DELAYED = prefix .. 'delayed' -- sorted set: task id by the time it is due
-local PARKED = prefix .. 'parked' -- list: task ids that wait for a proxy to return
-local SUSPECTS = prefix .. 'suspects' -- list: task ids that must run alone
-local WORKERS = prefix .. 'workers' -- sorted set: worker id by the end of its lease
-local REPORTS = prefix .. 'reports' -- hash: worker id -> JSON, what it last said of itself
-local FAILED = prefix .. 'failed' -- stream: failed tasks, whole
-local FAILED_HOSTS = prefix .. 'failed_hosts' -- sorted set: "reason host" by its count in FAILED
-local FAILED_REASONS = prefix .. 'failed_reasons' -- sorted set: reason by its count in FAILED
+-- For a command that wants an integer. Redis 7.2.0 to 7.2.4 would pass 100000000 on as 1e+8.
+local function whole(number) return string.format('%d', math.ceil(number)) end
 
--- Sorted set: the hosts that have ready tasks, by the time of their next turn.
-local function hosts_key(lane) return prefix .. lane .. ':hosts' end
--- List: one host's ready task ids.
-local function ready_key(lane, host) return prefix .. lane .. ':ready:' .. host end
--- Set: the task ids that a worker holds.
-local function held_key(worker) return prefix .. 'held:' .. worker end
--- The time before which a host is left alone. Shared by the spiders, since they share the host.
-local function pause_key(host) return 'picspider:pause:' .. host end
+local function hosts_key(lane) return KEY.lanes .. lane .. ':hosts' end
+local function ready_key(lane, host) return KEY.lanes .. lane .. ':ready:' .. host end
 
--- `push` is RPUSH for a new task, and LPUSH for one that has already waited its turn.
+local function state_of(id) return cjson.decode(redis.call('HGET', KEY.states, id)) end
+local function save_state(id, state) redis.call('HSET', KEY.states, id, cjson.encode(state)) end
+
+local function lane_of(state)
+  if state.group then return 'suspects:' .. state.group end
+  return state.fast and 'fast' or state.lane or 'backlog'
+end
+
+-- `push` is RPUSH for the back of its host's line, and LPUSH for the front.
 local function make_ready(id, state, push)
-  local lane = state.fast and 'fast' or 'backlog'
+  local lane = lane_of(state)
   if redis.call(push, ready_key(lane, state.host), id) == 1 then
     redis.call('ZADD', hosts_key(lane), 'NX', now, state.host)
   end
+  if state.group then redis.call('ZADD', KEY.suspect_groups, state.group, state.group) end
 end
 
+-- For a task that has had its turn before.
+local function make_ready_again(id, state) make_ready(id, state, state.last and 'RPUSH' or 'LPUSH') end
+
 local function add_task(id, message, state)
-  if redis.call('HSETNX', STATES, id, cjson.encode(state)) == 1 then
-    redis.call('HSET', MESSAGES, id, message)
+  if redis.call('HEXISTS', KEY.states, id) == 0 then
+    state.queued = math.floor(now)
+    redis.call('HSET', KEY.messages, id, message)
     make_ready(id, state, 'RPUSH')
+    save_state(id, state)
   end
 end
 
-local function state_of(id) return cjson.decode(redis.call('HGET', STATES, id)) end
-
-local function wake_workers() redis.call('PUBLISH', prefix .. 'wake', '') end
+-- Those who listen also poll, so a Redis user who may use no channel loses only a little time.
+local function announce(channel, text) redis.pcall('PUBLISH', channel, text) end
+local function wake_workers() announce(KEY.wake, '') end
 
 local function start_key_length()
   local command = { list = 'LLEN', set = 'SCARD', zset = 'ZCARD' }
-  local count = command[redis.call('TYPE', args.start_key).ok]
-  return count and redis.call(count, args.start_key) or 0
-end
-
-local function count_failure(reason, host, change)
-  for key, member in pairs({ [FAILED_HOSTS] = reason .. ' ' .. host, [FAILED_REASONS] = reason }) do
-    if tonumber(redis.call('ZINCRBY', key, change, member)) <= 0 then
-      redis.call('ZREM', key, member)
-    end
-  end
-end
-
--- An entry's fields start with the reason and the host; see finish.lua.
-local function forget_failure(entry)
-  redis.call('XDEL', FAILED, entry[1])
-  count_failure(entry[2][2], entry[2][4], -1)
+  local count = command[redis.call('TYPE', KEY.start).ok]
+  return count and redis.call(count, KEY.start) or 0
 end
 

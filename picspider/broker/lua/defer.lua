@@ -1,21 +1,25 @@
 -- Give tasks back: at once, after a delay or until a proxy returns. Their host may be paused too.
 
+local held = KEY.held .. args.worker
+
 for _, task in ipairs(args.tasks) do
   if task.pause_ms > 0 then
-    local key = pause_key(task.state.host)
+    local key = KEY.pause .. task.state.host
     if now + task.pause_ms > (tonumber(redis.call('GET', key)) or 0) then
-      redis.call('SET', key, now + task.pause_ms, 'PX', task.pause_ms)
+      redis.call('SET', key, now + task.pause_ms, 'PX', whole(task.pause_ms))
     end
   end
-  if redis.call('SREM', held_key(args.worker), task.id) == 1 then
-    redis.call('HSET', STATES, task.id, cjson.encode(task.state))
+  if redis.call('SISMEMBER', held, task.id) == 1 then
+    save_state(task.id, task.state)
     if task.park then
-      redis.call('RPUSH', PARKED, task.id)
+      redis.call('RPUSH', KEY.parked, task.id)
     elseif task.delay_ms > 0 then
-      redis.call('ZADD', DELAYED, now + task.delay_ms, task.id)
+      redis.call('ZADD', KEY.delayed, now + task.delay_ms, task.id)
     else
-      make_ready(task.id, task.state, 'LPUSH')
+      make_ready_again(task.id, task.state)
     end
+    -- Last, because a script that fails is not undone, and the task must be somewhere.
+    redis.call('SREM', held, task.id)
   end
 end
 wake_workers()

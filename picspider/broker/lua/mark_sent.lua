@@ -2,11 +2,11 @@
 
 local owned = {}
 for index, id in ipairs(args.ids) do
-  owned[index] = redis.call('SISMEMBER', held_key(args.worker), id)
+  owned[index] = redis.call('SISMEMBER', KEY.held .. args.worker, id)
   if owned[index] == 1 then
     local state = state_of(id)
     state.sent = true
-    redis.call('HSET', STATES, id, cjson.encode(state))
+    save_state(id, state)
   end
 end
 return owned

@@ -3,16 +3,17 @@
 import { drawChart } from "./chart.js";
 import { ask } from "./dom.js";
 import { showGalleries } from "./gallery.js";
-import { showFailures, showSpiders, showWorkers } from "./queues.js";
+import { showFailures, showSpiders, showWaiting, showWorkers } from "./queues.js";
 import "./forms.js";
 
 const REFRESH_MS = 2000;
+const PANELS = [showSpiders, showWaiting, drawChart, showFailures, showWorkers];
 const connection = document.getElementById("connection");
 
 async function refresh() {
   try {
     const { queues, galleries } = await ask("dashboard/overview", { timeout: 10_000 });
-    for (const show of [showSpiders, drawChart, showFailures, showWorkers]) show(queues);
+    for (const show of PANELS) show(queues);
     showGalleries(galleries);
     Object.assign(connection, { textContent: "Live", className: "good" });
   } catch (error) {

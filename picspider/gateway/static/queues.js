@@ -1,15 +1,17 @@
-// The panels about the queues: each spider's figures, the failures and the workers.
+// The panels about the queues: each spider's figures, what is waited for, the failures and the workers.
 
 import { ask, count, element, note, show, table } from "./dom.js";
 
 const sum = (results) => results.reduce((total, result) => total + result.count, 0);
 
-function timeLeft(queue) {
-  const tasks = queue.backlog + queue.in_flight;
-  if (!tasks || !queue.per_second) return "–";
-  const seconds = tasks / queue.per_second;
+function duration(seconds) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
   return `${count(Math.ceil(seconds / size))} ${unit}`;
+}
+
+function timeLeft(queue) {
+  const tasks = queue.backlog + queue.in_flight;
+  return tasks && queue.per_second ? duration(tasks / queue.per_second) : "–";
 }
 
 function warningAbout(queue) {
@@ -40,6 +42,25 @@ export function showSpiders(queues) {
     );
   });
   show("spiders", ...cards);
+}
+
+export function showWaiting(queues) {
+  const rows = Object.entries(queues).flatMap(([spider, queue]) => [
+    ...queue.workers.filter(({ offline }) => offline).map(({ id, offline }) => [
+      [`The ${offline.part}`, element("small", {}, `of ${id.replace(/:\w+$/, "")}`)],
+      "down",
+      duration(offline.seconds),
+      "all",
+    ]),
+    ...queue.waiting_hosts.map(({ host, why, tasks, seconds, seconds_left: left }) => [
+      [host, element("small", {}, spider)],
+      [why, left ? element("small", {}, `giving up in ${duration(left)}`) : null],
+      duration(seconds),
+      count(tasks),
+    ]),
+  ]);
+  document.getElementById("waiting-panel").hidden = !rows.length;
+  show("waiting", table(["What", "Why", "#For", "#Tasks"], rows));
 }
 
 async function retry(button, group) {

@@ -41,6 +41,8 @@ Visitor = Callable[[Page], Awaitable[Response]]
 
 
 class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
+    """One running browser, which gives each page a context of its own."""
+
     def __init__(self, crawler: Crawler, program: str) -> None:
         super().__init__(crawler)
         self._program = program

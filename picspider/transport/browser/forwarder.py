@@ -10,7 +10,7 @@ from python_socks.async_.asyncio.v2 import Proxy as Tunneller
 
 from picspider.contract.outcomes import TaskError
 from picspider.transport.attempt import Attempt
-from picspider.transport.sessions import Sessions
+from picspider.transport.sessions import ConnectionPools
 
 _NO_LOGIN_NEEDED = b"\x05\x00"
 _CONNECTED = b"\x05\x00\x00\x01" + bytes(6)
@@ -21,7 +21,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @asynccontextmanager
-async def forwarder(sessions: Sessions, attempt: Attempt) -> AsyncIterator[str]:
+async def forwarder(sessions: ConnectionPools, attempt: Attempt) -> AsyncIterator[str]:
     """Yields its URL. Leaving closes every connection that it carried."""
     connections: set[asyncio.Task[None]] = set()
 
@@ -40,7 +40,7 @@ async def forwarder(sessions: Sessions, attempt: Attempt) -> AsyncIterator[str]:
             connection.cancel()
 
 
-async def _carry(browser: Streams, sessions: Sessions, attempt: Attempt) -> None:
+async def _carry(browser: Streams, sessions: ConnectionPools, attempt: Attempt) -> None:
     """On any failure the connection is just closed, which the page sees as a network error."""
     with suppress(*_FAILURES):
         async with AsyncExitStack() as cleanup:
@@ -70,7 +70,9 @@ async def _read_destination(
     return hostname, int.from_bytes(await reader.readexactly(2))
 
 
-async def _connect(hostname: str, port: int, sessions: Sessions, attempt: Attempt) -> Streams:
+async def _connect(
+    hostname: str, port: int, sessions: ConnectionPools, attempt: Attempt
+) -> Streams:
     if proxy := attempt.route.proxy:
         sessions.guard.check_without_lookup(hostname)
         # An HTTPS proxy is named rather than numbered, so that its certificate can be checked.

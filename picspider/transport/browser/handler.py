@@ -14,10 +14,11 @@ from picspider.contract.urls import Url
 from picspider.transport.attempt import Attempt
 from picspider.transport.browser.chromium import Chromium
 from picspider.transport.browser.forwarder import forwarder
-from picspider.transport.browser.relay import Relay
-from picspider.transport.browser.visit import Visit
+from picspider.transport.browser.interceptor import RequestInterceptor
+from picspider.transport.browser.render import PageRender
 from picspider.transport.failures import FetchError
 from picspider.transport.handler import HttpDownloadHandler
+from picspider.transport.options import FetchOptions
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +33,12 @@ class BrowserDownloadHandler(HttpDownloadHandler):
         self._closing: set[asyncio.Task[None]] = set()
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
-        if "render" not in request.meta:
+        if not FetchOptions.of(request).render:
             return await super().fetch(request, url, attempt)
         # A page's responses come side by side, and the number of pages already bounds their bytes.
         attempt.allowance = None
-        relay = Relay(self.client, request, url, attempt, self.default_headers)
-        visit = Visit(request, url, attempt, relay, self.config.settle_seconds)
+        interceptor = RequestInterceptor(self.client, request, url, attempt, self.default_headers)
+        visit = PageRender(request, url, attempt, interceptor, self.config.settle_seconds)
         async with (
             self._chromium(attempt) as chromium,
             forwarder(self.client.sessions, attempt) as proxy,
@@ -45,7 +46,7 @@ class BrowserDownloadHandler(HttpDownloadHandler):
             options = {
                 # Without the rule, Chromium would go to loopback and link-local addresses directly.
                 "proxy": {"server": proxy, "bypass": "<-loopback>"},
-                "user_agent": relay.user_agent,
+                "user_agent": interceptor.user_agent,
                 "ignore_https_errors": not self.config.verify_certificates,
                 "service_workers": "block",
                 "accept_downloads": False,

@@ -16,8 +16,9 @@ from scrapy.http import HtmlResponse, Response
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, without_password
 from picspider.transport.attempt import Attempt
-from picspider.transport.browser.relay import Relay
+from picspider.transport.browser.interceptor import RequestInterceptor
 from picspider.transport.failures import FetchError, too_large
+from picspider.transport.options import FetchOptions
 from picspider.transport.render_options import RenderOptions
 
 _PAGE_SCRIPT = (files("picspider.transport.browser") / "page.js").read_text("utf-8")
@@ -67,35 +68,42 @@ class _Traffic:
                 self.idle.set()
 
 
-class Visit:
+class PageRender:
+    """Loads one page, waits for it to settle, and takes its HTML."""
+
     def __init__(
-        self, request: Request, url: Url, attempt: Attempt, relay: Relay, settle_seconds: float
+        self,
+        request: Request,
+        url: Url,
+        attempt: Attempt,
+        interceptor: RequestInterceptor,
+        settle_seconds: float,
     ) -> None:
         self._request = request
-        self._options: RenderOptions = request.meta["render"]
+        self._options = FetchOptions.of(request).render or RenderOptions()
         self._url = url
         self._attempt = attempt
-        self._relay = relay
+        self._interceptor = interceptor
         self._settle_seconds = settle_seconds
         self._session: CDPSession
 
     async def run(self, page: Page) -> Response:
-        relay = self._relay
+        interceptor = self._interceptor
         self._session = await page.context.new_cdp_session(page)
-        await asyncio.gather(relay.attach(self._session), page.add_init_script(_PAGE_SCRIPT))
+        await asyncio.gather(interceptor.attach(self._session), page.add_init_script(_PAGE_SCRIPT))
         rendering = asyncio.create_task(self._render(page))
-        ends: list[asyncio.Future[Any]] = [rendering, relay.verdict, _death_of(page)]
+        ends: list[asyncio.Future[Any]] = [rendering, interceptor.verdict, _death_of(page)]
         try:
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if not relay.verdict.done():
+            if not interceptor.verdict.done():
                 if not rendering.done():
                     raise FetchError(Reason.BROWSER, "The page crashed or lost its browser.")
                 return rendering.result()
-            if isinstance(verdict := relay.verdict.result(), Exception):
+            if isinstance(verdict := interceptor.verdict.result(), Exception):
                 raise verdict
             return verdict
         finally:
-            relay.close()
+            interceptor.close()
             if not rendering.cancel():
                 rendering.exception()
 
@@ -129,7 +137,7 @@ class Visit:
     async def _settle(self, traffic: _Traffic) -> None:
         while True:
             await traffic.idle.wait()
-            seen, document, now = traffic.latest, self._relay.document, time.monotonic()
+            seen, document, now = traffic.latest, self._interceptor.document, time.monotonic()
             horizon_ms = (seen + _TIMER_HORIZON_SECONDS - now) * 1000
             compile_ms = (traffic.latest_script + _COMPILE_SECONDS - now) * 1000
             refreshes = str(document is not None and "Refresh" in document.headers).lower()
@@ -140,7 +148,7 @@ class Visit:
     async def _snapshot(self) -> Response:
         limit = self._attempt.max_size
         url, html = await self._call(f"snapshot({limit})")
-        document = self._relay.document
+        document = self._interceptor.document
         if document is None or url.startswith("chrome-error:"):
             raise TaskError(Reason.BAD_RESPONSE, "Chromium could not show the page.")
         if html is None or len(body := html.encode()) > limit:
@@ -179,7 +187,7 @@ class Visit:
         self._attempt.stalled = TaskError(
             Reason.TIMEOUT,
             f"{what} after {self._attempt.seconds:g} s; raise `timeout`, or send `engine: http`.",
-            http_code=self._relay.document.status if self._relay.document else 0,
+            http_code=self._interceptor.document.status if self._interceptor.document else 0,
         )
 
 

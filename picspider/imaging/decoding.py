@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import pi_heif
+import pillow_heif
 import simplejpeg
 from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.storage.formats import describe_other, recognise
+from picspider.imaging.formats import describe_other, recognise
 
-pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow warns of odd metadata, which is not our concern, and of sizes that we limit ourselves.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
@@ -25,6 +25,10 @@ _COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "ti
 _PROGRESSIVE_JPEG_COST = 6
 _LEAST_FRAME_PIXELS = 25_000
 
+# Each scan is a pass over every pixel, and can be a few bytes long. Encoders write about ten.
+MAX_JPEG_SCANS = 100
+
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _JPEG_END = b"\xff\xd9"
 _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 # Progressive and arithmetic JPEGs decode without complaint from any end marker on.
@@ -34,11 +38,14 @@ _PNG_LOOK_CHUNKS = {b"tRNS", b"eXIf"}
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
+    """What is known of a picture before it is decoded."""
+
     format: str
     width: int
     height: int
     decode_bytes: int  # about how much memory `decode` will take
+    scans: int = 1
 
 
 def format_of(data: bytes) -> str:
@@ -51,8 +58,9 @@ def format_of(data: bytes) -> str:
     )
 
 
-def read_header(data: bytes, name: str, max_pixels: int) -> Header:
+def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
     """The picture's size, refusing one over the limit before any pixel is decoded."""
+    scans = _jpeg_scans(data) if name == "jpeg" else 1
     with _as_damage(name, max_pixels):
         if name == "jpeg":
             width, height = _jpeg_size(data, max_pixels)
@@ -61,10 +69,10 @@ def read_header(data: bytes, name: str, max_pixels: int) -> Header:
                 width, height = picture.size
         cost = _cost(data, name, width * height, max_pixels)
     _check_size(width, height, cost, max_pixels)
-    return Header(name, width, height, width * height * cost)
+    return PictureHeader(name, width, height, width * height * cost, scans)
 
 
-def decode(data: bytes, header: Header, max_pixels: int) -> None:
+def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:
     with _as_damage(header.format, max_pixels):
         if header.format == "jpeg" and _decodes_cleanly(data):
             return
@@ -102,6 +110,28 @@ def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int]:
         with open_picture(data, "jpeg", max_pixels) as picture:
             return picture.size
     return width, height
+
+
+def _jpeg_scans(data: bytes) -> int:
+    """Refuses too many. It steps over segments, since a thumbnail has scans of its own."""
+    scans, position, components = 0, 2, -1
+    while (marker := _JPEG_MARKER.search(data, position)) and marker[0] != _JPEG_END:
+        segment = data[marker.end() : marker.end() + 8]
+        position = marker.end() + max(int.from_bytes(segment[:2]), 2)
+        if marker[0] in (b"\xff\xc0", b"\xff\xc1") and components < 0:
+            components = int.from_bytes(segment[7:])
+        elif marker[0] == b"\xff\xda":
+            scans += 1
+            # The usual case needs no search: a sequential scan of every component is the only one.
+            if scans == 1 and int.from_bytes(segment[2:3]) == components:
+                break
+            if scans > MAX_JPEG_SCANS:
+                raise TaskError(
+                    Reason.TOO_MANY_SCANS,
+                    f"The JPEG has more than {MAX_JPEG_SCANS} scans, which no real picture needs; "
+                    "look for a better copy at the source.",
+                )
+    return max(scans, 1)
 
 
 def _decodes_cleanly(jpeg: bytes) -> bool:

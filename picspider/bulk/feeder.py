@@ -3,34 +3,33 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from picspider.archive.records import RecordReader
-from picspider.broker.connection import patiently
-from picspider.broker.desk import Desk, new_ticket
+from picspider.broker.client import QueueClient, new_ticket
+from picspider.broker.connection import until_answered
 from picspider.broker.finished import FinishedTasks
-from picspider.broker.survey import survey
-from picspider.bulk.ledger import Known, Ledger, identity_of
-from picspider.bulk.outcomes import Outcome
+from picspider.broker.stats import QueueStats, queue_stats
+from picspider.bulk.ledger import Ledger, LedgerEntry, identity_of
+from picspider.bulk.outcomes import RowResult
+from picspider.bulk.window import Window
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
-from picspider.lists.entries import Entry, in_batches
-from picspider.storage.filters import apply_filters
+from picspider.imaging.filters import apply_filters
+from picspider.lists.entries import ListEntry, in_batches
 from picspider.storage.layout import record_name, stem_of
 from picspider.storage.locations import open_store
 
-# Wide, so that a list sorted by host still has many hosts in the queue; but under the length of
-# Redis's list of finished tasks, so that no result drops off it unread.
-_WINDOW_TASKS = 50_000
-_WINDOW_BYTES = 64 * 1024 * 1024
 _TASKS_BEFORE_WORKERS = 1000
 # Results are taken in by the batch, which costs the workers' cores less than one at a time.
 _COLLECT_SECONDS = 0.1
 
 
 @dataclass(slots=True)
-class Tally:
+class RowCounts:
+    """How far a run has come."""
+
     rows: int = 0  # read so far
     stored: int = 0
     failed: int = 0
@@ -45,7 +44,7 @@ class Tally:
     def is_complete(self) -> bool:
         return self.done == self.rows
 
-    def count(self, outcome: Outcome, rows: int = 1) -> None:
+    def count(self, outcome: RowResult, rows: int = 1) -> None:
         self.failed += rows if outcome.reason else 0
         self.stored += 0 if outcome.reason else rows
         self.stored_bytes += (outcome.size or 0) * rows
@@ -54,46 +53,59 @@ class Tally:
 @dataclass(slots=True)
 class _Pending:
     identity: bytes
+    host: str
     size: int
     rows: int = 1  # identical rows share a task
 
 
-class Run:
-    def __init__(self, desk: Desk, ledger: Ledger, *, retry_failed: bool) -> None:
-        config = desk.config
-        self._desk = desk
+class ListFeeder:
+    """Queues the rows that earlier runs have not settled, and collects their results."""
+
+    def __init__(self, client: QueueClient, ledger: Ledger, *, retry_failed: bool) -> None:
+        config = client.config
+        self._client = client
         self._ledger = ledger
         self._retry_failed = retry_failed
         self._copies = [open_store(place) for place in (config.store, config.backup) if place]
         self._records = RecordReader(open_store(config.results))
-        self._finished = FinishedTasks(desk.redis)
+        self._finished = FinishedTasks(client.redis)
         self._pending: dict[str, _Pending] = {}  # by the name that its record will have
-        self._pending_bytes = 0
+        self._window = Window()
         self._has_workers = False
         self._some_finished = asyncio.Event()
         # Admitting and collecting both read and write the ledger, with waits in between.
         self._turn = asyncio.Lock()
-        self.tally = Tally()
+        self.tally = RowCounts()
 
     @property
     def unfinished(self) -> int:
         return len(self._pending)
 
-    async def feed(self, entries: Iterator[Entry]) -> None:
+    async def feed(self, entries: Iterator[ListEntry]) -> None:
         """Returns once every row has a result. `collect` must run beside it."""
-        async for batch in _from_thread(in_batches(entries)):
-            while self.unfinished >= _WINDOW_TASKS or self._pending_bytes >= _WINDOW_BYTES:
+        with closing(self._window):
+            async for batch in _from_thread(in_batches(entries)):
+                while self._window.is_full:
+                    await self._wait_for_results()
+                async with self._turn:
+                    self._ledger.add_rows(batch, [identity_of(entry) for entry in batch])
+                    self.tally.rows += len(batch)
+                    await self._admit(self._window.sort_out(batch))
+                if self.unfinished >= _TASKS_BEFORE_WORKERS and not self._has_workers:
+                    await self._wait_for_a_worker()
+            while self._pending or self._window.has_rows_set_aside:
                 await self._wait_for_results()
-            async with self._turn:
-                await self._admit(batch)
-            if self.unfinished >= _TASKS_BEFORE_WORKERS and not self._has_workers:
-                await self._wait_for_a_worker()
-        while self._pending:
-            await self._wait_for_results()
+
+    async def stats(self) -> QueueStats:
+        return await queue_stats(self._client.queues[PictureTask.spider])
 
     async def collect(self) -> None:
         while True:
-            await patiently(self.collect_once)
+            await until_answered(self.collect_once)
+            async with self._turn:
+                while entries := self._window.take_back():
+                    await self._admit(entries)
+                    self._some_finished.set()
             await asyncio.sleep(_COLLECT_SECONDS)
 
     async def collect_once(self) -> None:
@@ -104,8 +116,7 @@ class Run:
 
     async def _wait_for_a_worker(self) -> None:
         """Reading on would take the cores that the workers need in order to start."""
-        steps = self._desk.queues[PictureTask.spider]
-        while not (await patiently(lambda: survey(steps))).workers:
+        while not (await until_answered(self.stats)).workers:
             await asyncio.sleep(_COLLECT_SECONDS)
         self._has_workers = True
 
@@ -113,7 +124,7 @@ class Run:
         self._some_finished.clear()
         await self._some_finished.wait()
 
-    async def _admit(self, entries: list[Entry]) -> None:
+    async def _admit(self, entries: list[ListEntry]) -> None:
         identities = [identity_of(entry) for entry in entries]
         known = self._ledger.look_up(identities)
         for entry, identity in zip(entries, identities, strict=True):
@@ -134,17 +145,15 @@ class Run:
                 ticket = new_ticket(entry.message, entry.host)
                 name = record_name(entry.bucket, ticket.state["date"], ticket.task_id)
                 waiting[identity] = name
-                self._pending[name] = _Pending(identity, len(entry.message))
-                self._pending_bytes += len(entry.message)
+                self._pending[name] = _Pending(identity, entry.host, len(entry.message))
+                self._window.add(entry.host, len(entry.message))
                 tickets.append(ticket)
                 noted.append((identity, name))
         self._ledger.expect(noted)
-        self._ledger.add_rows(entries, identities)
-        self.tally.rows += len(entries)
         if tickets:
-            await patiently(lambda: self._desk.submit(PictureTask.spider, tickets))
+            await until_answered(lambda: self._client.submit(PictureTask.spider, tickets))
 
-    async def _settled(self, known: dict[bytes, Known]) -> dict[bytes, Outcome]:
+    async def _settled(self, known: dict[bytes, LedgerEntry]) -> dict[bytes, RowResult]:
         """The tasks that need not run again."""
         cut_short = {
             task.record_name: identity
@@ -163,41 +172,41 @@ class Run:
         )
         return dict(pair for pair, stands in zip(outcomes.items(), verdicts, strict=True) if stands)
 
-    async def _stands(self, outcome: Outcome, task: Known) -> bool:
+    async def _stands(self, outcome: RowResult, task: LedgerEntry) -> bool:
         if task.is_from_this_run:
             return True
         if not outcome.file:
             return outcome.is_final_failure and not self._retry_failed
         try:
-            apply_filters(outcome.picture, self._desk.config)
+            apply_filters(outcome.picture, self._client.config)
         except TaskError:
             return False
         expected = (outcome.file, outcome.size)
         return all([await copy.find(stem_of(outcome.file)) == expected for copy in self._copies])
 
-    async def _outcomes(self, names: Sequence[str]) -> dict[str, Outcome]:
+    async def _outcomes(self, names: Sequence[str]) -> dict[str, RowResult]:
         return {
-            name: Outcome.of_record(name, record)
+            name: RowResult.of_record(name, record)
             async for name, record in self._records.named(names, may_be_missing=True)
         }
 
     async def _take_in(self, names: list[str]) -> None:
         found = await self._outcomes(names)
-        gone = Outcome.of_error(TaskError(Reason.INTERNAL, "Its record was removed; run again."))
+        gone = RowResult.of_error(TaskError(Reason.INTERNAL, "Its record was removed; run again."))
         noted = []
         for name in dict.fromkeys(names):
             task, outcome = self._pending.pop(name), found.get(name, gone)
-            self._pending_bytes -= task.size
+            self._window.remove(task.host, task.size)
             self.tally.count(outcome, task.rows)
             noted.append((task.identity, outcome))
         self._ledger.settle(noted)
         self._some_finished.set()
 
 
-async def _from_thread(batches: Iterator[list[Entry]]) -> AsyncIterator[list[Entry]]:
+async def _from_thread(batches: Iterator[list[ListEntry]]) -> AsyncIterator[list[ListEntry]]:
     """A daemon thread, because a pipe may never end and Ctrl-C must not wait for it."""
     loop = asyncio.get_running_loop()
-    handed: asyncio.Queue[list[Entry] | Exception] = asyncio.Queue()
+    handed: asyncio.Queue[list[ListEntry] | Exception] = asyncio.Queue()
     wanted = threading.Semaphore(2)
 
     def read() -> None:

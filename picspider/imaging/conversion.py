@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from PIL import Image, ImageCms, ImageOps
 
-from picspider.storage.decoding import open_picture
+from picspider.imaging.decoding import open_picture
 
 Target = Literal["jpeg", "png", "webp"]
 ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "pad"]
@@ -16,6 +16,8 @@ _FILTER = Image.Resampling.LANCZOS
 
 
 class Conversion(NamedTuple):
+    """The format and size that a picture's copy is to have."""
+
     format: Target
     quality: int
     size: int | None

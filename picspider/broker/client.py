@@ -9,27 +9,30 @@ from contextlib import contextmanager, suppress
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from picspider.broker.connection import RECONNECT_SECONDS
+from picspider.broker import keys
+from picspider.broker.connection import listen
 from picspider.broker.queue import worker_id_prefix
-from picspider.broker.steps import Steps
-from picspider.broker.tickets import State, Ticket
+from picspider.broker.scripts import QueueScripts
+from picspider.broker.tickets import TaskState, Ticket
 from picspider.config import Config
 from picspider.contract.records import today
 from picspider.contract.tasks import TASK_TYPES
 
 
 def new_ticket(message: bytes, host: str, *, fast: bool = False) -> Ticket:
-    state = State(host=host, date=today())
+    state = TaskState(host=host, date=today())
     if fast:
         state["fast"] = True
     return Ticket(str(uuid.uuid4()), state, message)
 
 
-class Desk:
+class QueueClient:
+    """Submits tasks to every spider's queue, and waits for their replies."""
+
     def __init__(self, redis: Redis, config: Config) -> None:
         self.redis = redis
         self.config = config
-        self.queues = {spider: Steps(redis, config, spider) for spider in TASK_TYPES}
+        self.queues = {spider: QueueScripts(redis, config, spider) for spider in TASK_TYPES}
         self._callers: dict[str, asyncio.Event] = {}
 
     async def submit(self, spider: str, tickets: Sequence[Ticket]) -> None:
@@ -55,7 +58,7 @@ class Desk:
         with self._expecting(ticket.task_id) as announced:
             await self.submit(spider, [ticket])
             while (left := deadline - time.monotonic()) > 0:
-                # An announcement is lost if it comes while `listen` reconnects, so look anyway.
+                # `listen`'s connection may have died unnoticed, so look anyway.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(left, 1)):
                         await announced.wait()
@@ -68,39 +71,36 @@ class Desk:
 
     async def listen(self) -> None:
         """Wake the callers in `call` as their replies are announced. Runs until cancelled."""
-        while True:
-            with suppress(RedisError):
-                async with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:
-                    await subscription.subscribe("picspider:replies")
-                    while True:
-                        message = await subscription.get_message(timeout=1)
-                        if message and (caller := self._callers.get(message["data"].decode())):
-                            caller.set()
-            await asyncio.sleep(RECONNECT_SECONDS)
+        await listen(self.redis, keys.REPLIES, self._wake_caller)
 
     async def undelivered_reply(self, task_id: str) -> bytes | None:
-        reply = await self.redis.get(f"picspider:reply:{task_id}")
+        reply = await self.redis.get(keys.REPLY + task_id)
         return reply if isinstance(reply, bytes) else None
 
     async def forget_reply(self, task_id: str) -> None:
         with suppress(RedisError):  # It expires in any case.
-            await self.redis.unlink(f"picspider:reply:{task_id}")
+            await self.redis.unlink(keys.REPLY + task_id)
 
     async def locate(self, task_id: str) -> tuple[bool, str | None]:
         """Whether a task is pending and, if it finished lately, the name of its record."""
         async with self.redis.pipeline() as transaction:
-            transaction.get(f"picspider:done:{task_id}")
-            for steps in self.queues.values():
-                transaction.hexists(f"{steps.prefix}states", task_id)
+            transaction.get(keys.DONE + task_id)
+            for scripts in self.queues.values():
+                transaction.hexists(scripts.keys.states, task_id)
             record_name, *pending = await transaction.execute()
         return any(pending), record_name and record_name.decode()
 
     async def end_lease(self, spider: str, pid: int) -> None:
         """Free the tasks of a process on this machine that is known to be dead."""
-        key = f"{self.queues[spider].prefix}workers"
+        key = self.queues[spider].keys.workers
         async for worker, _ in self.redis.zscan_iter(key):
             if worker.decode().startswith(worker_id_prefix(pid)):
                 await self.redis.zadd(key, {worker: 0}, xx=True)
+
+    def _wake_caller(self, task_id: bytes | None) -> None:
+        for waiting in [task_id.decode()] if task_id else self._callers:
+            if caller := self._callers.get(waiting):
+                caller.set()
 
     @contextmanager
     def _expecting(self, task_id: str) -> Iterator[asyncio.Event]:

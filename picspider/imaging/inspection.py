@@ -5,17 +5,20 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from picspider.storage.decoding import Header, decode, format_of, read_header
-from picspider.storage.formats import EXTENSIONS
+from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
+from picspider.imaging.formats import EXTENSIONS
 
-# A JPEG within both bounds takes a few milliseconds, and a thread would add more than it saves.
+# A JPEG within these bounds takes a few milliseconds, and a thread would add more than it saves.
 _INLINE_BYTES = 256 * 1024
 _INLINE_PIXELS = 2_000_000
+_INLINE_SCANS = 16
 # A picture that needs more memory than this to decode waits until it is the only such one.
 _HEAVY_BYTES = 64 * 1024 * 1024
 
 
 class Picture(NamedTuple):
+    """The facts of a whole picture, as its record gives them."""
+
     format: str
     width: int
     height: int
@@ -27,7 +30,9 @@ class Picture(NamedTuple):
         return EXTENSIONS[self.format]
 
 
-class Inspector:
+class PictureInspector:
+    """Decodes pictures to prove them whole, the costly ones in threads."""
+
     def __init__(self, max_pixels: int) -> None:
         self._max_pixels = max_pixels
         self._light = ThreadPoolExecutor(2, thread_name_prefix="decode")
@@ -39,7 +44,8 @@ class Inspector:
         name = format_of(data)
         if name == "jpeg" and len(data) <= _INLINE_BYTES:
             header = read_header(data, name, self._max_pixels)
-            if header.width * header.height <= _INLINE_PIXELS:
+            pixels = header.width * header.height
+            if pixels <= _INLINE_PIXELS and header.scans <= _INLINE_SCANS:
                 return self._examine(data, header)
         else:
             # An icon's header does not give the size of the PNG inside, so opening decodes it.
@@ -49,7 +55,7 @@ class Inspector:
         heavy = header.decode_bytes > _HEAVY_BYTES or name in ("tiff", "gif", "heic")
         return await in_thread(self._heavy if heavy else self._light, self._examine, data, header)
 
-    def _examine(self, data: bytes, header: Header) -> Picture:
+    def _examine(self, data: bytes, header: PictureHeader) -> Picture:
         decode(data, header, self._max_pixels)
         digest = hashlib.sha256(data).hexdigest()
         return Picture(header.format, header.width, header.height, len(data), digest)

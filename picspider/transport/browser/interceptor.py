@@ -2,12 +2,12 @@
 
 import asyncio
 import base64
-import codecs
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from frostwork.encoding import detect_encoding
 from playwright.async_api import CDPSession
 from scrapy import Request
 from scrapy.http import Response
@@ -16,16 +16,17 @@ from picspider.contract.fields import HTTP_TOKEN
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
-from picspider.transport.client import Answer, HttpClient, Question
+from picspider.transport.client import HttpClient, HttpRequest, HttpResponse
 from picspider.transport.failures import ProxyFault
 from picspider.transport.handler import as_response, headers_of
 from picspider.transport.hops import add_cookies, is_redirect, location_of, redirect_target
-from picspider.transport.text import as_text_response, content_type
+from picspider.transport.options import FetchOptions
+from picspider.transport.text import content_type
 
 _REQUESTS_AT_ONCE = 24
 _NEVER_FETCHED = {"Image", "Font", "Media", "TextTrack", "Manifest", "Prefetch", "Ping"}
 # An empty stylesheet rather than an error, because scripts wait for its `load` event.
-_EMPTY_STYLESHEET = Answer(
+_EMPTY_STYLESHEET = HttpResponse(
     200, ((b"Content-Type", b"text/css"), (b"Access-Control-Allow-Origin", b"*")), b""
 )
 # They describe bytes that the client has already decoded.
@@ -33,24 +34,16 @@ _WIRE_HEADERS = {b"content-encoding", b"content-length", b"transfer-encoding"}
 # For the page's own requests, the browser knows better than the task what these should be.
 _BROWSERS_OWN = {"accept", "referer", "content-type"}
 _LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<[!a-zA-Z]")
-# Python's names for the charsets that browsers know by another.
-_CHARSET_LABELS = {
-    "ascii": "utf-8",
-    "big5hkscs": "big5",
-    "cp874": "windows-874",
-    "cp932": "shift_jis",
-    "cp949": "euc-kr",
-    "cp950": "big5",
-    "euc_jp": "euc-jp",
-    "euc_kr": "euc-kr",
-}
 
 Paused = dict[str, Any]
 
 
-class Relay:
-    """`verdict` is set when the render is over before the page is: by a failure, or by a response
-    that is no page, such as JSON, which a browser would wrap in a viewer of its own."""
+class RequestInterceptor:
+    """Fetches a page's requests with our own client.
+
+    `verdict` is set when the render is over before the page is: by a failure, or by a response
+    that is no page, such as JSON, which a browser would wrap in a viewer of its own.
+    """
 
     def __init__(
         self,
@@ -62,6 +55,7 @@ class Relay:
     ) -> None:
         self._client = client
         self._request = request
+        self._options = FetchOptions.of(request)
         self._attempt = attempt
         self._default_headers = default_headers
         self._task_headers = headers_of(request, url)
@@ -108,7 +102,7 @@ class Relay:
             with suppress(Exception):  # The page may have dropped the request, or be gone.
                 await session.send(command, {"requestId": paused["requestId"], **details})
 
-    async def _resource(self, paused: Paused) -> Answer | None:
+    async def _resource(self, paused: Paused) -> HttpResponse | None:
         kind, headers = paused["resourceType"], paused["request"]["headers"]
         if kind == "Stylesheet":
             return _EMPTY_STYLESHEET
@@ -117,10 +111,10 @@ class Relay:
         async with self._turns:
             return await self._fetch(paused, parse_url(paused["request"]["url"]))
 
-    async def _navigate(self, paused: Paused) -> Answer | None:
+    async def _navigate(self, paused: Paused) -> HttpResponse | None:
         url, meta = parse_url(paused["request"]["url"]), self._request.meta
-        if self._navigations and "before_redirect" in meta:
-            await meta["before_redirect"](url)
+        if self._navigations and self._options.before_redirect:
+            await self._options.before_redirect(url)
         answer = await self._fetch(paused, url)
         self._navigations += 1
         meta["redirect_times"] = self._navigations
@@ -137,7 +131,7 @@ class Relay:
         self.document = response
         return await self._with_charset(answer, response)
 
-    async def _fetch(self, paused: Paused, url: Url) -> Answer:
+    async def _fetch(self, paused: Paused, url: Url) -> HttpResponse:
         request = paused["request"]
         headers = self._task_headers.for_url(url, self._default_headers)
         if self.document:
@@ -152,21 +146,19 @@ class Relay:
                 headers[name] = text
         parts = request.get("postDataEntries", ())
         body = b"".join(base64.b64decode(part.get("bytes", "")) for part in parts)
-        question = Question(request["method"], url, headers, body)
-        return await self._client.send(question, self._attempt, wants_body=_has_use_for_body)
+        http_request = HttpRequest(request["method"], url, headers, body)
+        return await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
 
-    async def _with_charset(self, answer: Answer, response: Response) -> Answer:
+    async def _with_charset(self, answer: HttpResponse, response: Response) -> HttpResponse:
         """Tell the browser the charset that the plain engine would use, so that the two agree."""
-        override, kind = self._request.meta["render"].charset, content_type(response)
+        override, kind = (
+            self._options.render and self._options.render.charset,
+            content_type(response),
+        )
         if "charset=" in kind and not override:
             return answer
-        encoding = await asyncio.to_thread(lambda: as_text_response(response, override).encoding)
-        name = codecs.lookup(encoding).name
-        if name == "cp1252" and response.body.isascii():
-            name = "ascii"  # Its scripts inherit the charset, and are far more likely UTF-8.
-        labelled = (
-            f"{kind.partition(';')[0] or 'text/html'}; charset={_CHARSET_LABELS.get(name, name)}"
-        )
+        name = await asyncio.to_thread(detect_encoding, response.body, override)
+        labelled = f"{kind.partition(';')[0] or 'text/html'}; charset={name}"
         others = [header for header in answer.headers if header[0].lower() != b"content-type"]
         return answer._replace(headers=(*others, (b"Content-Type", labelled.encode("latin-1"))))
 
@@ -175,7 +167,7 @@ class Relay:
             self.verdict.set_result(verdict)
 
 
-def _has_use_for_body(answer: Answer) -> bool:
+def _has_use_for_body(answer: HttpResponse) -> bool:
     return not is_redirect(answer)
 
 
@@ -186,7 +178,7 @@ def _is_page(response: Response) -> bool:
     return kind.startswith(("text/html", "application/xhtml+xml"))
 
 
-def _fulfilment(answer: Answer) -> dict[str, Any]:
+def _fulfilment(answer: HttpResponse) -> dict[str, Any]:
     headers = []
     for raw_name, raw_value in answer.headers:
         name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")

@@ -2,7 +2,7 @@
 
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.storage.inspection import Picture
+from picspider.imaging.inspection import Picture
 
 
 def apply_filters(picture: Picture, config: Config, expected_hash: str | None = None) -> None:

@@ -1,0 +1,13 @@
+-- Tasks that workers have died holding. They are tried in groups, which each death halves.
+
+-- Files the tasks that one worker died with in a lane whose tasks run half as many at once.
+local function file_suspects(ids)
+  local group = 1
+  while group * 2 < #ids do group = group * 2 end
+  for _, id in ipairs(ids) do
+    local state = state_of(id)
+    state.group = group
+    save_state(id, state)
+    make_ready(id, state, 'LPUSH')
+  end
+end

@@ -1,0 +1,91 @@
+"""Running the Lua scripts of one spider's queue."""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from cachetools import TTLCache
+from pydantic_core import to_json
+from redis.asyncio import Redis
+from redis.commands.core import AsyncScript
+from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
+
+from picspider.broker.keys import QueueKeys
+from picspider.config import Config
+
+logger = logging.getLogger(__name__)
+
+# A full Redis refuses new tasks, but the scripts that empty it must go on.
+_ADDS_TASKS = ("submit", "retry")
+_INCLUDE = re.compile(r"^--#include (\w+)$", re.MULTILINE)
+_LOG_AGAIN_SECONDS = 60
+
+
+class QueueScripts:
+    """The atomic steps of one spider's queue, and the names of its keys."""
+
+    def __init__(self, redis: Redis, config: Config, spider: str, start_key: str = "") -> None:
+        self.redis = redis
+        self.config = config
+        self.spider = spider
+        self.start_key = start_key or config.start_key(spider)
+        self.keys = QueueKeys.for_start_key(self.start_key)
+        self.prefix = self.keys.lanes
+        self._loaded: dict[tuple[str, bool], tuple[AsyncScript, list[str]]] = {}
+        self._logged: TTLCache[str, bool] = TTLCache(64, _LOG_AGAIN_SECONDS)
+
+    async def run(
+        self,
+        step: str,
+        payloads: Sequence[bytes] = (),
+        /,
+        *,
+        needs_memory: bool = False,
+        **arguments: Any,
+    ) -> Any:
+        """`arguments` become the script's `args`, and `payloads` the rest of its ARGV."""
+        variant = (step, needs_memory or step in _ADDS_TASKS)
+        if variant not in self._loaded:
+            source, names = _assemble(*variant)
+            keys = [self.keys.named(name) for name in names]
+            self._loaded[variant] = self.redis.register_script(source), keys
+        script, keys = self._loaded[variant]
+        # JSON's null would be a true value in Lua, so None is sent by leaving it out.
+        given = {name: value for name, value in arguments.items() if value is not None}
+        try:
+            return await script(keys, [to_json(given), *payloads])
+        except (OutOfMemoryError, ReadOnlyError):
+            raise
+        except ResponseError as error:
+            await self._report(step, error)
+            raise
+
+    async def errors(self) -> dict[str, int]:
+        """How often each script has failed, in the whole fleet. Reading that takes no script."""
+        counts: Any = await self.redis.hgetall(self.keys.script_errors)
+        return {name.decode(): int(count) for name, count in counts.items()}
+
+    async def _report(self, step: str, error: ResponseError) -> None:
+        if step not in self._logged:
+            self._logged[step] = True
+            logger.error("The queue script `%s` of %s failed: %s", step, self.spider, error)
+        with suppress(RedisError):
+            await self.redis.hincrby(self.keys.script_errors, step)
+
+
+@cache
+def read_lua(name: str) -> str:
+    return (files("picspider.broker") / "lua" / f"{name}.lua").read_text("utf-8")
+
+
+def _assemble(step: str, needs_memory: bool) -> tuple[str, list[str]]:
+    """A script's source, and the names of its KEYS."""
+    body = read_lua("common") + _INCLUDE.sub(lambda line: read_lua(line[1]), read_lua(step))
+    names = sorted(set(re.findall(r"\bKEY\.(\w+)", body)))
+    table = ", ".join(f"{name} = KEYS[{index}]" for index, name in enumerate(names, start=1))
+    flags = "" if needs_memory else " flags=allow-oom"
+    return f"#!lua{flags}\nlocal KEY = {{ {table} }}\n{body}", names

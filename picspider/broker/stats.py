@@ -1,0 +1,151 @@
+"""What the queues hold and have done, for operators."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from pydantic_core import from_json
+
+from picspider.broker.receipts import LATENCY_BOUNDS_MS, PACE_SLOT_SECONDS
+from picspider.broker.scripts import QueueScripts
+from picspider.contract.outcomes import Reason
+
+_TOP_HOSTS = 20
+_RATE_SLOTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitingHost:
+    """A host whose tasks are held back."""
+
+    host: str
+    state: str  # `down`, `slowed`, or `unreachable` for one that is not waited for any longer
+    reason: str
+    why: str
+    tasks: int
+    seconds: int  # since its trouble began
+    seconds_left: int | None  # until its tasks fail; None while some of them succeed
+
+    def __str__(self) -> str:
+        left = f"; giving up in {self.seconds_left:,} s" if self.seconds_left else ""
+        return f"{self.host}: {self.why} for {self.seconds:,} s, {self.tasks:,} tasks{left}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueStats:
+    """One spider's queue at one instant."""
+
+    backlog: int  # unfinished, and not with a live worker
+    in_flight: int
+    delayed: int  # part of the backlog, as are those waiting for proxies
+    waiting_for_proxies: int
+    per_second: float
+    workers: list[dict[str, Any]]
+    results: list[dict[str, Any]]  # since Redis was empty
+    failure_reasons: dict[str, int]  # of the failures kept for `retry`
+    failures: list[dict[str, Any]]  # the largest groups of those, by reason and host
+    bytes: int
+    total_ms: int
+    latency_counts: list[int]  # one for each of LATENCY_BOUNDS_MS, and one for all that is slower
+    pace: list[list[int]]  # [start of a slot, tasks finished in it, how many of them failed]
+    waiting_hosts: list[WaitingHost] = field(default_factory=list)  # those with the most tasks
+    waiting_host_count: int = 0
+
+    def waited_for(self, most_hosts: int = _TOP_HOSTS) -> list[str]:
+        """In words: parts of the network that are down, and hosts."""
+        outages = [worker["offline"] for worker in self.workers if worker.get("offline")]
+        longest = {
+            one["part"]: one["seconds"] for one in sorted(outages, key=itemgetter("seconds"))
+        }
+        hosts = self.waiting_hosts[:most_hosts]
+        more = self.waiting_host_count - len(hosts) if len(hosts) == most_hosts else 0
+        return [
+            *(f"the {part}: down for {seconds:,} s" for part, seconds in longest.items()),
+            *map(str, hosts),
+            *([f"{more:,} more hosts"] if more > 0 else []),
+        ]
+
+
+async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -> QueueStats:
+    (
+        backlog,
+        in_flight,
+        delayed,
+        parked,
+        workers,
+        flat_counts,
+        reasons,
+        hosts,
+        pace,
+        waiting,
+        waiting_count,
+        now_ms,
+    ) = await scripts.run(
+        "stats", pace_slots=pace_slots, pace_slot_seconds=PACE_SLOT_SECONDS, top_hosts=_TOP_HOSTS
+    )
+    counts = _numbers(flat_counts)
+    recent = pace[-_RATE_SLOTS:]
+    return QueueStats(
+        backlog=backlog,
+        in_flight=in_flight,
+        delayed=delayed,
+        waiting_for_proxies=parked,
+        per_second=round(sum(slot[1] for slot in recent) / (now_ms / 1000 - recent[0][0]), 1),
+        workers=[
+            {"id": name.decode(), "held": held, **from_json(report)}
+            for name, held, report in workers
+        ],
+        results=[
+            {"task_result": int(name.split(":")[1]), "reason": name.split(":")[2], "count": count}
+            for name, count in sorted(counts.items())
+            if name.startswith("result:")
+        ],
+        failure_reasons=_numbers(reasons),
+        failures=[
+            {"reason": group.partition(" ")[0], "host": group.partition(" ")[2], "count": count}
+            for group, count in _numbers(hosts).items()
+        ],
+        bytes=counts.get("bytes", 0),
+        total_ms=counts.get("ms", 0),
+        latency_counts=[
+            counts.get(f"latency:{index}", 0) for index in range(len(LATENCY_BOUNDS_MS) + 1)
+        ],
+        pace=pace,
+        waiting_hosts=[
+            _waiting_host(host.decode(), tasks, from_json(health), now_ms)
+            for host, tasks, health in waiting
+        ],
+        waiting_host_count=waiting_count,
+    )
+
+
+async def all_queue_stats(
+    queues: Mapping[str, QueueScripts], *, pace_slots: int = _RATE_SLOTS
+) -> dict[str, QueueStats]:
+    return {
+        spider: await queue_stats(scripts, pace_slots=pace_slots)
+        for spider, scripts in queues.items()
+    }
+
+
+def _waiting_host(host: str, tasks: int, health: dict[str, Any], now_ms: int) -> WaitingHost:
+    state = health["state"] if health["patient"] else "unreachable"
+    if health["reason"] == Reason.STATUS:
+        why = f"answering {health['http_code']}"
+    else:
+        why = f"no answer ({health['reason']})"
+    deadline = health.get("give_up_at") if health["patient"] else None
+    return WaitingHost(
+        host=host,
+        state=state,
+        reason=health["reason"],
+        why=f"slowed, {why}" if state == "slowed" else why,
+        tasks=tasks,
+        seconds=round((now_ms - health["since"]) / 1000),
+        seconds_left=deadline and max(round((deadline - now_ms) / 1000), 0),
+    )
+
+
+def _numbers(flat: list[bytes]) -> dict[str, int]:
+    return {name.decode(): int(number) for name, number in zip(flat[::2], flat[1::2], strict=True)}

@@ -1,0 +1,40 @@
+"""A run's temporary folder, which a later run removes if this one is killed."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = "picspider-run-"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    for stale in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        # It may be in use, or another user's.
+        with suppress(OSError), _locked(stale):
+            shutil.rmtree(stale)
+    with ExitStack() as stack:
+        while True:
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+            # Another run that starts in the same instant may take it for a dead one's.
+            with suppress(BlockingIOError, FileNotFoundError):
+                stack.enter_context(_locked(folder))
+                if folder.exists():
+                    break
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The kernel ends the lock with its process, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Pictures as pixels: recognising, decoding, filtering and resizing them."""

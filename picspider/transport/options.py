@@ -1,0 +1,37 @@
+"""How one request is to be fetched."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, fields
+from typing import Self
+
+from scrapy import Request
+
+from picspider.contract.urls import Url
+from picspider.transport.attempt import DIRECT, Route
+from picspider.transport.budget import ByteReservation
+from picspider.transport.render_options import RenderOptions
+
+
+@dataclass(slots=True, kw_only=True)
+class FetchOptions:
+    """What the download handler is told, in `request.meta["fetch"]`."""
+
+    target: Url | None = None  # with the credentials that `request.url` leaves out
+    route: Route = DIRECT
+    allowance: ByteReservation | None = None
+    header_names: tuple[str, ...] = ()  # as the task spelled them, which Scrapy would title-case
+    only_good_body: bool = False  # don't read the body of a status that is not 2xx
+    before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError
+    render: RenderOptions | None = None
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        """A key of `meta` that has a field's name sets that field."""
+        meta = request.meta
+        options: Self = meta.get("fetch") or meta.setdefault("fetch", cls())
+        for name in _FIELDS.intersection(meta):
+            setattr(options, name, meta[name])
+        return options
+
+
+_FIELDS = frozenset(field.name for field in fields(FetchOptions))

@@ -1,0 +1,88 @@
+"""Calling Scrapy's three chains of components, with the signals that its engine would send.
+
+The engine forgets a request whose item is dropped, so it can't be trusted to end a task.
+"""
+
+import logging
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.core.spidermw import ScrapeFunc
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DropItem
+from scrapy.http import Response
+from scrapy.logformatter import LogFormatterResult
+from scrapy.utils.log import logformatter_adapter
+from twisted.python.failure import Failure
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.items import delivery_in
+from picspider.worker.outcomes import Done
+
+logger = logging.getLogger(__name__)
+
+
+class ScrapyComponents:
+    """A crawler's downloader middlewares, spider middlewares and item pipelines."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    async def download(self, request: Request) -> Response | Request:
+        crawler, downloader = self._crawler, self._crawler.engine.downloader
+        self._send(signals.request_scheduled, request=request)
+        result = await downloader.middleware.download_async(
+            downloader.handlers.download_request_async, request
+        )
+        if isinstance(result, Response):
+            result.request = result.request or request
+            assert crawler.spider
+            _log(crawler.logformatter.crawled(request, result, crawler.spider))
+            self._send(signals.response_received, response=result, request=request)
+        return result
+
+    async def scrape(
+        self, call_spider: ScrapeFunc[Any], response: Response, request: Request
+    ) -> list[Any]:
+        scraper = self._crawler.engine.scraper
+        if not scraper.spidermw.middlewares:
+            return list(await call_spider(response, request))  # type: ignore[arg-type]
+        try:
+            output = await scraper.spidermw.scrape_response_async(call_spider, response, request)
+            return [one async for one in output]
+        except Exception:
+            scraper.handle_spider_error(Failure(), request, response)  # type: ignore[no-untyped-call]
+            raise
+
+    async def run_pipelines(self, item: Any, response: Response | None) -> TaskError | None:
+        """Returns why they did not run to their end, if they did not."""
+        crawler, delivery = self._crawler, delivery_in(item)
+        formatter, spider = crawler.logformatter, crawler.spider
+        assert spider
+        about = {"item": item, "response": response, "spider": spider}
+        send = crawler.signals.send_catch_log_async
+        try:
+            output = await crawler.engine.scraper.itemproc.process_item_async(item)
+        except DropItem as drop:
+            _log(formatter.dropped(item, drop, response, spider))
+            await send(signals.item_dropped, exception=drop, **about)
+            return TaskError(Reason.DROPPED, f"A pipeline dropped it: {drop}")
+        except Exception as error:
+            _log(formatter.item_error(item, error, response, spider), exc_info=error)
+            await send(signals.item_error, failure=Failure(), **about)  # type: ignore[no-untyped-call]
+            name = type(error).__name__
+            return TaskError(
+                Reason.PIPELINE, f"A pipeline raised {name}; the worker's log has the traceback."
+            )
+        if not delivery or isinstance(delivery.outcome, Done):
+            _log(formatter.scraped(output, response, spider))
+            await send(signals.item_scraped, **about | {"item": output})
+        return None
+
+    def _send(self, signal: object, **about: Any) -> None:
+        self._crawler.signals.send_catch_log(signal, spider=self._crawler.spider, **about)
+
+
+def _log(entry: LogFormatterResult | None, exc_info: BaseException | None = None) -> None:
+    if entry:
+        logger.log(*logformatter_adapter(entry), exc_info=exc_info)

@@ -1,0 +1,145 @@
+"""A task in a worker's hands."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from redis.exceptions import RedisError
+from scrapy import Request
+
+from picspider.broker.queue import TaskQueue
+from picspider.broker.receipts import Receipt
+from picspider.broker.tickets import Notice, Ticket
+from picspider.contract.outcomes import TaskError
+from picspider.contract.records import EchoedFields, TaskHistory, encode
+from picspider.contract.tasks import Task
+from picspider.contract.urls import Proxy
+from picspider.imaging.inspection import Picture
+from picspider.storage.layout import record_name
+from picspider.transport.budget import ByteReservation
+from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
+
+
+class CheckedPicture(NamedTuple):
+    """Bytes that are known to be a whole picture, and its facts."""
+
+    body: bytes
+    picture: Picture
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class Delivery:
+    """Owns a task from its claim until it is settled. It is `meta["job"]`, and an item's `job`."""
+
+    ticket: Ticket
+    echo: EchoedFields
+    allowance: ByteReservation
+    queue: TaskQueue | None = None
+    task: Task | None = None  # None if the message is no valid task; `refusal` says why
+    refusal: TaskError | None = None
+    notice: Notice | None = None
+    deadline: asyncio.Timeout | None = None
+
+    # The attempt.
+    tried: bool = False  # one has begun in this delivery
+    began: float = 0  # by the monotonic clock
+    proxy_used: str | None = None
+    pooled_proxy: Proxy | None = None
+    is_given_up: bool = False  # on its host or the network, so it is not tried again
+
+    # The picture.
+    stem: str = ""  # its name without the extension
+    stored_name: str = ""  # of the one that is in the store already
+    stored: CheckedPicture | None = None  # that one, if it answers the task
+    checked: CheckedPicture | None = None  # what is, or is about to be, in the store
+
+    # The end.
+    outcome: Outcome | None = None  # once it is set, no further component runs but for a Done
+    settled: bool = False
+    after_settling: list[Callable[[], object]] = field(default_factory=list)
+
+    @property
+    def task_id(self) -> str:
+        return self.ticket.task_id
+
+    @property
+    def host(self) -> str:
+        return self.ticket.state["host"]
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.ticket.state.get("fast", False)
+
+    @property
+    def attempts(self) -> int:
+        return self.ticket.state.get("attempts", 0) + self.tried
+
+    @property
+    def was_sent(self) -> bool:
+        """Whether it is a call that must not be repeated and may have reached its site."""
+        return self.ticket.state.get("sent", False)
+
+    @property
+    def record_name(self) -> str:
+        return record_name(self.echo.bucket, self.ticket.state["date"], self.task_id)
+
+    @property
+    def history(self) -> TaskHistory:
+        return TaskHistory(
+            task_id=self.task_id,
+            started=self.ticket.state["started"],
+            attempts=self.attempts,
+            proxy_used=self.proxy_used,
+            retry_of=self.ticket.state.get("retry_of"),
+        )
+
+    def put_off(self, request: Request, terms: PutOff) -> Request:
+        """For a downloader middleware to return: Scrapy's way to say "schedule it again"."""
+        self.outcome = terms
+        return request
+
+    async def settle(self, outcome: Outcome) -> None:
+        """Tell the queue, and free all that the task held. Only the first call does anything."""
+        if self.settled:
+            return
+        self.outcome, self.settled = outcome, True
+        try:
+            # Redis is given up on only while stopping; the task then comes back with the lease.
+            with suppress(RedisError):
+                await self._tell_queue(outcome)
+        finally:
+            self.allowance.release()
+            self.stored = self.checked = None
+            while self.after_settling:
+                self.after_settling.pop(0)()
+
+    def _tell_queue(self, outcome: Outcome) -> Awaitable[None]:
+        assert self.queue
+        match outcome:
+            case Done(receipt):
+                return self.queue.finish(receipt)
+            case AlreadyRecorded(record):
+                reply = encode(record) if self.is_awaited else b""
+                return self.queue.finish(
+                    Receipt(
+                        record,
+                        self.record_name,
+                        self.host,
+                        reply=reply,
+                        repeatable=not self.was_sent,
+                    )
+                )
+            case PutOff(delay=delay, pause_host=pause, park=park):
+                self._carry_over(outcome)
+                return self.queue.defer(self.ticket, delay=delay, pause_host=pause, park=park)
+
+    def _carry_over(self, terms: PutOff) -> None:
+        state = self.ticket.state
+        state["last"] = terms.last
+        if not terms.free:
+            state["attempts"] = self.attempts
+        if self.proxy_used:
+            state["last_proxy"] = self.proxy_used
+        state.pop("group", None)  # It ran and killed nobody.

@@ -1,0 +1,32 @@
+"""The three ways in which a delivery ends."""
+
+from typing import NamedTuple
+
+from picspider.broker.receipts import Receipt
+from picspider.contract.records import Record
+
+
+class Done(NamedTuple):
+    """The task's record is written."""
+
+    receipt: Receipt
+
+
+class PutOff(NamedTuple):
+    """The task goes back to the queue, which frees its slot at once."""
+
+    why: str  # a few words joined by `_`; it names a stat
+    delay: float = 0
+    pause_host: float = 0
+    park: bool = False  # until a proxy is available
+    free: bool = False  # the attempt does not count against the task
+    last: bool = False  # it goes behind its host's other tasks
+
+
+class AlreadyRecorded(NamedTuple):
+    """An earlier delivery wrote the record and did not live to say so."""
+
+    record: Record
+
+
+Outcome = Done | PutOff | AlreadyRecorded

@@ -1,0 +1,84 @@
+"""From a task's item to its record in the sink."""
+
+import asyncio
+import logging
+from typing import Any
+
+from itemadapter import ItemAdapter
+
+from picspider.broker.receipts import Receipt
+from picspider.contract.outcomes import Reason
+from picspider.contract.records import Record, build_record, encode
+from picspider.items import error_of
+from picspider.storage.layout import picture_url
+from picspider.storage.watched import WriteError
+from picspider.worker.delivery import Delivery
+from picspider.worker.outcomes import Done, PutOff
+from picspider.worker.worker import Worker
+from picspider.worker.write_failures import put_off_for
+
+logger = logging.getLogger(__name__)
+
+_WRITE_AGAIN_SECONDS = 1
+
+
+async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
+    delivery, error = fields["job"], error_of(fields)
+    data = fields["data"]
+    if delivery.checked and not error:
+        data = _picture_data(worker, fields) | data
+    elif delivery.checked and error and error.reason in (Reason.STORE, Reason.BACKUP):
+        # The other copy may be whole, and `picspider verify` needs the hash to tell.
+        data = delivery.checked.picture._asdict() | data
+    record = build_record(
+        worker.task_type,
+        delivery.echo._replace(meta=fields["meta"]),
+        delivery.history,
+        http_code=int(fields["http_code"]),
+        data=data,
+        error=error,
+    )
+    # Before the write, so that what a pipeline left in these can't fail once the record stands.
+    reply = encode(record | {"data": data | fields["reply"]}) if fields["reply"] else b""
+    size = 0 if fields["duplicate"] else len(fields["body"])
+    try:
+        stored = await _add(worker, delivery, record)
+    except WriteError as failure:
+        # With no record a task can't fail, so it waits however often this happens.
+        terms, is_hopeless = await put_off_for(delivery, failure)
+        if is_hopeless:
+            logger.warning("Task %s waits for its record: %s", delivery.task_id, failure.detail)
+        return terms
+    return Done(
+        Receipt(
+            stored,
+            delivery.record_name,
+            host=delivery.host,
+            size=size,
+            picture_name="" if fields["duplicate"] else fields["name"],
+            reply=(reply or encode(stored)) if delivery.is_awaited else b"",
+            repeatable=not delivery.was_sent,
+        )
+    )
+
+
+def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
+    return {
+        "src": picture_url(worker.config.base_url, fields["name"]),
+        **fields["job"].checked.picture._asdict(),
+        "final_url": fields["final_url"],
+        "duplicate": fields["duplicate"],
+    }
+
+
+async def _add(worker: Worker, delivery: Delivery, record: Record) -> Record:
+    while True:
+        try:
+            return await worker.sink.add_record(delivery.record_name, record)
+        except WriteError:
+            if not delivery.was_sent or worker.stopping:
+                raise
+        # The answer to a call that can't be repeated exists only here, so it is kept in hand.
+        if delivery.deadline:
+            delivery.deadline.reschedule(None)
+        await asyncio.sleep(_WRITE_AGAIN_SECONDS)

@@ -1,0 +1,25 @@
+"""What a failed write means for its task."""
+
+import errno
+
+from picspider.storage.watched import WriteError
+from picspider.worker.delivery import Delivery
+from picspider.worker.outcomes import PutOff
+
+# A store may take a probe and still be short of space, or be throttling one prefix.
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN)
+_TRIES, _TRIES_IF_PASSING = 3, 20
+_LONGEST_WAIT_SECONDS = 60
+
+
+async def put_off_for(delivery: Delivery, failure: WriteError) -> tuple[PutOff, bool]:
+    """The terms of another try, and whether this task's writes seem bound to fail."""
+    state = delivery.ticket.state
+    # The write may have landed, and the other copy may be whole.
+    state["redelivered"] = True
+    if await failure.store_is_down:
+        return PutOff("store_down", delay=1, free=True), False
+    failures = state["failed_writes"] = state.get("failed_writes", 0) + 1
+    delay = min(2 ** min(failures - 1, 10), _LONGEST_WAIT_SECONDS)
+    tries = _TRIES_IF_PASSING if failure.errno in _PASSING else _TRIES
+    return PutOff("write_failed", delay=delay, free=True), failures >= tries
