@@ -17,8 +17,8 @@ test: setup .tools/seneca/node_modules
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 3 -m "not fleet" $(ARGS)
 
-# The tests of many machines. SeaweedFS and OpenSearch come from conda-forge, and take 1 GB.
-test-fleet: setup .tools/fleet/.installed
+# The tests of many machines. SeaweedFS, OpenSearch and old Redises come from conda-forge: 1 GB.
+test-fleet: setup .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
 	@$(NEED) chromium git tinyproxy promtool
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
@@ -53,10 +53,14 @@ lint: .venv/.installed-dev
 	@$(NEED) npm
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
 
+CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge --prefix
 .tools/fleet/.installed:
 	@command -v $(CONDA) >/dev/null || { echo "Install micromamba, or name another: make test-fleet CONDA=conda" >&2; exit 1; }
-	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.tools/fleet --override-channels -c conda-forge seaweedfs=4.18 opensearch=3.5
+	$(CONDA_CREATE) $(CURDIR)/.tools/fleet seaweedfs=4.18 opensearch=3.5
 	@touch $@
+
+.tools/redis-%:
+	$(CONDA_CREATE) $(CURDIR)/$@ redis-server=$*
 
 # Rewrites the pins from pyproject.toml. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -83,9 +83,11 @@ def running(
 
 
 @contextmanager
-def nginx(files: Path, *, hosts: Sequence[str] = ("127.0.0.1",), extra: str = "") -> Iterator[int]:
+def nginx(
+    files: Path, *, hosts: Sequence[str] = ("127.0.0.1",), extra: str = "", port: int = 0
+) -> Iterator[int]:
     """Yields the port. It speaks TLS if `extra` names a certificate."""
-    port = free_port()
+    port = port or free_port()
     tls = " ssl" if "ssl_certificate" in extra else ""
     listens = " ".join(f"listen {host}:{port}{tls} backlog=4096;" for host in hosts)
     temporary = " ".join(

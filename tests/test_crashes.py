@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
+import psutil
 import pytest
 import uvloop
 from hypothesis import given
@@ -24,21 +25,13 @@ from tests.support.site import hang, reply, when
 from tests.test_worker import WITH_USERS_PIPELINE
 
 
+@pytest.mark.fleet
 def test_the_fault_drill_in_short():
-    drill = [
-        sys.executable,
-        "-m",
-        "benchmarks.drill",
-        "--tasks",
-        "1500",
-        "--kills",
-        "4",
-        "--restarts",
-        "1",
-    ]
-    result = subprocess.run(drill, cwd=ROOT, capture_output=True, text=True, timeout=200)
+    drill = [sys.executable, "-m", "benchmarks.drill", "--tasks=2000", "--kills=4", "--restarts=1"]
+    drill += ["--host-outage=12", "--dns-outage=6", "--s3-outage=4", "--timeout=3"]
+    result = subprocess.run(drill, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "0 lost, 0 doubled, 0 failed, 0 partial files" in result.stdout
+    assert "20 that hang failed; 0 lost, 0 doubled, 0 others failed, 0 bad files" in result.stdout
 
 
 def test_workers_and_callers_wait_out_a_redis_restart(deployment, site):
@@ -149,15 +142,63 @@ def test_a_task_that_kills_its_worker_fails_alone(deployment, site):
     assert 4 <= gateway.log.count("was killed by signal 9") <= 7
 
 
+def test_suspects_run_in_groups_and_within_their_hosts_limit(deployment, make_site):
+    sites = [make_site(f"127.0.0.{number}") for number in range(1, 9)]
+    deployment.settings |= {"PICSPIDER_LEASE_SECONDS": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
+    for site in sites:
+        site.default = hang
+        deployment.push(*picture_tasks(site, 8, site.port))
+
+    def visits():
+        return [len(site.visits) for site in sites]
+
+    for death in (1, 2):
+        worker = deployment.crawl()
+        wait_for(lambda: visits() == [8 * death] * 8)  # noqa: B023
+        worker.kill()
+    released = threading.Event()
+    for site in sites:
+        site.default = when(released, reply(JPEG))
+    deployment.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=3)
+    wait_for(lambda: sum(visits()) >= (16 + 3) * 8)
+    assert visits() == [16 + 3] * 8
+    released.set()
+    deployment.wait_until_drained()
+    assert deployment.counts() == {(1000, None): 64}
+
+
+def test_a_full_disk_hands_tasks_back_and_shows_in_healthz(deployment, site):
+    gateway = deployment.serve()
+    gateway.download(site.url())
+    (worker,) = gateway.workers("picture_download")
+    # No file may grow now, which is what a full disk means to a process.
+    limits = worker.rlimit(psutil.RLIMIT_FSIZE)
+    worker.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    deployment.push(*picture_tasks(site, 100, "queued"))
+    wait_for(lambda: gateway.get("/healthz").status == 503)
+    details = [problem["detail"] for problem in gateway.get("/healthz").json["problems"]]
+    assert "PICSPIDER_STORE can't be written (File too large)." in details
+    wait_for(lambda: not deployment.redis.keys("picspider:*:held:*"))
+    worker.rlimit(psutil.RLIMIT_FSIZE, limits)
+    deployment.wait_until_drained()
+    assert deployment.counts() == {(1000, None): 101}
+    wait_for(lambda: gateway.get("/healthz").status == 200)
+
+
 @pytest.mark.parametrize("root", ["save", "backup", "results"])
 def test_a_broken_disk_pauses_intake_until_it_is_mended(deployment, site, root):
     deployment.output.mkdir()
     (deployment.output / root).write_text("a file where a folder should be")
+    gateway = deployment.serve(workers=0)
     worker = deployment.crawl(CONCURRENT_REQUESTS=8)
     deployment.push(*picture_tasks(site, 200))
     worker.wait_for_log("Intake is paused")
     wait_for(lambda: "PAUSED" in deployment.run("status").stdout)
     assert len(site.visits) < 40
+    assert (
+        "can't be written (Not a directory)"
+        in gateway.get("/healthz").json["problems"][0]["detail"]
+    )
     (deployment.output / root).unlink()
     deployment.wait_until_drained()
     assert [outcome(record) for record in deployment.records()] == [(1000, None)] * 200

@@ -72,6 +72,19 @@ def test_it_follows_the_queues_and_retries_failures(deployment, tab, site, make_
     expect(tab.locator("#connection")).to_have_text("Live")
 
 
+def test_it_says_which_host_is_waited_for_and_why(deployment, tab, make_site):
+    gateway, site = deployment.serve(), make_site()
+    gateway.download(site.url())
+    site.close()
+    tab.goto(gateway.url)
+    deployment.push(*picture_tasks(site, 30))
+    row = tab.locator("#waiting tbody tr")
+    for words in (site.host, "no answer (connection)", "giving up in"):
+        expect(row).to_contain_text(words)
+    make_site(port=site.port)
+    expect(tab.locator("#waiting-panel")).to_be_hidden()
+
+
 def test_each_task_can_be_tried_and_looked_up(gateway, tab, site):
     tab.goto(gateway.url)
     trial, answer, search = tab.locator("#try"), tab.locator("#answer"), tab.locator("#look-up")

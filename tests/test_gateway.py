@@ -1,8 +1,11 @@
 """The gateway's routes."""
 
 import json
+import socket
 import threading
+import time
 import uuid
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -131,3 +134,43 @@ def test_the_api_is_documented(gateway):
     operation = gateway.get("/openapi.json").json["paths"]["/picture_download"]["post"]
     schema = operation["requestBody"]["content"]["application/json"]["schema"]
     assert set(schema["required"]) == {"url", "key", "bucket"}
+
+
+def start_body(gateway, length):
+    connection = socket.create_connection(("127.0.0.1", gateway.port))
+    connection.sendall(
+        b"POST /picture_download HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n" % length
+    )
+    return connection
+
+
+def test_a_stalled_body_is_cut_off_and_a_slow_steady_one_is_not(deployment, site):
+    gateway = deployment.serve(workers=0, PICSPIDER_BODY_SECONDS=2)
+    body = json.dumps(picture_tasks(site, 1, meta={"note": "x" * 800_000})[0]).encode()
+    with start_body(gateway, 100) as stalled, start_body(gateway, len(body)) as steady:
+        for start in range(0, len(body), 100_000):
+            steady.sendall(body[start : start + 100_000])
+            time.sleep(0.4)
+        assert (stalled.recv(12), steady.recv(12)) == (b"HTTP/1.1 408", b"HTTP/1.1 202")
+
+
+def test_large_bodies_take_turns_and_small_ones_pass_them(deployment, site):
+    gateway, mib = deployment.serve(workers=0), 2**20
+    connections, sent = [start_body(gateway, 30 * mib) for _ in range(6)], []
+
+    def send_most(connection):
+        with suppress(OSError):
+            connection.sendall(b"[" + b" " * 29 * mib)
+            sent.append(connection)
+
+    for connection in connections:
+        threading.Thread(target=send_most, args=(connection,), daemon=True).start()
+    wait_for(lambda: len(sent) >= 3)
+    assert gateway.post("/picture_download", picture_tasks(site, 1)[0]).status == 202
+    time.sleep(1)
+    assert len(sent) == 3
+    for connection in sent[:3]:
+        connection.close()
+    wait_for(lambda: len(sent) == 6)
+    for connection in connections:
+        connection.close()

@@ -71,6 +71,19 @@ def test_a_progressive_jpeg_cut_between_scans_is_damaged():
     assert failure(data[: data.rindex(b"\xff\xc4")]).reason is Reason.DAMAGED
 
 
+@pytest.mark.parametrize("extra", [2000, 100])
+def test_a_jpeg_of_too_many_scans_is_refused_undecoded(extra):
+    data = WHOLE["jpeg progressive"]
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    assert failure(data[:-2] + last_scan * extra + data[-2:]).reason is Reason.TOO_MANY_SCANS
+
+
+def test_the_scans_of_thumbnails_and_of_trailing_pictures_are_not_counted():
+    data = WHOLE["jpeg progressive"]
+    thumbnail = b"\xff\xe5" + (len(data) + 2).to_bytes(2) + data
+    assert inspect(data[:2] + thumbnail * 15 + data[2:] + data * 15).width == 64
+
+
 def test_a_png_with_a_bad_checksum_is_damaged():
     assert failure(PNG[:-13] + bytes([PNG[-13] ^ 1]) + PNG[-12:]).reason is Reason.DAMAGED
 

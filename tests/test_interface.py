@@ -61,6 +61,7 @@ def test_methods_and_bodies(gateway, site, fields, body, content_type):
         ),
         ("text/plain; charset=gbk", "词".encode("gbk"), None, "词"),
         ("text/plain; charset=utf-8", "词".encode("gbk"), "gbk", "词"),
+        ("text/plain; charset=ISO-2022-JP", "日本語".encode("iso-2022-jp"), None, "日本語"),
         ("text/csv", "词".encode("utf-16"), None, "词"),
         ("application/octet-stream", b"plain", None, "plain"),
         (
@@ -73,7 +74,7 @@ def test_methods_and_bodies(gateway, site, fields, body, content_type):
         ("text/plain", JPEG, None, None),
         ("application/octet-stream", b"\xe0\xe1\xe2", None, None),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_text_comes_as_text_and_the_rest_as_base64(
     gateway, site, content_type, body, charset, text
@@ -108,6 +109,7 @@ def test_queued_tasks_and_bare_urls_keep_the_reply(deployment, site, spider):
 def test_redirects_treat_a_post_as_browsers_do(gateway, site, status, method, body):
     gateway.act("interface", url=site.serve("/a", redirect("/b", status)), method="POST", data="x")
     assert [(visit.method, visit.body) for visit in site.visits] == [("POST", b"x"), (method, body)]
+    assert ("Content-Type" in site.visits[1].headers) == bool(body)
 
 
 def test_an_idempotent_call_is_retried(gateway, site):

@@ -12,10 +12,13 @@ from email.utils import formatdate
 import brotli
 import pytest
 import trustme
+from protego import Protego
 from scrapy.http import Response
 
 from picspider import __version__
 from picspider.middlewares.retry import backoff, retry_after
+from picspider.middlewares.robots import product_token
+from picspider.settings import USER_AGENT
 from picspider.spiders.picture_download import opts_out
 from tests.support import pictures
 from tests.support.pictures import JPEG, noise, saved
@@ -284,6 +287,16 @@ def test_reading_retry_after(header, seconds):
     assert retry_after(header) == seconds
 
 
+def test_a_retry_after_in_asctime_form_is_in_gmt(monkeypatch):
+    header = time.asctime(time.gmtime(time.time() + 30)).encode()
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CST-8")
+        time.tzset()
+        seconds = retry_after(header)
+    time.tzset()
+    assert 20 < seconds <= 30
+
+
 def test_back_off_doubles_with_jitter_up_to_a_minute():
     waits = [{backoff(attempts) for _ in range(20)} for attempts in (1, 2, 99)]
     assert 0.5 <= min(waits[0]) < max(waits[0]) <= 1 <= min(waits[1]) < max(waits[1]) <= 2
@@ -346,7 +359,10 @@ def test_a_plainly_dead_host_fails_its_tasks_without_trying_each(deployment, sit
 
 def test_robots_txt_and_opt_outs(deployment, make_site):
     site, other, broken = make_site(), make_site("127.0.0.2"), make_site("127.0.0.3")
-    site.serve("/robots.txt", "User-agent: picspider\nDisallow: /private\n")
+    site.serve(
+        "/robots.txt",
+        "User-agent: compatible\nDisallow: /\n\nUser-agent: picspider\nDisallow: /private\n",
+    )
     other.serve("/robots.txt", reply(status=404))
     broken.serve("/robots.txt", reply(status=500))
     gateway = deployment.serve(
@@ -364,6 +380,21 @@ def test_robots_txt_and_opt_outs(deployment, make_site):
         assert outcome(gateway.download(url)) == expected
     assert [visit.target for visit in site.visits] == ["/robots.txt", "/public"]
     assert gateway.act("html", url=other.url("/moved"))["error"]["reason"] == "robots"
+
+
+@pytest.mark.parametrize(
+    ("agent", "group", "is_ours"),
+    [
+        (None, "Mozilla", False),
+        (None, "compatible", False),
+        (None, "PicSpider", True),
+        ("ShopBot/2.0 (+https://example.org/bot)", "shopbot", True),
+        ("ShopBot/2.0 (+https://example.org/bot)", "example", False),
+    ],
+)
+def test_robots_groups_match_the_product_token(agent, group, is_ours):
+    rules = Protego.parse(f"User-agent: {group}\nDisallow: /\n")
+    assert rules.can_fetch("http://a.test/", product_token(agent or USER_AGENT)) is not is_ours
 
 
 def test_neither_is_obeyed_unless_asked(gateway, site):

@@ -100,6 +100,40 @@ def test_records_wait_for_a_read_only_index(deployment, search, prefix):
     assert indexed(search, prefix) == sorted(ids)
 
 
+def test_records_wait_at_the_shard_limit(deployment, search, prefix):
+    def limit(shards):
+        search.ask(
+            "_cluster/settings", {"persistent": {"cluster.max_shards_per_node": shards}}, "PUT"
+        )
+
+    ids = [write_record(deployment, date=f"2026-03-0{day}") for day in (1, 2, 3)]
+    limit(1)
+    try:
+        shipper = deployment.start("ship", search.origin, "--index", prefix)
+        shipper.wait_for_log("puts records off")
+    finally:
+        limit(None)
+    assert shipper.popen.wait(30) == 0
+    assert indexed(search, prefix) == sorted(ids)
+
+
+def test_a_serverless_cluster_gets_a_template_without_replicas(deployment, search, prefix, front):
+    working = front.default
+    refusal = (
+        "Settings [index.auto_expand_replicas] are not available when running in serverless mode"
+    )
+    front.default = lambda handler: (
+        reply(json.dumps({"error": {"reason": refusal}}), 400)
+        if b"replicas" in handler.visit.body
+        else working
+    )(handler)
+    ids = [write_record(deployment)]
+    assert deployment.run("ship", front.origin, "--index", prefix).returncode == 0
+    assert indexed(search, prefix) == ids
+    (index,) = search.ask(f"{prefix}-*/_mapping").values()
+    assert index["mappings"]["properties"]["host"]["type"] == "keyword"
+
+
 def test_a_lost_answer_doubles_nothing(deployment, search, prefix, front):
     def index_and_hang_up(handler):
         fetch(f"{search.origin}/_bulk", handler.visit.body, dict(handler.visit.headers))

@@ -120,6 +120,17 @@ def test_it_closes_when_idle_and_feeds_get_the_records(deployment, site):
     assert len(worker.log.splitlines()) < 10
 
 
+def test_start_up_is_not_idle_time(deployment, site):
+    deployment.push(site.url())
+    deployment.server.kill()
+    worker = deployment.crawl(wait=False, MAX_IDLE_TIME_BEFORE_CLOSE=1)
+    worker.wait_for_log("is not usable")
+    threading.Event().wait(1.5)
+    deployment.server.start()
+    assert worker.popen.wait(30) == 0
+    assert [outcome(record) for record in deployment.records()] == [(1000, None)]
+
+
 def test_with_no_redis_it_says_how_to_start_one_and_keeps_trying(deployment, site):
     deployment.server.kill()
     worker = deployment.crawl(wait=False)

@@ -5,7 +5,7 @@ import struct
 import threading
 from contextlib import suppress
 
-_A, _NXDOMAIN = 1, 3
+_A, _SERVFAIL, _NXDOMAIN = 1, 2, 3
 
 
 class Nameserver:
@@ -14,6 +14,7 @@ class Nameserver:
     def __init__(self):
         self.names = {}
         self.lookups = []
+        self.outage = None  # or `silent`, or `failing`
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._socket.getsockname()[1]}"
@@ -37,8 +38,11 @@ class Nameserver:
         name, kind = ".".join(labels), int.from_bytes(query[position + 1 : position + 3])
         if kind == _A:
             self.lookups.append(name)
-        if self.names.get(name, ()) is None:
+        if self.outage == "silent" or self.names.get(name, ()) is None:
             return None
+        if self.outage:
+            header = query[:2] + struct.pack(">5H", 0x8180 | _SERVFAIL, 1, 0, 0, 0)
+            return header + query[12 : position + 5]
         addresses = self.names.get(name, ()) if kind == _A else ()
         flags = 0x8180 | (0 if name in self.names else _NXDOMAIN)
         header = query[:2] + struct.pack(">5H", flags, 1, len(addresses), 0, 0)

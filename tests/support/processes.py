@@ -106,12 +106,12 @@ class Process:
 
 
 class RedisServer:
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, program="redis-server"):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis(port=self.port, retry=None)
         self._folder = folder
-        self._command = ["redis-server", "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
+        self._command = [program, "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
         self._command += ["--appendonly", "yes", "--appendfsync", "always", *options]
         self.start()
 
@@ -192,10 +192,10 @@ class Gateway(Process):
 class Deployment:
     """A Redis and an output folder, and whichever processes a test starts on them."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, server=None, **settings):
         self.folder = folder
         self.output = folder / "output"
-        self.server = RedisServer(folder)
+        self.server = server or RedisServer(folder)
         self.redis = self.server.client
         self.settings = {
             "REDIS_URL": self.server.url,

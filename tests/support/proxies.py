@@ -35,16 +35,17 @@ class ProxyServer:
         self.process.kill()
 
 
-class TlsFront:
-    """Makes an HTTPS proxy of an HTTP one; tinyproxy does not speak TLS itself."""
+class PortForward:
+    """Each new connection goes to `backend_port`, as that stands then."""
 
-    def __init__(self, certificate, backend_port):
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        certificate.configure_cert(self._tls)
-        self._backend_port = backend_port
+    def __init__(self, backend_port):
+        self.backend_port = backend_port
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def _wrap(self, client):
+        return client
 
     def _accept(self):
         with suppress(OSError):
@@ -55,8 +56,8 @@ class TlsFront:
     def _carry(self, client):
         with (
             suppress(OSError),
-            self._tls.wrap_socket(client, server_side=True) as front,
-            socket.create_connection(("127.0.0.1", self._backend_port)) as back,
+            self._wrap(client) as front,
+            socket.create_connection(("127.0.0.1", self.backend_port)) as back,
         ):
             front.settimeout(0.005), back.settimeout(0.005)
             while True:
@@ -65,3 +66,15 @@ class TlsFront:
                         if not (data := source.recv(65536)):
                             return
                         sink.sendall(data)
+
+
+class TlsFront(PortForward):
+    """Makes an HTTPS proxy of an HTTP one; tinyproxy does not speak TLS itself."""
+
+    def __init__(self, certificate, backend_port):
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        certificate.configure_cert(self._tls)
+        super().__init__(backend_port)
+
+    def _wrap(self, client):
+        return self._tls.wrap_socket(client, server_side=True)

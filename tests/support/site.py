@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
@@ -135,6 +136,7 @@ class Site(ThreadingHTTPServer):
         self.visits = []
         self.request_lines = []
         self.connections = 0
+        self._open = weakref.WeakSet()
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -146,6 +148,7 @@ class Site(ThreadingHTTPServer):
 
     def finish_request(self, request, client_address):
         self.connections += 1
+        self._open.add(request)
         with suppress(OSError):
             if self.tls:
                 with self.tls.wrap_socket(request, server_side=True) as secured:
@@ -168,3 +171,6 @@ class Site(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+        for connection in list(self._open):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,103 @@
+"""Added components that do all they can to lose a task. A task's key says what to do."""
+
+import asyncio
+import io
+from dataclasses import replace
+
+from itemadapter import ItemAdapter
+from picspider.worker.job import PutOff
+from PIL import Image
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+
+from picspider.middlewares.base import job_of
+from tests.support.pictures import JPEG, saved
+
+
+async def misbehave(key):
+    if key.endswith("raises"):
+        raise RuntimeError("a bug")
+    if key.endswith("cancels"):
+        raise asyncio.CancelledError
+    if key.endswith("times-out"):
+        raise TimeoutError
+    if key.endswith("dawdles"):
+        await asyncio.sleep(2)
+    if key.endswith("stalls"):
+        await asyncio.Event().wait()
+
+
+def key_of(request):
+    return request.meta["task"].key if "task" in request.meta else ""
+
+
+class DownloaderMiddleware:
+    async def process_request(self, request):
+        key = key_of(request)
+        if key.startswith("request"):
+            await misbehave(key)
+        match key:
+            case "request-ignored":
+                raise IgnoreRequest("no")
+            case "request-answered":
+                return Response(request.url, body=JPEG)
+            case "request-made-anew":
+                return Request(request.url + "?anew")
+            case "request-loops":
+                return request.copy()
+            case "request-put-off" if not job_of(request).attempts:
+                job_of(request).tried = True
+                raise PutOff(delay=0.1)
+        return None
+
+    async def process_response(self, request, response):
+        if key_of(request).startswith("response"):
+            await misbehave(key_of(request))
+        return None if key_of(request) == "response-forgotten" else response
+
+
+class SpiderMiddleware:
+    def process_spider_input(self, response):
+        if key_of(response.request) == "input-raises":
+            raise RuntimeError("a bug")
+
+    async def process_spider_output(self, response, result):
+        key = key_of(response.request)
+        if key.startswith("output"):
+            await misbehave(key)
+        async for item in result:
+            match key:
+                case "output-dropped":
+                    pass
+                case "output-doubled":
+                    yield item
+                    yield replace(item)
+                case _:
+                    yield item
+
+
+class Pipeline:
+    async def process_item(self, item):
+        fields = ItemAdapter(item)
+        if fields["key"].startswith("item"):
+            await misbehave(fields["key"])
+        match fields["key"]:
+            case "item-string-error":
+                fields["error"] = "too dark"
+            case "item-made-a-dict":
+                return dict(fields)
+            case "item-shrunk":
+                fields["body"] = saved(Image.open(io.BytesIO(fields["body"])).reduce(2), "PNG")
+            case "item-spoilt":
+                fields["body"] = b"no picture"
+            case "item-mistyped":
+                fields["http_code"], fields["data"], fields["meta"] = "many", None, object()
+        return item
+
+
+class LatePipeline:
+    def process_item(self, record):
+        if record["data"]["key"] == "record-raises":
+            raise RuntimeError("a bug")
+        return record
