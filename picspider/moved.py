@@ -32,7 +32,13 @@ MODULES = {
 # For each module, old names and their new ones. A new name with a colon is in another module.
 NAMES = {
     "batching": {"Convoy": "BatchGate"},
-    "broker.connection": {"patiently": "until_answered"},
+    "broker.connection": {
+        "describe": "broker.diagnosis:describe",
+        "durability_warnings": "broker.diagnosis:durability_warnings",
+        "is_on_this_machine": "broker.diagnosis:is_on_this_machine",
+        "patiently": "until_answered",
+        "unreachable": "broker.diagnosis:unreachable",
+    },
     "broker.desk": {"Desk": "QueueClient"},
     "broker.failures": {"Selection": "FailureFilter"},
     "broker.queue": {"Room": "Capacity"},

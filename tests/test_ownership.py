@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections import Counter
 
+import pytest
+
 from picspider.storage.layout import picture_name_in
 from tests.support.processes import outcome
 
@@ -34,6 +36,10 @@ EXPECTED = {
     "item-string-error": DROPPED,
     "item-made-a-dict": GOOD,
     "item-shrunk": GOOD,
+    "item-renamed": GOOD,
+    "item-copied": GOOD,
+    "item-meta-spoilt": PIPELINE,
+    "request-moved": GOOD,
     "item-spoilt": (1006, "not_a_picture"),
     "item-mistyped": PIPELINE,
     "record-raises": GOOD,
@@ -57,12 +63,16 @@ def test_each_task_gets_one_record_and_frees_its_slot(deployment, site):
     crawl_with_components(
         deployment, PICSPIDER_STALL_SECONDS=1, DOWNLOAD_TIMEOUT=2, CONCURRENT_REQUESTS_PER_DOMAIN=4
     )
-    deployment.push(*({"url": site.url(), "key": key, "bucket": "b"} for key in EXPECTED))
+    deployment.push(
+        *({"url": site.url(), "key": key, "bucket": "b", "meta": {"a": 1}} for key in EXPECTED)
+    )
     deployment.wait_until_drained()
     records = deployment.records()
     assert {record["data"]["key"]: outcome(record) for record in records} == EXPECTED
     assert deployment.counts() == Counter(map(outcome, records)) == Counter(EXPECTED.values())
     assert deployment.redis.keys("picspider:*:held:*") == []
+    assert [record["meta"] for record in records] == [{"a": 1}] * len(EXPECTED)
+    assert len(deployment.files("save/b/v1.2") + deployment.files("save/moved")) == 2
 
 
 def test_a_record_describes_the_bytes_that_a_pipeline_put_in(deployment, site):
@@ -94,3 +104,21 @@ def test_a_slow_pipeline_within_the_stall_limit_is_left_alone(deployment, site):
     crawl_with_components(deployment, PICSPIDER_STALL_SECONDS=10, DOWNLOAD_TIMEOUT=1)
     record = deployment.result_of({"url": site.url(), "key": "item-dawdles"})
     assert (outcome(record), len(site.visits)) == (GOOD, 1)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "ITEM_PROCESSOR=scrapy.pipelines.ItemPipelineManager",
+        "DOWNLOADER=scrapy.core.downloader.Downloader",
+    ],
+)
+def test_a_picture_that_was_not_written_is_no_success_with_scrapys_own_parts(
+    deployment, site, setting
+):
+    (deployment.output / "save").mkdir(parents=True)
+    (deployment.output / "save/b").write_text("a file where one bucket's folder should be")
+    deployment.crawl("picture_download", "-s", setting)
+    deployment.push({"url": site.url(), "key": "k", "bucket": "b"})
+    assert outcome(deployment.result_of({"url": site.url()})) == GOOD
+    assert outcome(deployment.wait_for_records(1, "b")[0]) == (2001, "store")

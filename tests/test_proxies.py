@@ -175,6 +175,14 @@ def test_a_lone_endpoint_is_never_rested_for_a_sites_fault(deployment, site, mak
     assert "rests" not in worker.log
 
 
+def test_a_new_host_that_hangs_behind_a_proxy_is_given_up_on(deployment, site, make_proxy):
+    site.default = hang
+    deployment.crawl(DOWNLOAD_TIMEOUT=1, PICSPIDER_HOST_PATIENCE_SECONDS=3, **pool(make_proxy()))
+    deployment.push(*picture_tasks(site, 1000))
+    assert {outcome(record) for record in deployment.wait_for_records(1000)} == {(1003, "timeout")}
+    assert len(site.visits) < 200
+
+
 @pytest.mark.parametrize(("new_connection", "connections"), [("false", 1), ("true", 3)])
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
 def test_a_setting_opens_a_connection_for_each_request(

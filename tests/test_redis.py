@@ -70,6 +70,17 @@ def test_a_sentinel_failover_loses_and_doubles_no_accepted_task(deployment, grou
     assert "redis-server" not in gateway.log
 
 
+def test_a_replica_that_has_lost_its_link_stops_nothing_and_repeats_no_call(
+    deployment, group, site
+):
+    gateway = deployment.serve(spiders="interface")
+    primary, replica = group.servers
+    replica.client.config_set("masterauth", "wrong")
+    primary.client.client_kill_filter(_type="replica")
+    assert gateway.act("interface", url=site.url(), method="POST")["statusCode"] == 200
+    assert len(site.visits) == 1
+
+
 @pytest.mark.parametrize(
     ("url", "expected"),
     [

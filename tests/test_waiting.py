@@ -9,7 +9,7 @@ import pytest
 from tests.support.nameserver import Nameserver
 from tests.support.pictures import JPEG
 from tests.support.processes import free_port, outcome, picture_tasks, wait_for
-from tests.support.site import hang, hang_up, in_turn, reply
+from tests.support.site import hang, hang_up, in_turn, redirect, reply
 
 GOOD = (1000, None)
 
@@ -40,7 +40,7 @@ def test_an_outage_spends_no_attempt_and_is_probed_gently(deployment, site, trou
     site.default = trouble
     deployment.push(*picture_tasks(site, 300))
     wait_for(lambda: any(host["seconds"] >= 6 for host in waiting_hosts(deployment)))
-    tried = [visit.target for visit in site.visits if visit.method == "GET"]
+    tried = [visit.target for visit in site.visits if visit.target.endswith(".jpg")]
     assert 16 < len(set(tried)) <= len(tried) < 100
     site.default = reply(JPEG)
     assert outcomes(deployment) == {GOOD: 300}
@@ -177,6 +177,119 @@ def test_a_host_that_refuses_most_is_slowed_and_then_sped_up(deployment, site):
     site.default = reply(JPEG)
     assert outcomes(deployment) == {GOOD: 1000}
     assert waiting_hosts(deployment) == []
+
+
+@pytest.mark.parametrize("headers", [{}, {"Retry-After": "1"}])
+def test_a_run_of_refused_urls_at_the_head_holds_back_no_other(deployment, site, headers):
+    deployment.crawl()
+    after_an_answer(deployment, site)
+    url = site.serve("/refused", reply(status=503, headers=headers))
+    refused = [{"url": f"{url}?{n}", "key": n, "bucket": "refused"} for n in range(100)]
+    deployment.push(*refused, *picture_tasks(site, 500))
+    assert outcomes(deployment) == {GOOD: 500}
+    assert outcomes(deployment, "refused") == {(1002, "status"): 100}
+
+
+def test_a_long_run_of_urls_that_hang_is_skipped(deployment, site):
+    deployment.crawl(DOWNLOAD_TIMEOUT=2)
+    after_an_answer(deployment, site)
+    url = site.serve("/hang", hang)
+    deployment.push(*(f"{url}?{n}" for n in range(200)), *picture_tasks(site, 600))
+    deployment.wait_for_records(300, "b")
+    assert len(site.visits_to("/hang")) < 100
+
+
+def test_hosts_that_hang_leave_a_good_one_its_share_of_the_slots(deployment, make_site):
+    good, *hanging = [make_site(f"127.0.0.{number}") for number in range(1, 10)]
+    good.default = reply(JPEG, delay=0.01)
+    for site in hanging:
+        site.default = hang
+        deployment.push(*picture_tasks(site, 40, "hanging"))
+    deployment.push(*picture_tasks(good, 200))
+    deployment.crawl(CONCURRENT_REQUESTS=40, DOWNLOAD_TIMEOUT=100)
+    deployment.wait_for_records(200, "b")
+
+
+@pytest.mark.parametrize("status", [502, 503])
+def test_a_cache_that_still_answers_does_not_hide_an_outage(deployment, site, status):
+    site.serve("/first", JPEG)
+    deployment.crawl()
+    after_an_answer(deployment, site)
+    site.default = reply(status=status)
+    deployment.push(*picture_tasks(site, 100))
+    wait_for(lambda: any(host["seconds"] >= 5 for host in waiting_hosts(deployment)))
+    site.default = reply(JPEG)
+    assert outcomes(deployment) == {GOOD: 100}
+
+
+def test_a_front_page_that_still_answers_does_not_hide_an_apis_outage(deployment, site):
+    url = site.serve("/api", "{}")
+    deployment.crawl("interface")
+    deployment.result_of({"url": url}, "interface")
+    site.serve("/api", reply(status=502))
+    calls = [{"url": f"{url}?{n}", "bucket": "b"} for n in range(60)]
+    deployment.push(*calls, spider="interface")
+    wait_for(lambda: any(h["seconds"] >= 5 for h in deployment.queue("interface")["waiting_hosts"]))
+    site.serve("/api", "{}")
+    assert Counter(map(outcome, deployment.wait_for_records(60, "b"))) == {GOOD: 60}
+
+
+def test_tasks_wait_for_the_host_that_they_are_redirected_to(deployment, make_site):
+    shop, cdn = make_site(), make_site("127.0.0.2")
+    moved = shop.serve("/moved", redirect(cdn.url()))
+    deployment.crawl()
+    deployment.result_of({"url": moved})
+    cdn.close()
+    tasks = picture_tasks(shop, 200)
+    for task in tasks[::2]:
+        task["url"] = f"{moved}?{task['key']}"
+    deployment.push(*tasks)
+    wait_for(lambda: any(host["seconds"] >= 5 for host in waiting_hosts(deployment)))
+    assert [host["host"] for host in waiting_hosts(deployment)] == [cdn.host]
+    assert len(deployment.records("b")) == 100
+    make_site(*cdn.server_address)
+    assert outcomes(deployment) == {GOOD: 200}
+
+
+def test_a_new_host_whose_redirects_all_hang_is_given_up_on(deployment, make_site):
+    shop, cdn = make_site(), make_site("127.0.0.2")
+    shop.default, cdn.default = redirect(cdn.url()), hang
+    deployment.crawl(DOWNLOAD_TIMEOUT=1)
+    deployment.push(*picture_tasks(shop, 1000))
+    assert outcomes(deployment) == {(1003, "timeout"): 1000}
+    assert len(cdn.visits) < 200
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_lone_task_waits_out_a_spell_of_refusals(deployment, site, retries):
+    deployment.crawl(RETRY_TIMES=retries)
+    after_an_answer(deployment, site)
+    site.default = reply(status=503, headers={"Retry-After": "1"})
+    deployment.push(*picture_tasks(site, 1))
+    wait_for(lambda: len(site.visits_to("/0.jpg")) > 4)
+    site.default = reply(JPEG)
+    assert outcomes(deployment) == {GOOD: 1}
+
+
+def test_a_site_that_drops_every_head_is_not_taken_for_down(deployment, site):
+    site.default = lambda handler: (hang_up if handler.command == "HEAD" else reply(JPEG))(handler)
+    deployment.crawl()
+    after_an_answer(deployment, site)
+    record = deployment.result_of({"url": site.serve("/bad", reply(status=502))})
+    assert (outcome(record), record["parames"]["attempts"]) == ((1002, "status"), 3)
+
+
+def test_one_server_of_many_names_is_not_taken_for_the_uplink(deployment, site):
+    resolver = Nameserver()
+    resolver.names = {f"host{number}.test": ["127.0.0.1"] for number in range(5)}
+    urls = [f"http://{name}:{site.port}/" for name in resolver.names]
+    worker = deployment.crawl(PICSPIDER_NAMESERVERS=resolver.address)
+    deployment.push(*urls), deployment.wait_until_drained()
+    site.close()
+    deployment.push(*(f"{url}{number}" for url in urls for number in range(5)))
+    wait_for(lambda: len(waiting_hosts(deployment)) == 5)
+    assert "uplink" not in worker.log
+    resolver.close()
 
 
 def test_a_caller_is_tried_at_once_while_the_backlog_waits(deployment, site):

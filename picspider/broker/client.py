@@ -13,6 +13,7 @@ from picspider.broker import keys
 from picspider.broker.connection import listen
 from picspider.broker.queue import worker_id_prefix
 from picspider.broker.scripts import QueueScripts
+from picspider.broker.sentinel import UnconfirmedWrite
 from picspider.broker.tickets import TaskState, Ticket
 from picspider.config import Config
 from picspider.contract.records import today
@@ -56,7 +57,9 @@ class QueueClient:
         """Submit a fast-lane task and wait for its reply; None if the time runs out first."""
         deadline = time.monotonic() + self.config.reply_seconds
         with self._expecting(ticket.task_id) as announced:
-            await self.submit(spider, [ticket])
+            # It will most likely run, so its caller must not be told to send it again.
+            with suppress(UnconfirmedWrite):
+                await self.submit(spider, [ticket])
             while (left := deadline - time.monotonic()) > 0:
                 # `listen`'s connection may have died unnoticed, so look anyway.
                 with suppress(TimeoutError):

@@ -1,38 +1,30 @@
-"""Connecting to Redis, and judging whether a server is fit to hold the queue."""
+"""Connecting to Redis, and staying connected."""
 
 import asyncio
-import errno
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
-from urllib.parse import urlsplit
 
 import tenacity
 from redis.asyncio import BlockingConnectionPool, Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import (
-    AuthenticationError,
     NoPermissionError,
-    OutOfMemoryError,
     ReadOnlyError,
     RedisError,
-    ResponseError,
 )
-from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from picspider.broker.sentinel import SentinelRedis
-from picspider.config import Config, ConfigError
-from picspider.contract.urls import without_password
+from picspider.config import Config
 from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 logger = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 0.25
 
-_OLDEST_VERSION = 7
 _CONNECTIONS = 64
 _POLL_SECONDS = 0.05
 
@@ -112,80 +104,3 @@ async def listen(redis: Redis, channel: str, hear: Callable[[bytes | None], obje
     while True:
         hear(None)
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def describe(config: Config) -> str:
-    return without_password(config.redis_url.partition("?")[0])
-
-
-def is_on_this_machine(config: Config) -> bool:
-    if names_sentinels(config.redis_url):
-        hostname = SentinelUrl.parse(config.redis_url).sentinels[0][0]
-    else:
-        hostname = urlsplit(config.redis_url).hostname or "localhost"
-    return hostname in ("localhost", "::1") or hostname.startswith("127.")
-
-
-def unreachable(config: Config, error: Exception) -> str:
-    """What is wrong with Redis, and what to do about it."""
-    cause = str(error).rstrip(".")
-    return f"Redis at {describe(config)} is not usable ({cause}). {_advice(config, error)}"
-
-
-def _advice(config: Config, error: Exception) -> str:
-    match error:
-        case AuthenticationError():
-            return "Check the user and the password in REDIS_URL."
-        case NoPermissionError():
-            return "Its user needs `~picspider:*`, the start keys, and the scripting commands."
-        case ReadOnlyError():
-            return "It is a replica; REDIS_URL must lead to the primary, or name its Sentinels."
-        case OutOfMemoryError():
-            return "It is full; let the backlog drain, or raise its `maxmemory`."
-        case ResponseError() if "unexpected symbol near '#'" in str(error):
-            return f"picspider needs Redis {_OLDEST_VERSION} or later."
-        case ResponseError():
-            return "Check that nothing else writes to picspider's keys."
-        case _ if names_sentinels(config.redis_url):
-            return "Unless a failover is under way, check the Sentinels and the service's name."
-        case RedisTimeoutError():
-            return "Check its load, and the network on the way to it."
-        case _ if _nothing_listens(error):
-            return (
-                "Start one with `redis-server --appendonly yes`, or run `picspider serve`, which "
-                "starts its own; REDIS_URL names another."
-            )
-    return "Check REDIS_URL, and the server's log."
-
-
-def _nothing_listens(error: BaseException | None) -> bool:
-    while error and not isinstance(error, OSError):
-        error = error.__context__
-    # A name with several addresses gives one error that only quotes the others.
-    numbers = (errno.ECONNREFUSED, errno.ENOENT)
-    return error is not None and any(f"[Errno {number}]" in str(error) for number in numbers)
-
-
-async def durability_warnings(redis: Redis) -> list[str]:
-    """How this server could lose queued tasks. Raises ConfigError if it is too old to use."""
-    info: dict[str, Any] = {}
-    # Hosted servers often forbid CONFIG, and some INFO too.
-    with suppress(ResponseError):
-        info = await redis.info()
-    version = str(info.get("redis_version", _OLDEST_VERSION))
-    if int(version.partition(".")[0]) < _OLDEST_VERSION:
-        raise ConfigError(
-            f"REDIS_URL is Redis {version}; picspider needs {_OLDEST_VERSION} or later."
-        )
-    warnings = []
-    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-        warnings.append(
-            f"Redis may evict queued tasks when it is full (policy {info['maxmemory_policy']}); "
-            "set `maxmemory-policy noeviction`."
-        )
-    if info.get("aof_enabled") == 0:
-        warnings.append(
-            "Redis would not persist the queue through a crash; "
-            "set `appendonly yes` and `appendfsync always`."
-        )
-    return warnings

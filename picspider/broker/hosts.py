@@ -33,23 +33,30 @@ class FailedAttempt:
     detail: str
     queued: float  # when its task was, in Redis's milliseconds
     probe: bool
+    last_host: str | None = None  # if a redirect led elsewhere
+    is_first: bool = False  # its task has not failed before
+    is_last: bool = False  # its task has no attempt left
+    was_turned_away: bool = False  # its task has had a 429, a 503 or a hang-up before
+    has_weak_witness: bool = False  # a check can only ask for `/`
     age_ms: float = 0
     http_code: int = 0
     check: str | None = None  # `passed` or `failed`, once a CHECK has been made
     # Of an attempt that got no answer.
     unsent: bool = False  # no connection was made
     telling: bool = False  # it would be enough to count against a host that never answered
+    is_route_in_doubt: bool = False  # its proxy has brought no answer meanwhile
     # Of a 429 or a 503.
     is_refusal: bool = False
-    refused_before: bool = False
     retry_after_ms: float | None = None
 
 
 class Judgement(NamedTuple):
-    """A verdict, and for CHECK the URL to ask for."""
+    """A verdict, the host that it is about, and for CHECK what to ask."""
 
     verdict: Verdict
+    host: str
     witness: str = ""
+    past_caches: bool = False  # so many tasks have failed that a cache may be all that answers
 
 
 class HostHealth:
@@ -74,11 +81,11 @@ class HostHealth:
     async def judge(self, failure: FailedAttempt) -> Judgement:
         config = self._scripts.config
         fields = {name: getattr(failure, name) for name in failure.__dataclass_fields__}
-        verdict, witness = await self._scripts.run(
+        verdict, host, witness, is_run = await self._scripts.run(
             "judge",
             failure={name: value for name, value in fields.items() if value is not None},
             patience_ms=config.host_patience_seconds * 1000,
             memory_ms=(_MEMORY_SECONDS + config.timeout) * 1000,
             **self.take_answers(),
         )
-        return Judgement(Verdict(verdict.decode()), witness.decode())
+        return Judgement(Verdict(verdict.decode()), host.decode(), witness.decode(), bool(is_run))

@@ -36,7 +36,7 @@ class QueueKeys:
     start: str  # list, set or sorted set: messages as callers push them
     # + lane + ":hosts", a sorted set: the hosts that have ready tasks, by the time of their turn.
     # + lane + ":ready:" + host, a list: their ids.
-    # A lane is `fast`, `backlog`, or whatever else a task's state names.
+    # A lane is `fast`, `backlog` or `suspects:N`.
     lanes: str
     messages: str  # hash: task id -> the message as it was sent
     states: str  # hash: task id -> JSON, a TaskState

@@ -85,17 +85,16 @@ class TaskQueue:
         return admitted
 
     async def claim(self, room: Capacity) -> Claim:
-        per_host = self._config.host_concurrency
         flat, next_turn_ms, unadmitted, admitted = await self.scripts.run(
             "claim",
             worker=self.worker_id,
             lease_ms=self._lease_ms,
             fast_room=room.fast,
             backlog_room=room.backlog,
-            per_host=per_host,
+            per_host=self._config.host_concurrency,
             busy=room.busy,
             busy_fast=room.busy_fast,
-            full_hosts=sum(room.busy.values()) // per_host,
+            slots=self._config.concurrency,
             holds_backlog=room.holds_backlog,
             unpark=room.has_proxies,
             group=room.group,
@@ -145,7 +144,7 @@ class TaskQueue:
         )
 
     def pause_host(self, ticket: Ticket, seconds: float) -> Awaitable[None]:
-        """Pause a task's host, and keep the task."""
+        """Pause a task's host, and keep the task. For added middlewares."""
         return self.defer(ticket._replace(task_id=""), pause_host=seconds)
 
     def mark_sent(self, ticket: Ticket) -> Awaitable[bool]:

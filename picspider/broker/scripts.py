@@ -34,7 +34,7 @@ class QueueScripts:
         self.spider = spider
         self.start_key = start_key or config.start_key(spider)
         self.keys = QueueKeys.for_start_key(self.start_key)
-        self.prefix = self.keys.lanes
+        self.prefix = self.keys.lanes  # for programs that build a key's name themselves
         self._loaded: dict[tuple[str, bool], tuple[AsyncScript, list[str]]] = {}
         self._logged: TTLCache[str, bool] = TTLCache(64, _LOG_AGAIN_SECONDS)
 

@@ -8,6 +8,7 @@ import redis.sentinel
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import RedisError
 
 from picspider.sentinel_url import SentinelUrl
 
@@ -16,6 +17,10 @@ _MUST_SURVIVE = ("EVALSHA", "RPUSH", "SADD", "ZADD")
 _REPLICA_WAIT_MS = 2000
 _ASK_AGAIN_SECONDS = 1
 _SENTINEL_SECONDS = 1
+
+
+class UnconfirmedWrite(RedisConnectionError):
+    """The primary has made a write that no replica has yet, so a failover could undo it."""
 
 
 class _Pool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
@@ -47,7 +52,7 @@ class SentinelRedis(Redis):
             if isinstance(error, Exception):
                 raise error
         if not replicas:
-            raise RedisConnectionError("No replica confirmed a write")
+            raise UnconfirmedWrite("No replica confirmed a write")
         return answer
 
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
@@ -62,12 +67,14 @@ class SentinelRedis(Redis):
         """By Sentinel's word, since a primary that is being replaced has lost its replicas."""
         if time.monotonic() - self._asked_at > _ASK_AGAIN_SECONDS:
             # With no Sentinel to ask there is no failover either, so work can go on.
-            with suppress(RedisConnectionError):
+            with suppress(RedisError):
                 await self._pool.get_master_address()  # Drops connections to a former primary.
-                replicas = await self._pool.sentinel_manager.discover_slaves(
-                    self._pool.service_name
+                # The Sentinel that has just answered is the first.
+                sentinel = self._pool.sentinel_manager.sentinels[0]
+                self._has_replica = any(
+                    replica["master-link-status"] == "ok" and not replica["is_sdown"]
+                    for replica in await sentinel.sentinel_slaves(self._pool.service_name)
                 )
-                self._has_replica = bool(replicas)
             self._asked_at = time.monotonic()
         return self._has_replica
 

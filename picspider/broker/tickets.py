@@ -18,7 +18,7 @@ class TaskState(TypedDict):
 
     # Where it waits.
     fast: NotRequired[bool]  # a caller is waiting for the reply
-    lane: NotRequired[str]  # in place of `backlog`
+    redirected: NotRequired[bool]  # `host` is one that it is redirected to, and waits for
     last: NotRequired[bool]  # it goes behind its host's other tasks
     group: NotRequired[int]  # it is a suspect, and runs among this many at most
     notice: NotRequired[dict[str, Any]]  # a Notice's fields, only as the task is handed out
@@ -27,7 +27,7 @@ class TaskState(TypedDict):
     started: NotRequired[float]
     attempts: NotRequired[int]
     excused: NotRequired[int]  # failed attempts that were put down to its host
-    refused: NotRequired[bool]  # it has had a 429 or a 503
+    refused: NotRequired[bool]  # it has had a 429, a 503 or a hang-up
     spared: NotRequired[bool]  # its host was given up on by a route that it does not take
     failed_writes: NotRequired[int]  # while the store worked for others
     stalls: NotRequired[int]

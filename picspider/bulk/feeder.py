@@ -93,7 +93,7 @@ class ListFeeder:
                     await self._admit(self._window.sort_out(batch))
                 if self.unfinished >= _TASKS_BEFORE_WORKERS and not self._has_workers:
                     await self._wait_for_a_worker()
-            while self._pending or self._window.has_rows_set_aside:
+            while await self._has_work_left():
                 await self._wait_for_results()
 
     async def stats(self) -> QueueStats:
@@ -113,6 +113,10 @@ class ListFeeder:
             while names := await self._finished.peek():
                 await self._take_in([name for name in names if name in self._pending])
                 self._finished.advance()
+
+    async def _has_work_left(self) -> bool:
+        async with self._turn:  # Rows that `collect` is admitting are in neither place.
+            return bool(self._pending or self._window.has_rows_set_aside)
 
     async def _wait_for_a_worker(self) -> None:
         """Reading on would take the cores that the workers need in order to start."""

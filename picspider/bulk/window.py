@@ -49,8 +49,11 @@ class Window:
         """Returns those that may be queued now, and sets the others aside."""
         now: list[ListEntry] = []
         later: list[ListEntry] = []
+        seen: Counter[str] = Counter()
         for entry in entries:
-            must_wait = entry.host in self._set_aside or self._room_for(entry.host) <= 0
+            seen[entry.host] += 1
+            is_over = seen[entry.host] > self._room_for(entry.host)
+            must_wait = is_over or entry.host in self._set_aside
             (later if must_wait and not entry.error else now).append(entry)
         rows = [(entry.host, pickle.dumps(entry._replace(columns={}))) for entry in later]
         self._db.executemany("INSERT INTO rows VALUES (?, ?)", rows)

@@ -13,7 +13,7 @@ import typer
 import uvloop
 from redis.exceptions import RedisError
 
-from picspider.broker import connection
+from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.config import Config, ConfigError, as_list
 from picspider.contract.tasks import TASK_TYPES
@@ -88,13 +88,13 @@ def with_client(config: Config, work: Callable[[QueueClient], Awaitable[T]]) -> 
 
     async def connect_and_work() -> T:
         async with connection.connect(config) as redis:
-            await connection.durability_warnings(redis)  # It refuses a Redis that is too old.
+            await diagnosis.durability_warnings(redis)  # It refuses a Redis that is too old.
             return await work(QueueClient(redis, config))
 
     try:
         return uvloop.run(connect_and_work())
     except RedisError as error:
-        raise ConfigError(connection.unreachable(config, error)) from None
+        raise ConfigError(diagnosis.unreachable(config, error)) from None
 
 
 def known_spider(name: str) -> str:

@@ -14,7 +14,7 @@ import uvicorn
 import uvloop
 from redis.exceptions import RedisError
 
-from picspider.broker import connection
+from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.cancelling import cancel_all
 from picspider.cli import options
@@ -113,9 +113,9 @@ async def _prepare_redis(client: QueueClient, supervisor: Supervisor, *, warn: b
             supervisor.redis, client.redis, Path(config.output, "redis")
         )
     try:
-        warnings = await connection.durability_warnings(client.redis)
+        warnings = await diagnosis.durability_warnings(client.redis)
     except RedisError as error:
-        warnings = [connection.unreachable(config, error)]
+        warnings = [diagnosis.unreachable(config, error)]
     # Workers give the same warnings.
     for warning in warnings if warn else ():
         logger.warning(warning)
@@ -141,7 +141,7 @@ def _address(host: str, listener: socket.socket) -> str:
 def _banner(config: Config, counts: Mapping[str, int], *, own_redis: bool) -> str:
     url = config.base_url
     token = ' -H "Authorization: Bearer $PICSPIDER_TOKEN"' if config.token else ""
-    redis = connection.describe(config) + (" (started by picspider)" if own_redis else "")
+    redis = diagnosis.describe(config) + (" (started by picspider)" if own_redis else "")
     workers = ", ".join(f"{count} {spider}" for spider, count in counts.items())
     return (
         f"picspider is at {url} (dashboard) and {url}/docs (API)\n"

@@ -7,7 +7,7 @@ import uvloop
 from redis.exceptions import RedisError, ResponseError
 
 from picspider.archive.verification import Verifier
-from picspider.broker import connection
+from picspider.broker import connection, diagnosis
 from picspider.broker.bloom import SharedBloom
 from picspider.cli import options
 from picspider.config import Config, ConfigError
@@ -59,6 +59,6 @@ async def _rebuild_filter(config: Config, store: Store) -> None:
             ) from None
         except RedisError:
             # The output of `picspider download` has no Redis, and needs none.
-            typer.echo(f"No Bloom filter rebuilt: no Redis at {connection.describe(config)}.")
+            typer.echo(f"No Bloom filter rebuilt: no Redis at {diagnosis.describe(config)}.")
         else:
             typer.echo("The Bloom filter is rebuilt.")

@@ -64,6 +64,9 @@ class _Body:
         message = await self._next_in_time()
         self._size += len(message.get("body", b""))
         self._is_complete = not message.get("more_body")
+        if self._is_complete and self.reserved > self._size:
+            self._pool.give_back(self.reserved - self._size)
+            self.reserved = self._size
         return message
 
     async def _reserve(self) -> None:

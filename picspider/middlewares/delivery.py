@@ -20,6 +20,8 @@ class DeliveryMiddleware(WorkerMiddleware):
                 "The call may have been delivered before its worker stopped, so it was not sent "
                 "again; ask the API whether it took effect.",
             )
+        if delivery.notice and delivery.ticket.state.get("redirected"):
+            return None
         if delivery.task and delivery.task.target.host != delivery.host:
             # Admission only guesses the host, and limits are kept by host.
             delivery.ticket.state["host"] = delivery.task.target.host

@@ -15,6 +15,7 @@ from scrapy.http import Response
 from picspider.broker.hosts import FailedAttempt, Verdict
 from picspider.broker.tickets import Notice
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.retry import backoff, retry_after
 from picspider.transport.failures import FetchError
@@ -39,6 +40,7 @@ class HostHealthMiddleware(WorkerMiddleware):
         self._network = self.worker.network
         self._checker = HostChecker(crawler, self.config)
         environment = urllib.request.getproxies_environment().keys() - {"no"}
+        self._last_proxied_answer = 0.0
         self._has_proxies = bool(self.config.proxies or environment)
 
     def process_request(self, request: Request) -> Request | None:
@@ -59,16 +61,16 @@ class HostHealthMiddleware(WorkerMiddleware):
         status, proxied = response.status, delivery.proxy_used is not None
         is_refusal = status in REFUSALS
         if not (is_refusal or is_gateway_error(status, proxied=proxied)):
-            self._note_answer(delivery)
+            self._note_answer(delivery, FetchOptions.of(request).redirected_to)
             return response
         if status not in self.config.retry_statuses and not is_refusal:
             return response
-        state, asked = delivery.ticket.state, retry_after(response.headers.get("Retry-After"))
-        failure = _failure_of(delivery, Reason.STATUS, f"The site answered {status}.", status)
+        asked = retry_after(response.headers.get("Retry-After"))
+        error = TaskError(Reason.STATUS, f"The site answered {status}.", http_code=status)
+        failure = self._failure_of(delivery, request, error)
         if is_refusal:
-            failure.is_refusal, failure.refused_before = True, state.get("refused", False)
+            failure.is_refusal = delivery.ticket.state["refused"] = True
             failure.retry_after_ms = None if asked is None else asked * 1000
-            state["refused"] = True
         elif delivery.is_awaited:
             return response
         terms = await self._judge(delivery, request, failure)
@@ -94,55 +96,87 @@ class HostHealthMiddleware(WorkerMiddleware):
             delivery.is_given_up = self._network.is_given_up
             terms = PutOff("network_down", delay=1, free=True)
             return None if delivery.is_given_up else delivery.put_off(request, terms)
-        failure = _failure_of(delivery, exception.reason, exception.detail, exception.http_code)
+        failure = self._failure_of(delivery, request, exception)
         failure.unsent = is_unsent and is_first_hop
         # One caller's short `timeout` must not condemn a slow host for everyone.
         is_hasty = (delivery.task.timeout or self.config.timeout) < self.config.timeout
-        is_impatient = is_hasty and exception.reason is Reason.TIMEOUT
-        failure.telling = is_silence and is_first_hop and is_direct and not is_impatient
+        if exception.reason is Reason.TIMEOUT:
+            failure.telling = is_silence and not is_hasty
+        else:
+            # Other failures are quick, so little is won by giving up on less than plain evidence.
+            failure.telling = is_silence and is_first_hop and is_direct
+        failure.is_route_in_doubt = not is_direct and self._last_proxied_answer < delivery.began
+        if exception.reason is Reason.CONNECTION and exception.reached_site:
+            delivery.ticket.state["refused"] = True
         verdict = await self._judge(delivery, request, failure)
         return delivery.put_off(request, verdict) if verdict else None
 
-    def _note_answer(self, delivery: Delivery) -> None:
+    def _note_answer(self, delivery: Delivery, redirected_to: Url | None) -> None:
         assert delivery.task
         task, proxied = delivery.task, delivery.proxy_used is not None
-        is_fit = task.may_check_host and len(task.target.href) <= _MAX_WITNESS_LENGTH
-        self._hosts.note_answer(
-            delivery.host,
-            task.target.href if is_fit else f"{task.target.origin}/",
-            proxied=proxied,
-            recovered=delivery.ticket.state.get("refused", False),
-        )
-        if not proxied:
+        recovered = delivery.ticket.state.get("refused", False)
+        by_host = {url.host: url for url in (redirected_to, task.target) if url}
+        for url in by_host.values():
+            is_fit = task.may_check_host and len(url.href) <= _MAX_WITNESS_LENGTH
+            witness = url.href if is_fit else f"{url.origin}/"
+            self._hosts.note_answer(url.host, witness, proxied=proxied, recovered=recovered)
+        if proxied:
+            self._last_proxied_answer = time.monotonic()
+        else:
             self._network.note_answer(task.target)
+
+    def _failure_of(self, delivery: Delivery, request: Request, error: TaskError) -> FailedAttempt:
+        assert delivery.task
+        target, state = delivery.task.target, delivery.ticket.state
+        redirected_to = FetchOptions.of(request).redirected_to
+        return FailedAttempt(
+            host=target.host,
+            last_host=redirected_to.host if redirected_to else None,
+            origin=target.origin,
+            url=str(zlib.crc32(target.href.encode())),
+            proxied=delivery.proxy_used is not None,
+            reason=error.reason,
+            detail=error.detail,
+            http_code=error.http_code,
+            queued=state.get("queued", 0),
+            probe=delivery.notice is not None,
+            is_first=not any(map(state.get, ("attempts", "excused", "refused"))),
+            is_last=delivery.attempts > self.config.retries,
+            was_turned_away=state.get("refused", False),
+            has_weak_witness=not delivery.task.may_check_host,
+            age_ms=(time.monotonic() - delivery.began) * 1000,
+        )
 
     async def _judge(
         self, delivery: Delivery, request: Request, failure: FailedAttempt
     ) -> PutOff | None:
         """The terms on which the task waits; None leaves it to its attempts."""
         try:
-            verdict, witness = await self._hosts.judge(failure)
+            verdict, host, witness, past_caches = await self._hosts.judge(failure)
             if verdict is Verdict.CHECK and not delivery.is_awaited:
-                answers = await self._checker.answers(witness, FetchOptions.of(request).route)
+                route = FetchOptions.of(request).route
+                answers = await self._checker.answers(witness, route, past_caches=past_caches)
                 failure.check = "passed" if answers else "failed"
                 failure.age_ms = (time.monotonic() - delivery.began) * 1000
-                verdict, _ = await self._hosts.judge(failure)
+                verdict, host, *_ = await self._hosts.judge(failure)
         except RedisError:
-            verdict = Verdict.EXCUSE  # Unjudged, the fault may as well be the host's.
+            # Unjudged, the fault may as well be the host's.
+            verdict, host = Verdict.EXCUSE, failure.host
         if verdict is Verdict.WAIT and failure.http_code == 429:
-            self.worker.slots.throttle(delivery.host)
+            self.worker.slots.throttle(host)
         if delivery.is_awaited or delivery.was_sent:
             return None
         delivery.is_given_up = verdict is Verdict.GIVE_UP
         if verdict not in (Verdict.WAIT, Verdict.EXCUSE):
             return None
+        state = delivery.ticket.state
         if not (failure.probe or failure.is_refusal):
-            state = delivery.ticket.state
             state["excused"] = state.get("excused", 0) + 1
             if state["excused"] > _MAX_EXCUSES:
                 return None
         if verdict is Verdict.EXCUSE:
             return PutOff("host_was_in_trouble", delay=backoff(1), free=True)
+        state["host"], state["redirected"] = host, host != failure.host
         return PutOff("host_slowed" if failure.is_refusal else "host_down", free=True, last=True)
 
 
@@ -152,23 +186,6 @@ def _judged(request: Request) -> Delivery | None:
     task = delivery.task if delivery else None
     # A caller's own proxy must not speak for a host that everyone shares.
     return delivery if delivery and delivery.tried and task and not task.proxy_info else None
-
-
-def _failure_of(delivery: Delivery, reason: Reason, detail: str, http_code: int) -> FailedAttempt:
-    assert delivery.task
-    target = delivery.task.target
-    return FailedAttempt(
-        host=delivery.host,
-        origin=target.origin,
-        url=str(zlib.crc32(target.href.encode())),
-        proxied=delivery.proxy_used is not None,
-        reason=reason,
-        detail=detail,
-        http_code=http_code,
-        queued=delivery.ticket.state.get("queued", 0),
-        probe=delivery.notice is not None,
-        age_ms=(time.monotonic() - delivery.began) * 1000,
-    )
 
 
 def _not_tried(notice: Notice, host: str) -> TaskError:

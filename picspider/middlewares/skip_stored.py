@@ -28,6 +28,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         delivery = delivery_of(request)
         if not delivery or not isinstance(delivery.task, PictureTask):
             return None
+        delivery.stem = request.meta.get("stem") or delivery.stem
         await self._wait_for_twin(delivery)
         # A dead worker may have stored the picture without marking it.
         is_redelivered = delivery.ticket.state.get("redelivered")

@@ -9,7 +9,6 @@ from picspider.contract.outcomes import TaskError
 from picspider.imaging.filters import apply_filters
 from picspider.imaging.inspection import PictureInspector
 from picspider.items import error_of
-from picspider.storage.layout import stem_of
 from picspider.worker.delivery import CheckedPicture
 from picspider.worker.worker import Worker
 
@@ -39,21 +38,23 @@ async def describe_body(fields: ItemAdapter, inspector: PictureInspector) -> boo
     """Make `picture` and `name` true of what will be stored. False if the item has an error."""
     if error_of(fields):
         return False
-    delivery = fields["job"]
-    fields["duplicate"] = fields["duplicate"] and delivery.stored is not None
-    if fields["duplicate"]:
+    delivery, before = fields["job"], fields["job"].checked
+    if before and fields["body"] is before.body:
+        return True
+    if fields["duplicate"] and delivery.stored:
         # It is not written again, so what pipelines made of it this time does not count.
         delivery.checked = delivery.stored
-    elif not delivery.checked or fields["body"] is not delivery.checked.body:
-        body = (
-            fields["body"] if type(fields["body"]) is bytes else bytes(memoryview(fields["body"]))
-        )
+    else:
         try:
+            body = fields["body"]
+            body = body if type(body) is bytes else bytes(memoryview(body))
             delivery.checked = CheckedPicture(body, await inspector.inspect(body))
         except TaskError as error:
-            blame = "A pipeline replaced the picture. " if delivery.checked else ""
+            blame = "A pipeline replaced the picture. " if before else ""
             fields["error"] = TaskError(error.reason, blame + error.detail)
             return False
     fields["body"], fields["picture"] = delivery.checked
-    fields["name"] = f"{stem_of(fields['name']) or fields['stem']}.{fields['picture'].extension}"
+    # A name that a pipeline chose stays.
+    if not before or fields["name"] == f"{fields['stem']}.{before.picture.extension}":
+        fields["name"] = f"{fields['stem']}.{fields['picture'].extension}"
     return True

@@ -26,5 +26,6 @@ class JsonExportPipeline:
 
     async def record(self, fields: ItemAdapter) -> Record | None:
         """None if it could not be written, in which case the task is put off."""
-        outcome = fields["job"].outcome = await write_record(self._worker, fields)
+        delivery = fields["job"]
+        outcome = delivery.outcome = delivery.outcome or await write_record(self._worker, fields)
         return outcome.receipt.record if isinstance(outcome, Done) else None

@@ -42,6 +42,8 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         except ConfigError as error:
             # The one exception that `scrapy crawl` prints as a message rather than a traceback.
             raise UsageError(str(error), print_help=False) from None
+        # A settings module of the user's own may not know of it.
+        settings.set("ITEM_PROCESSOR", "picspider.pipelines.chain.PipelineChain", "default")
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
             settings.set("REDIS_PARAMS", params, settings.getpriority("REDIS_PARAMS") or 0)

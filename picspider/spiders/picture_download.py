@@ -27,7 +27,8 @@ class PictureSpider(QueueSpider[PictureTask]):
 
     async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
         delivery = item.job
-        item.stem, item.replaces = delivery.stem, delivery.stored_name
+        item.stem = response.meta.get("stem") or delivery.stem
+        item.replaces = delivery.stored_name
         if delivery.stored:
             item.picture, item.duplicate = delivery.stored.picture, True
         if self.worker.config.obey_noai and not item.error and opts_out(response):

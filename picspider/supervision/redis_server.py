@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError
 
-from picspider.broker.connection import is_on_this_machine
+from picspider.broker.diagnosis import is_on_this_machine
 from picspider.config import Config, ConfigError
 from picspider.supervision.child import ChildProcess
 

@@ -104,7 +104,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
                 lines = [line.decode(errors="replace") for line in set_cookies]
                 cookies.update_cookies_from_headers(lines, URL(url.href, encoded=True))
             meta["redirect_times"] = redirects + 1
-            url = redirect_target(answer, url, redirects)
+            url = options.redirected_to = redirect_target(answer, url, redirects)
             redirects += 1
             if options.before_redirect:
                 await options.before_redirect(url)

@@ -142,10 +142,23 @@ class NetworkMonitor:
         witnesses = [url for url, answered in self._witnesses.values() if answered > since]
         # This machine's own word that it has no route needs no witness.
         has_no_route = any(one.has_no_route for one in failures)
-        if len(witnesses) < needed and not has_no_route:
+        if not has_no_route and await self._count_machines(witnesses, needed) < needed:
             return True
         lost = [one.url for one in failures[-_WITNESSES:]] if self.outage else []
         return await _any_of(map(self._connects, [*witnesses, *lost]))
+
+    async def _count_machines(self, urls: list[Url], needed: int) -> int:
+        """Many names may be one server's, which are then lost together."""
+        if len(urls) < needed:
+            return len(urls)
+        machines = set()
+        for url in urls:
+            address = url.hostname
+            with suppress(OSError, TaskError):
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    address = min(await self._connection_pools().addresses(url.hostname, 0))
+            machines.add(address)
+        return len(machines)
 
     async def _is_answered(self, name: str) -> bool:
         try:

@@ -14,7 +14,7 @@ from picspider.transport.render_options import RenderOptions
 
 @dataclass(slots=True, kw_only=True)
 class FetchOptions:
-    """What the download handler is told, in `request.meta["fetch"]`."""
+    """What the download handler is told, and tells, in `request.meta["fetch"]`."""
 
     target: Url | None = None  # with the credentials that `request.url` leaves out
     route: Route = DIRECT
@@ -23,6 +23,7 @@ class FetchOptions:
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
     before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError
     render: RenderOptions | None = None
+    redirected_to: Url | None = None  # set by the handler: where the latest redirect led
 
     @classmethod
     def of(cls, request: Request) -> Self:

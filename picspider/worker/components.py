@@ -12,11 +12,13 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem
 from scrapy.http import Response
 from scrapy.logformatter import LogFormatterResult
+from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.log import logformatter_adapter
 from twisted.python.failure import Failure
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.items import delivery_in
+from picspider.transport.downloader import DirectDownloader
 from picspider.worker.outcomes import Done
 
 logger = logging.getLogger(__name__)
@@ -31,9 +33,11 @@ class ScrapyComponents:
     async def download(self, request: Request) -> Response | Request:
         crawler, downloader = self._crawler, self._crawler.engine.downloader
         self._send(signals.request_scheduled, request=request)
-        result = await downloader.middleware.download_async(
-            downloader.handlers.download_request_async, request
-        )
+        if type(downloader) is DirectDownloader:  # Spares two trips through Twisted.
+            fetch = downloader.handlers.download_request_async
+            result = await downloader.middleware.download_async(fetch, request)
+        else:
+            result = await maybe_deferred_to_future(downloader.fetch(request))
         if isinstance(result, Response):
             result.request = result.request or request
             assert crawler.spider

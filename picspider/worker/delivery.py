@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import attrs
 from redis.exceptions import RedisError
 from scrapy import Request
 
@@ -29,7 +29,8 @@ class CheckedPicture(NamedTuple):
     picture: Picture
 
 
-@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+# No dataclass, since `dataclasses.asdict(item)` would go into it.
+@attrs.define(eq=False, repr=False, kw_only=True)
 class Delivery:
     """Owns a task from its claim until it is settled. It is `meta["job"]`, and an item's `job`."""
 
@@ -58,7 +59,11 @@ class Delivery:
     # The end.
     outcome: Outcome | None = None  # once it is set, no further component runs but for a Done
     settled: bool = False
-    after_settling: list[Callable[[], object]] = field(default_factory=list)
+    after_settling: list[Callable[[], object]] = attrs.Factory(list)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of an item has the same owner."""
+        return self
 
     @property
     def task_id(self) -> str:

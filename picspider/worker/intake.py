@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from redis.exceptions import OutOfMemoryError, RedisError
 
-from picspider.broker.connection import RECONNECT_SECONDS, unreachable, until_answered
+from picspider.broker.connection import RECONNECT_SECONDS, until_answered
+from picspider.broker.diagnosis import unreachable
 from picspider.broker.queue import ADMIT_AT_ONCE, Capacity, Claim, TaskQueue
 from picspider.broker.tickets import Ticket
 from picspider.worker.load import LoadMeter

@@ -65,7 +65,7 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
 def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
     return {
         "src": picture_url(worker.config.base_url, fields["name"]),
-        **fields["job"].checked.picture._asdict(),
+        **(fields["picture"] or fields["job"].checked.picture)._asdict(),
         "final_url": fields["final_url"],
         "duplicate": fields["duplicate"],
     }

@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 
 from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.records import EchoedFields
+from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import PictureTask, TextTask
 from picspider.items import TaskItem, delivery_in
 from picspider.storage.layout import picture_stem
@@ -55,12 +55,13 @@ class DeliveryRunner:
 
     async def deliver(self, ticket: Ticket) -> None:
         delivery, request = self._open(ticket)
-        # This is the outcome if the worker stops first, or if the code below has a fault.
+        # This is the outcome if the worker stops first.
         outcome: Outcome = PutOff("interrupted", delay=1, free=True)
         try:
             outcome = await self._decide(delivery, request)
         except Exception:
             logger.exception("Task %s could not be given a record.", delivery.task_id)
+            outcome = PutOff("internal", delay=60, free=True)
         finally:
             await delivery.settle(delivery.outcome or outcome)
         self._count(delivery)
@@ -80,7 +81,8 @@ class DeliveryRunner:
             request = self._spider.request_from(ticket.message)
             echo = EchoedFields.of(task := request.meta["task"])
             if isinstance(task, PictureTask):
-                stem = request.meta.get("stem") or picture_stem(task.bucket, task.key, task.target)
+                stem = picture_stem(task.bucket, task.key, task.target)
+                stem = request.meta.setdefault("stem", stem)
         except Exception as error:
             request, task, refusal = None, None, _explain(error)
             echo = EchoedFields.salvage(worker.task_type, ticket.message)
@@ -125,6 +127,10 @@ class DeliveryRunner:
         plain = TaskItem.for_job(delivery)
         plain.error = item.error if isinstance(item.error, TaskError) else failure
         plain.http_code = item.http_code if isinstance(item.http_code, int) else 0
+        try:
+            encode(plain.meta)
+        except ValueError:
+            plain.meta = EchoedFields.salvage(self._worker.task_type, delivery.ticket.message).meta
         return await write_record(self._worker, ItemAdapter(plain))
 
     async def _process(

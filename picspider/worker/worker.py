@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from picspider.broker import connection
+from picspider.broker import connection, diagnosis
 from picspider.broker.queue import Capacity, TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.scripts import QueueScripts
@@ -113,6 +113,9 @@ class Worker:
         self._stop()
         if self._deliveries:
             await asyncio.wait(self._deliveries, timeout=2 * SHUTDOWN_GRACE_SECONDS + 1)
+        # Any other task can run again, but the answer to such a call exists only here.
+        while self._deliveries and any("sent" in one.state for one in self.slots.held.values()):
+            await asyncio.wait(self._deliveries, timeout=0.25)
         await cancel_all(self._deliveries)
 
     async def close(self) -> None:
@@ -162,9 +165,9 @@ class Worker:
 
     async def connected(self) -> None:
         if not self._has_connected:
-            for warning in await connection.durability_warnings(self.redis):
+            for warning in await diagnosis.durability_warnings(self.redis):
                 logger.warning(warning)
-            if not (self.config.public_url or connection.is_on_this_machine(self.config)):
+            if not (self.config.public_url or diagnosis.is_on_this_machine(self.config)):
                 logger.warning(
                     "Redis is on another machine but PICSPIDER_PUBLIC_URL is not set, so every "
                     "`data.src` will start with %s.",
@@ -175,7 +178,7 @@ class Worker:
             logger.info(
                 "Waiting for tasks in %s at %s.",
                 self.queue.scripts.start_key,
-                connection.describe(self.config),
+                diagnosis.describe(self.config),
             )
         for callback in self.on_connect:
             await callback()

@@ -1,8 +1,9 @@
 """Added components that do all they can to lose a task. A task's key says what to do."""
 
 import asyncio
+import copy
 import io
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from itemadapter import ItemAdapter
 from picspider.worker.job import PutOff
@@ -44,6 +45,8 @@ class DownloaderMiddleware:
                 return Response(request.url, body=JPEG)
             case "request-made-anew":
                 return Request(request.url + "?anew")
+            case "request-moved":
+                request.meta["stem"] = request.meta["stem"].replace("b/", "moved/", 1)
             case "request-loops":
                 return request.copy()
             case "request-put-off" if not job_of(request).attempts:
@@ -89,6 +92,13 @@ class Pipeline:
                 return dict(fields)
             case "item-shrunk":
                 fields["body"] = saved(Image.open(io.BytesIO(fields["body"])).reduce(2), "PNG")
+            case "item-renamed":
+                fields["name"] = "b/v1.2/renamed"
+            case "item-copied":
+                asdict(item)
+                return copy.deepcopy(item)
+            case "item-meta-spoilt":
+                fields["meta"]["odd"] = object()
             case "item-spoilt":
                 fields["body"] = b"no picture"
             case "item-mistyped":

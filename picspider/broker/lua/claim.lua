@@ -76,6 +76,14 @@ local function pop_spread(ready, health, wanted)
   return ids
 end
 
+-- Sends the head of a backlog to the back, to get past a run of bad URLs.
+local function skip_ahead(ready, host, health)
+  local count = math.min(math.floor(redis.call('LLEN', ready) * (1 - GOLDEN_SHARE)), AT_ONCE)
+  if count > 0 then redis.call('RPUSH', ready, unpack(redis.call('LPOP', ready, count))) end
+  health.skip = nil
+  update_health(host, health)
+end
+
 -- Hands out, to be failed untried, the first tasks that were queued before their host was given up.
 local function serve_given_up(ready, health, wanted)
   local count = 0
@@ -99,6 +107,7 @@ end
 -- Take what a host's trouble allows, and set the time of the next.
 local function serve_in_trouble(ready, host, health, wanted)
   local ids
+  local is_spread = health.state == 'down' or refuses_most(health)
   if health.state == 'down' then
     ids = pop_spread(ready, health, math.min(wanted, health.patient and 1 or PROBES_OF_A_STRANGER))
     local is_later = health.patient and now - health.since > LATER_AFTER_MS
@@ -106,11 +115,11 @@ local function serve_in_trouble(ready, host, health, wanted)
   else
     local due, turn = turns_due(health.next_turn, health.interval)
     wanted = math.min(wanted, due)
-    ids = refuses_most(health) and pop_spread(ready, health, wanted) or redis.call('LPOP', ready, wanted)
+    ids = is_spread and pop_spread(ready, health, wanted) or redis.call('LPOP', ready, wanted)
     health.next_turn = turn + #ids * health.interval
   end
   update_health(host, health)
-  return hand_out(ids, { kind = 'probe' })
+  return hand_out(ids, is_spread and { kind = 'probe' })
 end
 
 -- Take up to `wanted` of a host's tasks. Returns how many, and the time of its next turn.
@@ -129,6 +138,7 @@ local function serve_host(lane, host, health, wanted)
     local turn = tonumber(redis.call('GET', KEY.pause .. host)) or 0
     if in_trouble then turn = math.max(turn, health.next_turn) end
     if turn > now then return 0, math.min(turn, now + LOOK_AGAIN_MS) end
+    if health and health.skip and health.state ~= 'down' then skip_ahead(ready, host, health) end
   end
 
   local rate_key, interval = rate_of(host)
@@ -157,7 +167,7 @@ local function refile_host(lane, host, health, turn)
     redis.call('ZREM', hosts_key(lane), host)
   end
   if health and health.state and lane ~= 'fast' then
-    if left > 0 or health.patient then
+    if left > 0 or (health.patient and health.state == 'down') then
       redis.call('ZADD', KEY.waiting, left, host)
     else
       redis.call('ZREM', KEY.waiting, host)
@@ -167,16 +177,18 @@ local function refile_host(lane, host, health, turn)
 end
 
 -- `busy` counts the worker's downloads by host. Returns how many tasks were taken.
-local function serve_lane(lane, room, busy)
-  local hosts, taken = hosts_key(lane), 0
+local function serve_lane(lane, room, busy, per_host)
+  local hosts, taken, full_hosts = hosts_key(lane), 0, 0
+  per_host = per_host or args.per_host
+  for _, count in pairs(busy) do full_hosts = full_hosts + (count >= per_host and 1 or 0) end
   while taken < room do
     local before = taken
-    local wanted_hosts = room - taken + args.full_hosts
+    local wanted_hosts = room - taken + full_hosts
     local due = redis.call('ZRANGEBYSCORE', hosts, '-inf', now, 'LIMIT', 0, wanted_hosts)
     local moved_on = false
     for index, host in ipairs(due) do
       local share = math.ceil((room - taken) / (#due - index + 1))
-      local wanted = math.min(share, args.per_host - (busy[host] or 0), AT_ONCE)
+      local wanted = math.min(share, per_host - (busy[host] or 0), AT_ONCE)
       if wanted > 0 then
         local health = read_health(host)
         local count, turn = serve_host(lane, host, health, wanted)
@@ -192,6 +204,14 @@ local function serve_lane(lane, room, busy)
     if first[2] then next_turn = math.min(next_turn, tonumber(first[2])) end
   end
   return taken
+end
+
+-- Each host gets an equal share of the worker's slots before any gets more. Hosts that hang would
+-- otherwise come to hold them all, since they never give one back.
+local function serve_backlog(room)
+  local equal_share = math.ceil(args.slots / (redis.call('ZCARD', hosts_key('backlog')) + 1))
+  if equal_share < args.per_host then room = room - serve_lane('backlog', room, args.busy, equal_share) end
+  if room > 0 then serve_lane('backlog', room, args.busy) end
 end
 
 -- Whether a suspect's turn has come. Those whose host is held back go to wait with its other
@@ -249,9 +269,7 @@ note_answers()
 promote_waiting_tasks()
 
 local backlog_room = args.backlog_room - serve_lane('fast', args.fast_room, args.busy_fast)
-if backlog_room > 0 and not serve_suspects(backlog_room) then
-  serve_lane('backlog', backlog_room, args.busy)
-end
+if backlog_room > 0 and not serve_suspects(backlog_room) then serve_backlog(backlog_room) end
 
 return {
   tickets,

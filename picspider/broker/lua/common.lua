@@ -17,7 +17,7 @@ local function save_state(id, state) redis.call('HSET', KEY.states, id, cjson.en
 
 local function lane_of(state)
   if state.group then return 'suspects:' .. state.group end
-  return state.fast and 'fast' or state.lane or 'backlog'
+  return state.fast and 'fast' or 'backlog'
 end
 
 -- `push` is RPUSH for the back of its host's line, and LPUSH for the front.

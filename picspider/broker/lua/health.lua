@@ -7,6 +7,9 @@
 --   reason, detail, http_code, proxied    of its latest failure
 --   witness       a URL that it answered before the trouble
 --   failures      probes that have failed since it was last given up on
+--   run           how many different tasks have failed since one was last answered
+--   skip, skipped_at    the head of its backlog is to go to the back, and when that was last asked
+--   check_failed_at     when it last refused a check
 --   probes        how many tasks have been sent to probe it
 --   next_turn     when the next task may start
 --   ended         when its latest trouble ended
@@ -71,6 +74,7 @@ local function note_answers()
     local health = read_health(host)
     if health then
       note_good_answers(host, health, answers.count)
+      health.run = 0
       health.credit = math.min(health.credit + answers.recovered * CREDIT_FOR_A_RECOVERY, MOST_CREDIT)
       update_health(host, health)
     end

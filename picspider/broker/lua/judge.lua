@@ -2,27 +2,44 @@
 --#include health
 
 local failure = args.failure
-local host, began = failure.host, now - failure.age_ms
+local began = now - failure.age_ms
 
 -- A host that never answered is given up on after this many failed probes, over at least this long.
 local DEAD_FAILURES, DEAD_MS = 16, 9000
 local VERDICT_MS = 30000
 local SLOWED_REFUSALS = 3
+-- This many different tasks, failing with no answer between, are a run of bad URLs or an outage.
+local RUN = 4
+local CHECK_AGAIN_MS = 5000
 local FIRST_INTERVAL_MS, LONGEST_INTERVAL_MS = 25, 4000
 -- How long a Retry-After holds the whole host: on one URL's word, and on that of neighbours in
 -- the queue. It holds in full once a task from elsewhere in the backlog has been told the same.
 local ONE_URL_HOLD_MS, NEIGHBOURS_HOLD_MS = 3000, 10000
 
 note_answers()
+-- A redirect may lead to a host that is known in its own right.
+local host = failure.host
+if failure.last_host and redis.call('EXISTS', KEY.answered .. failure.last_host) == 1 then
+  host = failure.last_host
+end
 local answered = redis.call('GET', KEY.answered .. host)
 local health = read_health(host) or {
   -- The good answers of a host with no record are not counted, so a few are assumed.
   answers = answered and 4 or 0,
-  share = 0, refusals = 0, credit = 0, failures = 0, probes = 0, next_turn = 0,
+  share = 0, refusals = 0, credit = 0, failures = 0, probes = 0, run = 0, next_turn = 0,
 }
 local is_same_route = health.state and health.proxied == failure.proxied
 local witness = answered and answered:match(failure.proxied and '^proxy (.*)' or '^direct (.*)')
   or is_same_route and health.witness
+
+if failure.is_first and not failure.check then
+  health.run = health.run + 1
+  if health.run >= RUN and began >= (health.skipped_at or 0) then
+    health.skip, health.skipped_at = true, now
+  end
+end
+-- A front page says little of the API behind it.
+if witness and failure.has_weak_witness and health.run >= 2 * RUN then failure.check = 'failed' end
 
 local function is_given_up() return is_same_route and failure.queued < (health.dead_before or 0) end
 
@@ -37,7 +54,8 @@ local function blame_host(state, patient)
   if not health.state then health.since = began end
   if not health.give_up_at then
     health.patient = patient and args.patience_ms > 0
-    health.give_up_at = began + (health.patient and args.patience_ms or DEAD_MS)
+    local is_slow = health.patient or failure.is_route_in_doubt
+    health.give_up_at = began + (is_slow and args.patience_ms or DEAD_MS)
   end
   health.state, health.proxied, health.witness = state, failure.proxied, witness or nil
   health.reason, health.detail, health.http_code = failure.reason, failure.detail, failure.http_code
@@ -50,10 +68,17 @@ local function blame_host(state, patient)
   return is_given_up() and 'give_up' or health.patient and 'wait' or 'count'
 end
 
+-- Tasks that were turned away and later answered show that the host turns away good URLs too.
+local function spend_credit()
+  if not (failure.was_turned_away and health.credit > 0) then return false end
+  health.credit = health.credit - 1
+  return true
+end
+
 local function judge_silence()
   if failure.check == 'passed' then note_good_answers(host, health, 1) end
   if began < (health.ended or 0) then return 'excuse' end
-  if failure.check == 'passed' then return 'count' end
+  if failure.check == 'passed' then return spend_credit() and 'excuse' or 'count' end
   if is_given_up() then return 'give_up' end
   if witness then
     -- A URL that was never sent can't be at fault, unless its scheme is.
@@ -62,7 +87,7 @@ local function judge_silence()
     if not (is_plain or failure.check) then return 'check' end
     return blame_host('down', true)
   end
-  -- It answers by the other route; or a proxy or a short time-out may be all that is wrong.
+  -- It answers by the other route; or a short time-out may be all that is wrong.
   if answered or not (failure.telling or is_same_route) then return 'count' end
   return blame_host('down', false)
 end
@@ -86,17 +111,18 @@ local function judge_refusal()
     note_good_answers(host, health, SHARE_WINDOW)
     return 'count'
   end
-  local has_credit = failure.refused_before and health.credit > 0
-  -- Refused again, with no other task's answer to compare it to: ask for a URL that worked.
-  local is_in_doubt = failure.refused_before and not (has_credit or failure.retry_after_ms)
-  if is_in_doubt and witness and not failure.check then return 'check' end
+  local has_credit = spend_credit()
+  -- With no other task's answer to compare it to, ask for a URL that worked.
+  local is_in_doubt = not has_credit and (failure.was_turned_away or failure.is_last or health.run >= RUN)
+  local has_just_failed = refuses_most(health) and now - (health.check_failed_at or 0) < CHECK_AGAIN_MS
+  if is_in_doubt and witness and not (failure.check or has_just_failed) then return 'check' end
 
+  if failure.check then health.check_failed_at = now end
   if failure.check or (health.state == 'down' and health.patient) then
     health.share, health.refusals = 1, math.max(health.refusals, SLOWED_REFUSALS)
   elseif has_credit then
-    health.credit = health.credit - 1
     add_to_share(health, 1)
-  elseif not failure.refused_before and failure.url ~= health.last_refused then
+  elseif not failure.was_turned_away and failure.url ~= health.last_refused then
     health.refusals, health.last_refused = health.refusals + 1, failure.url
     add_to_share(health, 1)
   end
@@ -120,4 +146,4 @@ local verdict = (failure.is_refusal and judge_refusal or judge_silence)()
 local kept_ms = math.max((health.give_up_at or now) - now, 0)
   + (health.patient and args.lately_ms or args.memory_ms)
 redis.call('SET', KEY.health .. host, cjson.encode(health), 'PX', whole(kept_ms))
-return { verdict, verdict == 'check' and witness or '' }
+return { verdict, host, verdict == 'check' and witness or '', health.run >= RUN and 1 or 0 }
