@@ -35,7 +35,8 @@ DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _DEFAULT_REDIS = ("127.0.0.1", 6379, 0)
-_RATE = re.compile(r"([\w*.:\[\]-]+)\s*=\s*(\d*\.?\d+)")
+_HOST_PATTERN = re.compile(r"[\w*.:\[\]-]+")
+_RATE = re.compile(rf"({_HOST_PATTERN.pattern})\s*=\s*(\d*\.?\d+)")
 _S3_LOCATION = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*")
 _NAMESERVER = re.compile(r"[\d.]+(:\d+)?|[\da-fA-F:]+|\[[\da-fA-F:]+\]:\d+")
 
@@ -65,6 +66,14 @@ def _host_rate(text: str) -> tuple[str, float]:
     return parts[1].lower(), float(parts[2])
 
 
+def _host_pattern(text: str) -> str:
+    if not (_HOST_PATTERN.fullmatch(text) and text.isascii()):
+        raise ValueError(
+            f"{text!r} is not a host pattern in ASCII, such as *.example.org or old.example:8443"
+        )
+    return text.lower().rstrip(".")
+
+
 def _nameserver(text: str) -> str:
     if not _NAMESERVER.fullmatch(text):
         raise ValueError(f"{text!r} is not an IP address with an optional port")
@@ -73,6 +82,7 @@ def _nameserver(text: str) -> str:
 
 _List = BeforeValidator(as_list)
 _Network = Annotated[Network, PlainValidator(lambda text: ipaddress.ip_network(text, strict=False))]
+_HostPattern = Annotated[str, AfterValidator(_host_pattern)]
 _Status = Annotated[int, Field(ge=100, le=599)]
 
 
@@ -122,6 +132,8 @@ class Config(BaseModel):
     timeout: PositiveFloat = _named("DOWNLOAD_TIMEOUT")
     max_size: PositiveInt = _named("DOWNLOAD_MAXSIZE")
     verify_certificates: bool = _named("DOWNLOAD_VERIFY_CERTIFICATES")
+    unverified_hosts: Annotated[tuple[_HostPattern, ...], _List]
+    legacy_tls_hosts: Annotated[tuple[_HostPattern, ...], _List]
     retries: NonNegativeInt = _named("RETRY_TIMES")
     retry_statuses: Annotated[frozenset[_Status], _List] = _named("RETRY_HTTP_CODES")
     host_patience_seconds: NonNegativeFloat

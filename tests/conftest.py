@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.support.fleet import S3Server, SearchServer
 from tests.support.nameserver import Nameserver
 from tests.support.processes import Deployment
+from tests.support.proxies import ProxyServer, TlsFront
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,8 +35,7 @@ def nameserver():
 def make_site(authority):
     sites = []
 
-    def make(address="127.0.0.1", port=0, https=False, certificate=None):
-        tls = None
+    def make(address="127.0.0.1", port=0, https=False, certificate=None, tls=None):
         if https or certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             (certificate or authority.issue_cert(address, "localhost")).configure_cert(tls)
@@ -50,6 +50,24 @@ def make_site(authority):
 @pytest.fixture
 def site(make_site):
     return make_site()
+
+
+@pytest.fixture
+def make_proxy(tmp_path, authority):
+    proxies = []
+
+    def make(scheme="http", password=None):
+        kind, exit = "http" if scheme == "https" else scheme, f"127.0.0.{50 + len(proxies)}"
+        proxies.append(proxy := ProxyServer(tmp_path, kind, exit, password))
+        if scheme == "https":
+            front = TlsFront(authority.issue_cert("127.0.0.1"), proxy.port)
+            proxy.name = f"https://127.0.0.1:{front.port}"
+            proxy.url = proxy.name.replace("//", f"//me:{password}@") if password else proxy.name
+        return proxy
+
+    yield make
+    for proxy in proxies:
+        proxy.kill()
 
 
 @pytest.fixture(scope="session")

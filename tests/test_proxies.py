@@ -12,23 +12,10 @@ from picspider.contract.urls import parse_proxy
 from picspider.transport.proxy_list import ProxyListError, read_proxy_file
 from tests.support.pictures import JPEG
 from tests.support.processes import FORBIDDEN, free_port, outcome, picture_tasks, wait_for
-from tests.support.proxies import ProxyServer, TlsFront
+from tests.support.proxies import TlsFront
 from tests.support.site import hang, hang_up, in_turn, page, redirect, reply, stream
 
 DIRECT = "127.0.0.1"
-
-
-@pytest.fixture
-def make_proxy(tmp_path):
-    proxies = []
-
-    def make(scheme="http", password=None):
-        proxies.append(ProxyServer(tmp_path, scheme, f"127.0.0.{50 + len(proxies)}", password))
-        return proxies[-1]
-
-    yield make
-    for proxy in proxies:
-        proxy.kill()
 
 
 def exits(site):
@@ -41,16 +28,10 @@ def pool(*proxies):
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
 def test_all_three_spiders_go_through_every_kind_of_proxy(
-    deployment, make_site, make_proxy, authority, scheme
+    deployment, make_site, make_proxy, scheme
 ):
     # tinyproxy's configuration can't hold @ or : in a password; microsocks's can.
-    proxy = make_proxy("socks5", "hush@a:b") if scheme == "socks5" else make_proxy("http", "hush")
-    if scheme == "https":
-        front = TlsFront(authority.issue_cert("127.0.0.1"), proxy.port)
-        proxy.name, proxy.url = (
-            f"https://127.0.0.1:{front.port}",
-            f"https://me:hush@127.0.0.1:{front.port}",
-        )
+    proxy = make_proxy(scheme, "hush@a:b" if scheme == "socks5" else "hush")
     gateway = deployment.serve(spiders="picture_download,html,interface", **pool(proxy))
     for site in (make_site(), make_site(https=True)):
         record = gateway.download(site.serve("/a", in_turn(reply(status=503), reply(JPEG))))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from picspider.archive.records import RecordReader
 from picspider.config import Config
+from picspider.contract.data_urls import as_target
 from picspider.contract.records import Record
 from picspider.contract.urls import parse_url
 from picspider.imaging.formats import EXTENSIONS
@@ -129,7 +130,9 @@ def _version_in(record: Record) -> _Version | None:
         return None
     if data["src"]:
         return _Version(picture_name_in(data["src"]), data["sha256"], succeeded=True)
-    stem = picture_stem(data["bucket"], data["key"], parse_url(record["parames"]["url"]))
+    url = record["parames"]["url"]
+    target = as_target(url) if url.startswith("data:") else parse_url(url)
+    stem = picture_stem(data["bucket"], data["key"], target)
     return _Version(f"{stem}.{EXTENSIONS[data['format']]}", data["sha256"], succeeded=False)
 
 

@@ -35,6 +35,7 @@ class RowCounts:
     failed: int = 0
     earlier: int = 0  # of those two, the rows that an earlier run had settled
     stored_bytes: int = 0
+    unchanged: int = 0  # of the stored, those that their site answered with a 304 in this run
 
     @property
     def done(self) -> int:
@@ -202,6 +203,7 @@ class ListFeeder:
             task, outcome = self._pending.pop(name), found.get(name, gone)
             self._window.remove(task.host, task.size)
             self.tally.count(outcome, task.rows)
+            self.tally.unchanged += task.rows if outcome.file and outcome.http_code == 304 else 0
             noted.append((task.identity, outcome))
         self._ledger.settle(noted)
         self._some_finished.set()

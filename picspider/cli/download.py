@@ -78,6 +78,7 @@ def download(
     patience: Annotated[
         float | None, _fetching("Seconds to wait for a host that stops answering.", "120", min=0)
     ] = None,
+    revalidate: lists.Revalidate = False,
 ) -> None:
     """Download a list of pictures. Run it again to go on where it stopped.
 
@@ -103,6 +104,8 @@ def download(
     manifests = _manifests(config, manifest, path)
 
     defaults = {"bucket": bucket, "header": lists.parse_headers(header), "proxy": _toggle(config)}
+    if revalidate:
+        defaults["revalidate"] = True
     roles = (url_column, key_column, bucket_column, sha256_column)
     reading = lists.list_options(roles, columns, encoding, sheet, format)
     source, started = ListSource(path, reading), time.monotonic()
@@ -149,9 +152,10 @@ def _account(
     tally: RowCounts, ledger: Ledger, config: Config, manifests: list[Path], seconds: float
 ) -> None:
     earlier = f" An earlier run had settled {tally.earlier:,}." if tally.earlier else ""
+    unchanged = f" Of the stored, {tally.unchanged:,} had not changed." if tally.unchanged else ""
     typer.echo(
         f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, "
-        f"in {seconds:,.1f} s.{earlier}"
+        f"in {seconds:,.1f} s.{earlier}{unchanged}"
     )
     for line in failure_lines(ledger.rows()) if tally.failed else ():
         typer.echo(line)

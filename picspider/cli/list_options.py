@@ -32,6 +32,9 @@ HeaderLines = Annotated[
     list[str] | None,
     typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="A header for every request."),
 ]
+Revalidate = Annotated[
+    bool, typer.Option("--revalidate", help="Fetch stored pictures again if they have changed.")
+]
 UrlColumn = Annotated[str | None, _reading("The column of URLs.")]
 KeyColumn = Annotated[str | None, _reading("The column of keys.")]
 BucketColumn = Annotated[str | None, _reading("The column of buckets.")]

@@ -11,6 +11,7 @@ from picspider.broker.client import QueueClient
 from picspider.broker.stats import queue_stats
 from picspider.cli import list_options as lists
 from picspider.cli import options
+from picspider.contract.messages import Fields
 from picspider.contract.tasks import DEFAULT_BUCKET, TASK_TYPES, PictureTask
 from picspider.lists.entries import EntryMaker, ListEntry, in_batches
 from picspider.lists.source import ListSource
@@ -35,12 +36,15 @@ def push(
     sheet: lists.Sheet = None,
     format: lists.Format = None,
     setting: options.SettingOptions = None,
+    revalidate: lists.Revalidate = False,
 ) -> None:
     """Queue a list for a running service. Exits with 1 if some rows are not tasks."""
     config = options.load_config(options.parse_overrides(setting))
     task_type = TASK_TYPES[options.known_spider(spider)]
     bucket = bucket or (DEFAULT_BUCKET if task_type is PictureTask else spider)
-    defaults = {"bucket": bucket, "header": lists.parse_headers(header)}
+    defaults: Fields = {"bucket": bucket, "header": lists.parse_headers(header)}
+    if revalidate:
+        defaults["revalidate"] = True
     roles = (url_column, key_column, bucket_column, sha256_column)
     reading = lists.list_options(roles, columns, encoding, sheet, format)
     source, counts = ListSource(path, reading), Counter[str]()

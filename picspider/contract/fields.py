@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from pydantic_core import from_json
 
+from picspider.contract.data_urls import is_data_url
 from picspider.contract.urls import MAX_URL_BYTES, Proxy, parse_proxy
 
 HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -61,6 +62,9 @@ def within_url_limit(url: str) -> str:
 
 Name = Annotated[str, BeforeValidator(as_text)]
 UrlText = Annotated[str, AfterValidator(within_url_limit)]
+PictureUrlText = Annotated[
+    str, AfterValidator(lambda url: url if is_data_url(url) else within_url_limit(url))
+]
 Toggle = Annotated[int, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Real = Annotated[int, Field(ge=0, le=3), BeforeValidator(_as_number)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_object)]

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,11 +12,12 @@ from typing import Any, NamedTuple, Self
 import psutil
 from pydantic_core import to_json
 
+from picspider.contract.data_urls import shown_url
 from picspider.contract.fields import as_text
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import Result, TaskError
 from picspider.contract.tasks import Task, url_in
-from picspider.contract.urls import MAX_URL_BYTES, without_password
+from picspider.contract.urls import MAX_URL_BYTES
 
 INVALID_BUCKET = "_invalid"
 
@@ -34,7 +36,7 @@ class EchoedFields(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        url = without_password(task.url)
+        url = shown_url(task.url)
         return cls(task.bucket, task.key, url, task.real, task.proxy, task.meta)
 
     @classmethod
@@ -59,7 +61,7 @@ class EchoedFields(NamedTuple):
             bucket=text(fields.get("bucket", task_type.model_fields["bucket"].default))
             or INVALID_BUCKET,
             key=text(fields.get("key")),
-            url=without_password(text(url_in(fields)))[:MAX_URL_BYTES],
+            url=shown_url(text(url_in(fields)))[:MAX_URL_BYTES],
             real=number("real", range(4)),
             proxy=number("proxy", range(2)),
             meta=meta if isinstance(meta, dict) else None,
@@ -75,6 +77,7 @@ class TaskHistory:
     attempts: int = 0
     proxy_used: str | None = None
     retry_of: str | None = None
+    warnings: Sequence[str] = ()
 
 
 def build_record(
@@ -119,6 +122,8 @@ def build_record(
     }
     if history.retry_of:
         record["retry_of"] = history.retry_of
+    if history.warnings:
+        record["warnings"] = list(history.warnings)
     return record
 
 

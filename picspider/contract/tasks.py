@@ -3,14 +3,17 @@
 import codecs
 import hashlib
 import json
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic_core import ErrorDetails
 
 from picspider.contract import fields as types
+from picspider.contract.data_urls import as_target, content_of, is_data_url, shown_url
 from picspider.contract.messages import Fields, decode_message
+from picspider.contract.near_misses import near_misses
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
 
@@ -26,6 +29,9 @@ class Task(BaseModel):
     platform: ClassVar[str]
     # Whether its URL may be asked for again, with HEAD, to see if its host is there.
     may_check_host: ClassVar[bool] = True
+    # Callers may have sent these names, with meanings of their own, before they were fields.
+    # So a value that does not fit is ignored, and a list's column of that name stays in `meta`.
+    later_fields: ClassVar[frozenset[str]] = frozenset()
 
     url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
     bucket: types.Name = Field(description="The folder that the task's files go under.")
@@ -56,12 +62,26 @@ class Task(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None and value != ""}
         if "proxyInfo" in given:
             given.setdefault("proxy", 1)
+        warnings = near_misses(_field_names(cls), given)
         try:
             task = cls.model_validate(given)
         except ValidationError as error:
-            raise TaskError(Reason.BAD_FIELD, _describe(error)) from None
+            problems = error.errors(include_input=False, include_url=False)
+            unfit = [one for one in problems if one["loc"] and one["loc"][0] in cls.later_fields]
+            if refusals := [one for one in problems if one not in unfit]:
+                raise TaskError(Reason.BAD_FIELD, " ".join(map(_describe, refusals))) from None
+            warnings += [f"{_describe(one)} It was ignored." for one in unfit]
+            ignored = {one["loc"][0] for one in unfit}
+            task = cls.model_validate({name: given[name] for name in given.keys() - ignored})
+        if warnings:
+            task.__dict__["warnings"] = warnings
         _ = task.target
         return task
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A sentence for each thing that was ignored, and may not have been meant to be."""
+        return []
 
     @cached_property
     def target(self) -> Url:
@@ -77,7 +97,11 @@ class PictureTask(Task):
 
     spider = "picture_download"
     platform = "picture"
+    later_fields = frozenset({"revalidate"})
 
+    url: types.PictureUrlText = Field(
+        description="An http or https URL, read as a browser reads it, or `data:image/…`."
+    )
     key: types.Name = Field(description="The caller's id; one key may have many pictures.")
     real: types.Real = Field(
         0, description="0: don't wait. 1: reply with `src`. 2 or 3: with `content` too."
@@ -85,10 +109,18 @@ class PictureTask(Task):
     proxy: types.Toggle = Field(1, description="0 goes direct; 1 uses the proxy pool.")
     sha256: types.Sha256 | None = Field(None, description="The expected hash.")
     refresh: bool = Field(False, description="Fetch again even if the picture is stored.")
+    revalidate: bool = Field(False, description="Fetch a stored picture again if it has changed.")
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:
         return {"url": url, "bucket": DEFAULT_BUCKET, "key": key_from_url(url)}
+
+    @cached_property
+    def target(self) -> Url:
+        if not is_data_url(self.url):
+            return parse_url(self.url)
+        content_of(self.url)
+        return as_target(shown_url(self.url))
 
 
 class TextTask(Task):
@@ -203,12 +235,13 @@ def _query_string(params: Fields) -> str:
     return urlencode(pairs, quote_via=quote)
 
 
-def _describe(error: ValidationError) -> str:
-    sentences = []
-    for problem in error.errors(include_input=False, include_url=False):
-        field = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "missing":
-            sentences.append(f"`{field}` is missing or empty; add it.")
-        else:
-            sentences.append(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.")
-    return " ".join(sentences)
+@cache
+def _field_names(task_type: type[Task]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in task_type.model_fields.items())
+
+
+def _describe(problem: ErrorDetails) -> str:
+    field = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{field}` is missing or empty; add it."
+    return f"`{field}`: {problem['msg'].removeprefix('Value error, ')}."

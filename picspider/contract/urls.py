@@ -27,6 +27,15 @@ class Url(NamedTuple):
     hostname: str  # an IPv6 address has no brackets here
     credentials: str  # percent-encoded `user:password`, or ""
 
+    @property
+    def is_secure(self) -> bool:
+        return self.href.startswith("https:")
+
+    @property
+    def port(self) -> int:
+        port = self.host.rpartition("]")[2].partition(":")[2]
+        return int(port) if port else 443 if self.is_secure else 80
+
 
 def parse_url(text: str, *, base: Url | None = None) -> Url:
     try:

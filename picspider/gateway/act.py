@@ -71,7 +71,7 @@ def _reply(record: Record) -> dict[str, Any]:
             error = _BODY_LOST
         result = Reason(error["reason"]).result.value  # type: ignore[call-arg]
         reply = {"statusCode": 0, "responseBody": "", "task_result": result, "error": error}
-    return reply | {"task_id": record["task_id"]}
+    return reply | {name: record[name] for name in ("task_id", "warnings") if name in record}
 
 
 class SenecaHeaders:

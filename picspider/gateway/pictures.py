@@ -66,7 +66,7 @@ async def _accept_batch(services: Services, messages: list[bytes]) -> Response:
 
 
 def _accepted(services: Services, task: PictureTask, ticket: Ticket) -> Record:
-    history = TaskHistory(task_id=ticket.task_id, started=time.time())
+    history = TaskHistory(task_id=ticket.task_id, started=time.time(), warnings=task.warnings)
     name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
     envelope = build_record(PictureTask, EchoedFields.of(task), history, result=Result.ACCEPTED)
     return envelope | {"result_url": record_url(services.config.base_url, name)}

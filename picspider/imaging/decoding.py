@@ -13,15 +13,17 @@ import simplejpeg
 from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.imaging import jpeg_xl
 from picspider.imaging.formats import describe_other, recognise
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+jpeg_xl.register()
 # Pillow warns of odd metadata, which is not our concern, and of sizes that we limit ourselves.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 # Bytes of memory that a decoder takes for each pixel. Most keep one RGBA copy; these keep more.
 _PLAIN_COST = 4
-_COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "tiff": 8}
+_COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "tiff": 8, "jxl": 40}
 _PROGRESSIVE_JPEG_COST = 6
 _LEAST_FRAME_PIXELS = 25_000
 

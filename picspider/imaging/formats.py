@@ -12,6 +12,7 @@ EXTENSIONS = {
     "tiff": "tiff",
     "bmp": "bmp",
     "ico": "ico",
+    "jxl": "jxl",
 }
 CONTENT_TYPES = {extension: f"image/{name}" for name, extension in EXTENSIONS.items()} | {
     "ico": "image/x-icon"
@@ -20,7 +21,7 @@ CONTENT_TYPES = {extension: f"image/{name}" for name, extension in EXTENSIONS.it
 _SIGNATURES = re.compile(
     rb"""(?P<jpeg>\xff\xd8\xff) | (?P<png>\x89PNG\r\n\x1a\n) | (?P<webp>RIFF.{4}WEBP)
     | (?P<gif>GIF8[79]a) | (?P<tiff>II[*+]\0|MM\0[*+]) | (?P<bmp>BM.{12}[\x0c-\x7c]\0\0\0)
-    | (?P<ico>\0\0\x01\0) | (?P<box>.{4}ftyp)""",
+    | (?P<ico>\0\0\x01\0) | (?P<jxl>\xff\x0a|\0\0\0\x0cJXL\ \r\n\x87\n) | (?P<box>.{4}ftyp)""",
     re.VERBOSE | re.DOTALL,
 )
 _AVIF_BRANDS = {b"avif", b"avis"}

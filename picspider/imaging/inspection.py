@@ -52,7 +52,7 @@ class PictureInspector:
             threads = self._heavy if name == "ico" else self._light
             header = await in_thread(threads, read_header, data, name, self._max_pixels)
         # Later frames of these formats may be larger than the first.
-        heavy = header.decode_bytes > _HEAVY_BYTES or name in ("tiff", "gif", "heic")
+        heavy = header.decode_bytes > _HEAVY_BYTES or name in ("tiff", "gif", "heic", "jxl")
         return await in_thread(self._heavy if heavy else self._light, self._examine, data, header)
 
     def _examine(self, data: bytes, header: PictureHeader) -> Picture:

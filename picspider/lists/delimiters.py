@@ -12,7 +12,8 @@ from picspider.lists.rows import ListError, ListOptions, folded, is_url
 from picspider.lists.tables import names_urls
 
 _DELIMITERS = "\t,;|"
-_PICTURE_ENDING = re.compile(r"\.(jpe?g|png|gif|webp|avif|hei[cf]|tiff?|bmp|ico)\s*$", re.I)
+_DATA_URL = re.compile(r"data:[\w/.+-]+;base64,[\w+/=%]*", re.I)
+_PICTURE_ENDING = re.compile(r"\.(jpe?g|png|gif|webp|avif|hei[cf]|jxl|tiff?|bmp|ico)\s*$", re.I)
 
 
 def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -> str | None:
@@ -21,6 +22,8 @@ def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -
         return None
     if options.format == "tsv":
         return "\t"
+    # Every such URL holds a semicolon and a comma, which say nothing of the list.
+    sample = [_DATA_URL.sub("http://data/a.png", line) for line in sample]
     tables = {
         delimiter: [
             next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in sample

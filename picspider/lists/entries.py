@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from picspider.contract.data_urls import is_data_url, shown_url
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import PictureTask, Task, key_from_url
-from picspider.contract.urls import without_password
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
 
 ROLES = ("url", "key", "bucket", "sha256")
@@ -46,7 +46,7 @@ class EntryMaker:
         self._options = options
         fields = task_type.model_fields
         self._task_fields = {field.alias or name for name, field in fields.items()}
-        self._task_fields -= {*ROLES, "real"}
+        self._task_fields -= {*ROLES, "real", *task_type.later_fields}
         self._roles: dict[str, str] = {}  # a column's folded name -> the field that it gives
 
     def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
@@ -88,7 +88,7 @@ class EntryMaker:
             if is_field and name in _SECRETS:
                 del columns[name]
             elif role == "url" and isinstance(value, str):
-                columns[name] = without_password(value)
+                columns[name] = shown_url(value)
         if meta:
             fields["meta"] = meta | fields.get("meta", {})
         if isinstance(fields.get("key"), float):
@@ -109,7 +109,7 @@ class EntryMaker:
         except TaskError as error:
             return ListEntry(row.number, columns, error=error.detached())
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
-        refresh = isinstance(task, PictureTask) and task.refresh
+        refresh = isinstance(task, PictureTask) and (task.refresh or task.revalidate)
         return ListEntry(
             row.number, columns, message, task.target.host, task.bucket, identity, refresh
         )
@@ -128,7 +128,13 @@ def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
 
 
 def _column_of_urls(sample: list[Row], names: list[str]) -> str:
-    counts = {name: sum(is_url(row.cells.get(name)) for row in sample) for name in names}
+    urls = {
+        name: [row.cells[name] for row in sample if is_url(row.cells.get(name))] for name in names
+    }
+    # Beside a column of addresses, one of `data:` pictures holds their placeholders.
+    counts = {name: sum(not is_data_url(url) for url in urls[name]) for name in names}
+    if not any(counts.values()):
+        counts = {name: len(urls[name]) for name in names}
     most = max(counts.values(), default=0)
     # A caption is a URL now and then.
     found = [name for name, count in counts.items() if count and count * 4 >= most]

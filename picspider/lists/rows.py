@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from picspider.contract.data_urls import is_data_url
+
 # How many rows are looked at to find the header, the delimiter and the column of URLs.
 SAMPLE_ROWS = 200
 
@@ -39,7 +41,7 @@ class ListOptions:
 
 
 def is_url(cell: Any) -> bool:
-    return isinstance(cell, str) and _URL.match(cell) is not None
+    return isinstance(cell, str) and (_URL.match(cell) is not None or is_data_url(cell))
 
 
 def folded(name: Any) -> str:

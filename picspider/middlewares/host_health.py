@@ -18,6 +18,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.retry import backoff, retry_after
+from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.failures import FetchError
 from picspider.transport.host_check import REFUSALS, HostChecker, is_gateway_error
 from picspider.transport.options import FetchOptions
@@ -66,7 +67,8 @@ class HostHealthMiddleware(WorkerMiddleware):
         if status not in self.config.retry_statuses and not is_refusal:
             return response
         asked = retry_after(response.headers.get("Retry-After"))
-        error = TaskError(Reason.STATUS, f"The site answered {status}.", http_code=status)
+        detail = describe_bot_check(response) or f"The site answered {status}."
+        error = TaskError(Reason.STATUS, detail, http_code=status)
         failure = self._failure_of(delivery, request, error)
         if is_refusal:
             failure.is_refusal = delivery.ticket.state["refused"] = True
@@ -185,7 +187,8 @@ def _judged(request: Request) -> Delivery | None:
     delivery = delivery_of(request)
     task = delivery.task if delivery else None
     # A caller's own proxy must not speak for a host that everyone shares.
-    return delivery if delivery and delivery.tried and task and not task.proxy_info else None
+    is_shared = task and task.target.host and not task.proxy_info
+    return delivery if delivery and delivery.tried and is_shared else None
 
 
 def _not_tried(notice: Notice, host: str) -> TaskError:

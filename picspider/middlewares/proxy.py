@@ -36,7 +36,7 @@ class ProxyMiddleware(WorkerMiddleware):
 
     async def process_request(self, request: Request) -> Request | None:
         delivery = delivery_of(request)
-        if not delivery or not delivery.task or not delivery.task.proxy:
+        if not (delivery and delivery.task and delivery.task.proxy and delivery.task.target.host):
             return None
         if delivery.task.proxy_info:
             route = Route(delivery.task.proxy_info)

@@ -3,8 +3,6 @@
 import random
 import time
 from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 
 from scrapy import Request
 from scrapy.http import Response
@@ -12,6 +10,7 @@ from scrapy.http import Response
 from picspider.contract.outcomes import Reason
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
+from picspider.transport.ranges import http_date
 from picspider.worker.delivery import Delivery
 from picspider.worker.outcomes import PutOff
 
@@ -48,8 +47,8 @@ class RetryMiddleware(WorkerMiddleware):
             return None
         if self.worker.stopping:
             return delivery.put_off(request, PutOff("stopping", free=True))
-        # A site's certificate will be no better in a second's time.
-        if exception.reason is Reason.TLS or not self._may_retry(delivery):
+        is_lasting = exception.reason is Reason.TLS and not exception.may_pass
+        if is_lasting or not self._may_retry(delivery):
             return None
         # URLs that hang would otherwise keep their host's slots from the rest three times over.
         last = exception.reason is Reason.TIMEOUT
@@ -69,13 +68,9 @@ def backoff(attempts: int) -> float:
 
 def retry_after(header: bytes | None) -> float | None:
     """The seconds that a `Retry-After` asks for (RFC 9110, section 10.2.3), within our limit."""
-    text = (header or b"").decode("latin-1").strip()
-    with suppress(ValueError, OverflowError):
-        if text[:1].isdigit() and " " not in text:
-            seconds = float(text)
-        else:
-            date = parsedate_to_datetime(text)
-            # The asctime form names no zone, and means GMT.
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-        return min(max(seconds, 0), MAX_WAIT_SECONDS)
-    return None
+    text = (header or b"").strip()
+    with suppress(ValueError):
+        if text[:1].isdigit() and b" " not in text:
+            return min(float(text), MAX_WAIT_SECONDS)
+    date = http_date(text)
+    return None if date is None else min(max(date - time.time(), 0), MAX_WAIT_SECONDS)

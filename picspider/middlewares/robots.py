@@ -36,7 +36,7 @@ class RobotsMiddleware(WorkerMiddleware):
         self._rules: TTLCache[str, asyncio.Task[Protego]] = TTLCache(_ORIGINS_KEPT, _KEPT_SECONDS)
 
     async def process_request(self, request: Request) -> None:
-        if delivery_of(request):
+        if delivery_of(request) and target_of(request).host:
             FetchOptions.of(request).before_redirect = partial(self._check, request)
             await self._check(request, target_of(request))
 

@@ -11,6 +11,8 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.pipelines.dedup import BloomDedupPipeline
+from picspider.storage.notes import PictureNote
+from picspider.transport.options import Conditions, FetchOptions
 from picspider.worker.delivery import CheckedPicture, Delivery
 
 
@@ -37,6 +39,17 @@ class SkipStoredMiddleware(WorkerMiddleware):
             with suppress(OSError, TaskError):
                 return await self._from_store(request, delivery, delivery.task)
         return None
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        if not ((delivery := delivery_of(request)) and delivery.unconfirmed):
+            return response
+        copy, delivery.unconfirmed = delivery.unconfirmed, None
+        asked = FetchOptions.of(request).conditions
+        if response.status != 304 or not asked or asked.url != response.url:
+            return response
+        self.crawler.stats.inc_value("pictures/unchanged")
+        delivery.stored = copy
+        return response.replace(body=copy.body)
 
     async def _wait_for_twin(self, delivery: Delivery) -> None:
         """A list often names a picture twice in a row; the second waits and finds it stored."""
@@ -68,5 +81,13 @@ class SkipStoredMiddleware(WorkerMiddleware):
         picture = await self.worker.inspector.inspect(stored.data)
         if task.sha256 not in (None, picture.sha256) or not entry.name.endswith(picture.extension):
             return None
-        delivery.stored = CheckedPicture(stored.data, picture)
-        return Response(stored.note or request.url, body=stored.data, request=request)
+        copy, note = CheckedPicture(stored.data, picture), PictureNote.parse(stored.note)
+        final_url, delivery.note = note.final_url or request.url, note
+        if not task.revalidate:
+            delivery.stored = copy
+            return Response(final_url, body=copy.body, request=request)
+        # A 304 to a condition of the task's own would say nothing of the stored picture.
+        if note.conditions and not any(name.startswith(b"If-") for name in request.headers):
+            delivery.unconfirmed = copy
+            FetchOptions.of(request).conditions = Conditions(final_url, note.conditions)
+        return None

@@ -74,9 +74,9 @@ class LocalBackupPipeline:
 
 
 async def _write(sink: Sink, fields: ItemAdapter, reason: Reason) -> None:
-    # Where a redirect led is the one fact of a record that the bytes can't give a duplicate.
     delivery, final_url = fields["job"], fields["final_url"]
-    note = "" if final_url == delivery.task.target.href else final_url
+    is_redirected = final_url != delivery.task.target.href
+    note = str(delivery.note._replace(final_url=final_url if is_redirected else ""))
     try:
         await sink.add_picture(
             fields["name"], delivery.checked.body, note=note, replaces=fields["replaces"]

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from picspider.config import ConfigError
 from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import parse_url
-from picspider.transport.client import basic_auth
+from picspider.transport.messages import basic_auth
 
 logger = logging.getLogger(__name__)
 

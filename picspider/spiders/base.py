@@ -19,6 +19,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
 from picspider.sentinel_url import names_sentinels
+from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
 from picspider.worker.preflight import check_settings, warn_of_hidden_egg
@@ -116,8 +117,9 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     async def fill(self, item: TaskItem, response: Response) -> None:
         item.http_code, item.final_url, item.body = response.status, response.url, response.body
-        if not 200 <= response.status < 300:
-            item.error = TaskError(Reason.STATUS, _status_advice(response.status))
+        if not (200 <= response.status < 300 or (response.status == 304 and item.job.stored)):
+            detail = describe_bot_check(response) or _status_advice(response.status)
+            item.error = TaskError(Reason.STATUS, detail)
         await self.fill_item(item, cast(TaskT, item.job.task), response)
 
 

@@ -2,13 +2,21 @@
 
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
+from picspider.imaging.formats import recognise
 from picspider.items import TaskItem
 from picspider.spiders.base import QueueSpider
+from picspider.storage.notes import PictureNote
+from picspider.transport.bot_checks import describe_bot_check
+from picspider.transport.data_handler import DataUrlDownloadHandler
 from picspider.transport.options import FetchOptions
 
+# It names no format, since a CDN that is offered WebP or AVIF sends that in place of the original.
+_ACCEPT = "image/*,*/*;q=0.8"
+_VALIDATORS = ("Last-Modified", "ETag")
 _OPT_OUTS = {"noai", "noimageai"}
 # In X-Robots-Tag, a word before a colon names a crawler, unless it is one of these.
 _DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
@@ -20,9 +28,19 @@ class PictureSpider(QueueSpider[PictureTask]):
     name = "picture_download"
     task_type = PictureTask
 
+    @classmethod
+    def update_settings(cls, settings: BaseSettings) -> None:
+        super().update_settings(settings)
+        # Here, so that a settings module of the user's own has it too.
+        handlers = {"data": DataUrlDownloadHandler} | settings.getdict("DOWNLOAD_HANDLERS")
+        settings.set("DOWNLOAD_HANDLERS", handlers, settings.getpriority("DOWNLOAD_HANDLERS") or 0)
+
     def request_for(self, task: PictureTask) -> Request:
         request = super().request_for(task)
-        FetchOptions.of(request).only_good_body = True
+        options = FetchOptions.of(request)
+        options.only_good_body, options.accept = True, _ACCEPT
+        if not task.target.host:
+            options.data_url = task.url
         return request
 
     async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
@@ -31,11 +49,21 @@ class PictureSpider(QueueSpider[PictureTask]):
         item.replaces = delivery.stored_name
         if delivery.stored:
             item.picture, item.duplicate = delivery.stored.picture, True
+        else:
+            delivery.note = PictureNote("", *(_validator(response, name) for name in _VALIDATORS))
+        if not (item.error or recognise(item.body)) and (check := describe_bot_check(response)):
+            raise TaskError(Reason.NOT_A_PICTURE, check)
         if self.worker.config.obey_noai and not item.error and opts_out(response):
             raise TaskError(
                 Reason.OPTED_OUT,
                 "The site opts this picture out with X-Robots-Tag, and PICSPIDER_OBEY_NOAI is on.",
             )
+
+
+def _validator(response: Response, name: str) -> str:
+    """Empty unless it can be sent back as it came."""
+    text = (response.headers.get(name) or b"").decode("latin-1")
+    return text if text.isascii() and text.isprintable() else ""
 
 
 def opts_out(response: Response) -> bool:

@@ -17,6 +17,7 @@ from obstore.store import S3Store as Bucket
 from picspider.config import ConfigError
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of
+from picspider.storage.notes import MAX_NOTE_LENGTH
 from picspider.storage.store import FileInfo, Store, StoredFile
 
 if TYPE_CHECKING:
@@ -28,8 +29,6 @@ _REQUESTS_AT_ONCE = 128
 _LISTED_AT_ONCE = 1000
 _URL_VARIABLES = ("AWS_ENDPOINT", "AWS_PROXY_URL")
 _NOTE = "picspider-note"
-# S3 refuses an object with more than 2 KB of metadata.
-_MAX_NOTE_LENGTH = 1900
 _LACKS_CONDITIONAL_PUT = re.compile(r"\b501\b(?= Not)|<Code>NotImplemented<|If-None-Match", re.I)
 _IS_PASSING = re.compile(r"status code: (429|5\d\d)|error sending request|timed out|^$", re.I)
 # The library has no switch for the environment's proxy, which is the crawl's. Naming one of its
@@ -69,7 +68,7 @@ class S3Store(Store):
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
         attributes = _attributes_of(name)
-        if 0 < len(note) <= _MAX_NOTE_LENGTH:
+        if 0 < len(note) <= MAX_NOTE_LENGTH:
             attributes[_NOTE] = note
         async with self._request():
             # In one part, so that a killed worker leaves no unfinished upload to be paid for.

@@ -1,23 +1,34 @@
 """One HTTP exchange: no redirects and no cookies, within an attempt's limits."""
 
-import base64
-import io
+import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 import aiohttp_socks
-from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
 from picspider.config import Config
 from picspider.contract.urls import Proxy, Url
+from picspider.transport import bot_checks
 from picspider.transport.attempt import Attempt
-from picspider.transport.failures import ProxyFault, classify, too_large
+from picspider.transport.bodies import BodyBuffer, glimpse
+from picspider.transport.compression import decoders_for
+from picspider.transport.failures import ProxyFault, classify, handshake_error
+from picspider.transport.issuers import IssuerFetcher
+from picspider.transport.messages import HttpRequest, HttpResponse, basic_auth
+from picspider.transport.ranges import Resumption
 from picspider.transport.sessions import ConnectionPools
+from picspider.transport.tls_adapter import CertificateError
 
+logger = logging.getLogger(__name__)
+
+# Each must bring more of the body, and the attempt's deadline covers them all.
+_MAX_RESUMPTIONS = 200
 _FAILURES = (
     OSError,
     EOFError,
@@ -29,31 +40,14 @@ _FAILURES = (
 )
 
 
-class HttpRequest(NamedTuple):
-    """One request, as it goes on the wire."""
-
-    method: str
-    url: Url
-    headers: Mapping[str, str]
-    body: bytes = b""
-
-
-class HttpResponse(NamedTuple):
-    """One response, with its body decompressed."""
-
-    status: int
-    headers: tuple[tuple[bytes, bytes], ...]
-    body: bytes
-
-    def values(self, lower_case_name: bytes) -> list[bytes]:
-        return [value for name, value in self.headers if name.lower() == lower_case_name]
-
-
 class HttpClient:
-    """Sends one request by an attempt's route."""
+    """Sends one request by an attempt's route. `on_retry` is told why it asks a site again."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_retry: Callable[[str], object] = str) -> None:
         self.sessions = ConnectionPools(config)
+        self._user_agent = config.user_agent
+        self._on_retry = on_retry
+        self._issuers = IssuerFetcher(self.sessions.tls_policy, self._get)
 
     async def send(
         self,
@@ -63,66 +57,153 @@ class HttpClient:
         wants_body: Callable[[HttpResponse], bool],
     ) -> HttpResponse:
         """Raises TaskError, a FetchError where another attempt could help."""
-        route, proxy = attempt.route, attempt.route.proxy
         attempt.http_code = 0
         try:
-            if proxy:
-                self.sessions.guard.check_without_lookup(http_request.url.hostname)
-            if proxy and proxy.scheme == "socks5":
-                async with self.sessions.socks(route, proxy) as session:
-                    return await self._exchange(session, None, http_request, attempt, wants_body)
-            session = self.sessions.plain(route)
-            return await self._exchange(session, proxy, http_request, attempt, wants_body)
+            with BodyBuffer(attempt) as body:
+                return await self._exchange(http_request, attempt, wants_body, body)
         except _FAILURES as error:
+            proxy = attempt.route.proxy
             raise classify(error, http_request.url, proxy, attempt.http_code) from None
 
     async def close(self) -> None:
         await self.sessions.close()
 
+    async def _get(self, url: Url, attempt: Attempt) -> HttpResponse:
+        request = HttpRequest("GET", url, {"User-Agent": self._user_agent})
+        return await self.send(request, attempt, wants_body=lambda head: head.status == 200)
+
     async def _exchange(
+        self,
+        request: HttpRequest,
+        attempt: Attempt,
+        wants_body: Callable[[HttpResponse], bool],
+        body: BodyBuffer,
+    ) -> HttpResponse:
+        head = None
+        try:
+            async with self._open(request, attempt) as response:
+                attempt.http_code = response.status
+                head = HttpResponse(response.status, response.raw_headers, b"")
+                encoding = head.value(b"content-encoding")
+                if request.method == "HEAD" or not wants_body(head):
+                    is_suspect = head.status in bot_checks.STATUSES
+                    return (
+                        head._replace(body=await glimpse(response, encoding))
+                        if is_suspect
+                        else head
+                    )
+                await body.read(response)
+        except aiohttp.ClientPayloadError:
+            assert head
+            if decoders_for(encoding):
+                # Some servers give the length that the body had before they compressed it.
+                with suppress(ContentEncodingError):
+                    if len(await body.decode(encoding)) == response.content_length:
+                        return head._replace(body=body.data)
+            if not (head := await self._resume(request, head, attempt, body)):
+                raise
+            encoding = head.value(b"content-encoding")
+        return HttpResponse(head.status, head.headers, await body.decode(encoding))
+
+    async def _resume(
+        self, request: HttpRequest, head: HttpResponse, attempt: Attempt, body: BodyBuffer
+    ) -> HttpResponse | None:
+        """Fills a body that was cut off, and returns its head. None if that can't be done."""
+        if not (resumption := Resumption.of(request, head)):
+            return None
+        position = 0
+        for _ in range(_MAX_RESUMPTIONS):
+            if body.size == position:
+                break
+            position = body.size
+            self._note_retry("resumed", request.url)
+            with suppress(*_FAILURES):
+                async with self._open(resumption.request_from(position, request), attempt) as part:
+                    new_head = HttpResponse(part.status, part.raw_headers, b"")
+                    if part.status == 200:  # The file has changed, or the site takes no ranges.
+                        body.clear()
+                        return new_head if await _is_read_whole(part, body) else None
+                    if resumption.accepts(new_head, position):
+                        await body.read(part)
+            if resumption.size is not None and body.size >= resumption.size:
+                return head if body.size == resumption.size else None
+        return None
+
+    @asynccontextmanager
+    async def _open(
+        self, request: HttpRequest, attempt: Attempt
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        route, proxy = attempt.route, attempt.route.proxy
+        if proxy:
+            self.sessions.guard.check_without_lookup(request.url.hostname)
+        if proxy and proxy.scheme == "socks5":
+            async with (
+                self.sessions.socks(route, proxy) as session,
+                await self._request(session, None, request, attempt) as response,
+            ):
+                yield response
+        else:
+            session = self.sessions.plain(route)
+            async with await self._request(session, proxy, request, attempt) as response:
+                if proxy and not request.url.is_secure and _is_proxy_challenge(response):
+                    raise ProxyFault(proxy, "refused the credentials")
+                yield response
+
+    async def _request(
         self,
         session: aiohttp.ClientSession,
         http_proxy: Proxy | None,
-        http_request: HttpRequest,
+        request: HttpRequest,
         attempt: Attempt,
-        wants_body: Callable[[HttpResponse], bool],
-    ) -> HttpResponse:
-        headers = dict(http_request.headers)
-        options: dict[str, Any] = {}
-        tunnelled = http_request.url.href.startswith("https:")
-        if http_proxy:
-            options["proxy"] = str(http_proxy)
-            if http_proxy.username or http_proxy.password:
-                login = {
-                    "Proxy-Authorization": basic_auth(http_proxy.username, http_proxy.password)
-                }
-                # Inside a tunnel, the request's own headers go to the site.
-                (options.setdefault("proxy_headers", {}) if tunnelled else headers).update(login)
-        closing = attempt.route.new_connection or self.sessions.are_crowded
-        if closing:
-            headers["Connection"] = "close"
-        if http_request.body or http_request.method != "GET":
-            options.update(data=http_request.body or None, skip_auto_headers=["Content-Type"])
+    ) -> aiohttp.ClientResponse:
+        """Shakes hands again where that can help. Nothing has been sent by then."""
+        url, mended = request.url, set()
+        while True:
+            try:
+                return await session.request(
+                    request.method, _verbatim(url), **_options(request, http_proxy, attempt)
+                )
+            except _FAILURES as error:
+                cause = handshake_error(error, url)
+                if isinstance(cause, CertificateError) and "chain_completed" not in mended:
+                    await self._issuers.complete(url, cause, attempt.route)
+                    mended.add(why := "chain_completed")
+                elif "dh key too small" in str(cause) and "without_dhe" not in mended:
+                    self.sessions.tls_policy.do_without_dhe(url.hostname, url.port)
+                    mended.add(why := "without_dhe")
+                else:
+                    raise
+            self._note_retry(why, url)
 
-        async with session.request(
-            http_request.method,
-            _verbatim(http_request.url),
-            headers=headers,
-            allow_redirects=False,
-            timeout=_connect_timeout(attempt.connect_seconds),
-            **options,
-        ) as response:
-            if http_proxy and not tunnelled and _is_proxy_challenge(response):
-                raise ProxyFault(http_proxy, "refused the credentials")
-            attempt.http_code = response.status
-            answer = HttpResponse(response.status, response.raw_headers, b"")
-            if http_request.method == "HEAD" or not wants_body(answer):
-                return answer
-            return HttpResponse(answer.status, answer.headers, await _read_body(response, attempt))
+    def _note_retry(self, why: str, url: Url) -> None:
+        logger.debug("Asking for %s again, within its attempt: %s", url.href, why)
+        self._on_retry(why)
 
 
-def basic_auth(username: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+def _options(request: HttpRequest, http_proxy: Proxy | None, attempt: Attempt) -> dict[str, Any]:
+    headers = dict(request.headers)
+    timeout = _connect_timeout(attempt.connect_seconds)
+    options: dict[str, Any] = {"headers": headers, "allow_redirects": False, "timeout": timeout}
+    if http_proxy:
+        options["proxy"] = str(http_proxy)
+        if http_proxy.username or http_proxy.password:
+            login = {"Proxy-Authorization": basic_auth(http_proxy.username, http_proxy.password)}
+            # Inside a tunnel, the request's own headers go to the site.
+            is_tunnelled = request.url.is_secure
+            (options.setdefault("proxy_headers", {}) if is_tunnelled else headers).update(login)
+    if attempt.route.new_connection:
+        headers["Connection"] = "close"
+    if request.body or request.method != "GET":
+        options.update(data=request.body or None, skip_auto_headers=["Content-Type"])
+    return options
+
+
+async def _is_read_whole(response: aiohttp.ClientResponse, body: BodyBuffer) -> bool:
+    try:
+        await body.read(response)
+    except _FAILURES:
+        return False
+    return True
 
 
 def _verbatim(url: Url) -> URL:
@@ -136,28 +217,6 @@ def _is_proxy_challenge(response: aiohttp.ClientResponse) -> bool:
     # Tinyproxy answers a wrong password with a 401 of its own, where others answer 407.
     own_page = response.headers.get("Server", "").startswith("tinyproxy")
     return response.status == 407 or (response.status == 401 and own_page)
-
-
-async def _read_body(response: aiohttp.ClientResponse, attempt: Attempt) -> bytes:
-    limit, allowance = attempt.max_size, attempt.allowance
-    if (declared := response.content_length or 0) > limit:
-        raise too_large(limit, http_code=response.status)
-    if allowance and declared > allowance.size:
-        await attempt.off_the_clock(allowance.cover(declared))
-    # Closed on a failure too, whose traceback would keep it until the next garbage collection.
-    with io.BytesIO() as body:
-        # aiohttp decompresses only as far as is read, so a compression bomb stops here too.
-        while chunk := await response.content.readany():
-            attempt.receive(len(chunk))
-            if not body.tell() and response.content.at_eof():
-                return chunk
-            size = body.tell() + len(chunk)
-            if allowance and size > allowance.size:
-                await attempt.off_the_clock(allowance.grow(size, limit))
-            body.write(chunk)
-        if allowance:
-            allowance.shrink_to(body.tell())
-        return body.getvalue()
 
 
 @lru_cache(maxsize=16)

@@ -7,7 +7,7 @@ import ssl
 import aiodns.error
 import aiohttp
 import aiohttp_socks
-from aiohttp.http_exceptions import ContentEncodingError
+from aiohttp.http_exceptions import BadHttpMessage, ContentEncodingError
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Proxy, Url
@@ -28,6 +28,8 @@ class FetchError(TaskError):
     is_unknown_name = False  # the resolver works, and says that there is no such host
     is_refusal = False
     has_no_route = False
+    # Of a TLS failure, most of which will be no better in a second's time.
+    may_pass = False
 
     def __init__(
         self,
@@ -69,19 +71,33 @@ def too_large(limit: int, *, http_code: int = 0) -> TaskError:
     )
 
 
+def bad_certificate(url: Url, why: str) -> FetchError:
+    if "too weak" in why:
+        advice = "If it is an old server, name it in PICSPIDER_LEGACY_TLS_HOSTS."
+    else:
+        advice = (
+            "Name its CA in SSL_CERT_FILE, or the host in PICSPIDER_UNVERIFIED_HOSTS, or allow "
+            "any certificate with `-s DOWNLOAD_VERIFY_CERTIFICATES=false`."
+        )
+    detail = f"The certificate of {url.host} is not trusted ({why}). {advice}"
+    return FetchError(Reason.TLS, detail, reached_site=False)
+
+
 def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) -> TaskError:
     """The libraries' own messages are used with care: some quote headers or a proxy's password."""
     if proxy and (proxys_fault := _through_proxy(error, url, proxy)):
         return proxys_fault
     match error:
         case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
-            return _bad_certificate(url, cause)
+            return bad_certificate(url, getattr(cause, "verify_message", "verification failed"))
         case ssl.SSLCertVerificationError():
-            return _bad_certificate(url, error)
+            return bad_certificate(url, getattr(error, "verify_message", "verification failed"))
         case aiohttp.ClientSSLError() | ssl.SSLError() if not http_code:
             return FetchError(
                 Reason.TLS,
-                f"The TLS handshake with {url.host} failed; check that it speaks https there.",
+                f"The TLS handshake with {url.host} failed; check that it speaks https there. If "
+                "it is an old server, with TLS 1.0 or weak keys, name it in "
+                "PICSPIDER_LEGACY_TLS_HOSTS.",
                 reached_site=not isinstance(error, aiohttp.ClientSSLError),
             )
         case aiohttp.ClientConnectorDNSError(os_error=cause):
@@ -102,13 +118,24 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
             return fault
         case aiohttp.ClientResponseError() | aiohttp.InvalidURL():
             reason, what = Reason.BAD_RESPONSE, "sent something that is not valid HTTP"
-        case _ if isinstance(error.__cause__, ContentEncodingError):
+        case ContentEncodingError():
             reason, what = Reason.BAD_RESPONSE, "sent a body that its Content-Encoding can't decode"
+        case BadHttpMessage():
+            reason, what = Reason.BAD_RESPONSE, "sent a body whose chunks are not valid HTTP"
         case _ if http_code:
             reason, what = Reason.CUT_OFF, "closed the connection before the body was complete"
         case _:
             reason, what = Reason.CONNECTION, "closed the connection without answering"
     return FetchError(reason, f"{url.host} {what}; try again later.", http_code=http_code)
+
+
+def handshake_error(error: Exception, url: Url) -> Exception | None:
+    """The TLS error inside a failure to connect, if it is the site's and not its proxy's."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        cause = getattr(error, "certificate_error", None) or error.os_error
+        return cause if (error.host, error.port) == (url.hostname, url.port) else None
+    # The SOCKS connector does not wrap it.
+    return error if isinstance(error, ssl.SSLError) else None
 
 
 def is_answer_of_resolver(error: OSError) -> bool:
@@ -142,16 +169,6 @@ def _through_proxy(error: Exception, url: Url, proxy: Proxy) -> TaskError | None
 def _unreached(reason: Reason, what_happened: str) -> FetchError:
     return FetchError(
         reason, f"{what_happened}; check the URL, or try again later.", reached_site=False
-    )
-
-
-def _bad_certificate(url: Url, cause: Exception) -> TaskError:
-    return FetchError(
-        Reason.TLS,
-        f"The certificate of {url.host} is not trusted "
-        f"({getattr(cause, 'verify_message', 'verification failed')}). Name its CA in "
-        "SSL_CERT_FILE, or allow any certificate with `-s DOWNLOAD_VERIFY_CERTIFICATES=false`.",
-        reached_site=False,
     )
 
 

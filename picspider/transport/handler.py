@@ -19,9 +19,10 @@ from yarl import URL
 from picspider.config import Config
 from picspider.contract.urls import Url, parse_proxy, parse_url
 from picspider.transport.attempt import Attempt, Route
-from picspider.transport.client import HttpClient, HttpRequest, HttpResponse
+from picspider.transport.client import HttpClient
 from picspider.transport.failures import timed_out
 from picspider.transport.hops import TaskHeaders, add_cookies, is_redirect, redirect_target
+from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
 
 # A Scrapy signal: the worker is stopping, and downloads still under way should end now.
@@ -38,7 +39,9 @@ class HttpDownloadHandler(BaseDownloadHandler):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self.config = Config.from_settings(crawler.settings)
-        self.client = HttpClient(self.config)
+        self.client = HttpClient(
+            self.config, lambda why: crawler.stats.inc_value(f"downloader/retry/{why}")
+        )
         self.default_headers = {
             "User-Agent": self.config.user_agent,
             **crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"),
@@ -81,6 +84,9 @@ class HttpDownloadHandler(BaseDownloadHandler):
         task_headers = headers_of(request, url)
         method, body = request.method, request.body
         cookies: CookieJar | None = None
+        defaults = self.default_headers
+        if options.accept and "accept" not in map(str.lower, defaults):
+            defaults = defaults | {"Accept": options.accept}
 
         def is_followed(answer: HttpResponse) -> bool:
             return is_redirect(answer) and not meta.get("dont_redirect")
@@ -91,7 +97,9 @@ class HttpDownloadHandler(BaseDownloadHandler):
 
         redirects = 0
         while True:
-            headers = task_headers.for_url(url, self.default_headers)
+            headers = task_headers.for_url(url, defaults)
+            if options.conditions and url.href == options.conditions.url:
+                headers = options.conditions.headers | headers
             if cookies:
                 received = cookies.filter_cookies(URL(url.href, encoded=True)).values()
                 add_cookies(headers, [f"{one.key}={one.coded_value}" for one in received])

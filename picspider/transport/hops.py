@@ -5,7 +5,7 @@ from urllib.parse import quote_from_bytes, unquote
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
-from picspider.transport.client import HttpResponse, basic_auth
+from picspider.transport.messages import HttpResponse, basic_auth
 
 MAX_REDIRECTS = 20
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
-from yarl import URL
 
 from picspider.batching import Batcher
 from picspider.cancelling import cancel_all
@@ -168,10 +167,9 @@ class NetworkMonitor:
         return True
 
     async def _connects(self, url: Url) -> bool:
-        port = URL(url.origin, encoded=True).port or 0
         with suppress(OSError, TaskError):
-            address, *_ = await self._connection_pools().addresses(url.hostname, port)
-            _, writer = await asyncio.open_connection(address, port)
+            address, *_ = await self._connection_pools().addresses(url.hostname, url.port)
+            _, writer = await asyncio.open_connection(address, url.port)
             writer.close()
             return True
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 from scrapy import Request
 
@@ -10,6 +10,13 @@ from picspider.contract.urls import Url
 from picspider.transport.attempt import DIRECT, Route
 from picspider.transport.budget import ByteReservation
 from picspider.transport.render_options import RenderOptions
+
+
+class Conditions(NamedTuple):
+    """Headers that ask whether a URL has changed. No other URL of a redirect chain gets them."""
+
+    url: str
+    headers: dict[str, str]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -22,6 +29,9 @@ class FetchOptions:
     header_names: tuple[str, ...] = ()  # as the task spelled them, which Scrapy would title-case
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
     before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError
+    accept: str = ""  # the Accept header, unless the task or DEFAULT_REQUEST_HEADERS has one
+    conditions: Conditions | None = None
+    data_url: str = ""  # in full, where `request.url` is its short form
     render: RenderOptions | None = None
     redirected_to: Url | None = None  # set by the handler: where the latest redirect led
 

@@ -2,7 +2,6 @@
 
 import socket
 import ssl
-import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,19 +9,20 @@ from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
-from aiohttp_socks import ProxyConnector
 
 from picspider.config import Config
 from picspider.contract.urls import Proxy
 from picspider.transport import lenient
 from picspider.transport.attempt import Route
+from picspider.transport.connectors import DirectConnector, IdleConnections, SocksConnector
 from picspider.transport.failures import ProxyFault
 from picspider.transport.guard import AddressGuard
+from picspider.transport.tls import TlsPolicy
 
 # Under the 5 s after which Apache and Node close an idle connection, so we rarely race them.
 _KEEP_ALIVE_SECONDS = 4
 _MAX_IDLE_SOCKS_POOLS = 64
-_MAX_HEADER_BYTES = 64 * 1024
+_LEAST_IDLE_CONNECTIONS = 64
 
 
 class GuardedResolver(AbstractResolver):
@@ -46,34 +46,48 @@ class GuardedResolver(AbstractResolver):
 
 
 class ConnectionPools:
-    """A worker's aiohttp sessions, with their resolver, TLS context and guard."""
+    """A worker's aiohttp sessions, with their resolver, TLS policy and guard."""
 
     def __init__(self, config: Config) -> None:
         lenient.install()
         self._config = config
         self.guard = AddressGuard(config.allow_networks)
-        # Loading the CA bundle takes tens of milliseconds, so there is one context for all.
-        self.tls = ssl.create_default_context()
-        self.tls.set_alpn_protocols(["http/1.1"])
-        # Python 3.13 turned on checks that browsers don't make.
-        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not config.verify_certificates:
-            self.tls.check_hostname = False
-            self.tls.verify_mode = ssl.CERT_NONE
+        self.tls_policy = TlsPolicy(config)
+        self._own_tls: ssl.SSLContext | None = None
+        self._idle = IdleConnections(max(config.concurrency // 2, _LEAST_IDLE_CONNECTIONS))
         # c-ares, so that a stuck lookup holds no thread.
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
         self._resolver = aiohttp.AsyncResolver(**options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._guarded = self._tcp_session(self._guarded_resolver, self._guarded_socket)
-        self._trusted = self._tcp_session(self._resolver, self._socket)
+        self._trusted = self._tcp_session(self._resolver, None)
         self._socks: dict[Route, aiohttp.ClientSession] = {}
         self._socks_users: Counter[Route] = Counter()
 
     @property
     def are_crowded(self) -> bool:
-        """A list of many hosts leaves an idle connection to each, unless it is told not to."""
-        return len(self._sockets) > 2 * self._config.concurrency
+        """Whether idle connections are being closed to make room for newer ones."""
+        return self._idle.is_full
+
+    @property
+    def tls(self) -> ssl.SSLContext:
+        """A standard context, for a program to adjust. Once asked for, it serves every host."""
+        if not self._own_tls:
+            self.tls = context = ssl.create_default_context()
+            context.set_alpn_protocols(["http/1.1"])
+            # Python 3.13 turned on checks that browsers don't make.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            if not self._config.verify_certificates:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        assert self._own_tls
+        return self._own_tls
+
+    @tls.setter
+    def tls(self, context: ssl.SSLContext) -> None:
+        self._own_tls = context
+
+    def tls_for(self, hostname: str, port: int) -> ssl.SSLContext:
+        return self._own_tls or self.tls_policy.context_for(hostname, port)
 
     def plain(self, route: Route) -> aiohttp.ClientSession:
         """The session for going direct or through an HTTP(S) proxy."""
@@ -84,15 +98,13 @@ class ConnectionPools:
         if route not in self._socks:
             address = await self.address_of_proxy(route, proxy)
             if route not in self._socks:
-                connector = ProxyConnector(
+                connector = SocksConnector(
                     address,
                     proxy.port,
                     username=proxy.username or None,
                     password=proxy.password or None,
                     rdns=True,
-                    ssl=self.tls,
-                    limit=0,
-                    keepalive_timeout=_KEEP_ALIVE_SECONDS,
+                    **self._connector_options(),
                 )
                 self._socks[route] = _session(connector)
         session = self._socks[route]
@@ -129,33 +141,26 @@ class ConnectionPools:
 
     def _tcp_session(self, resolver: AbstractResolver, make_socket: Any) -> aiohttp.ClientSession:
         return _session(
-            aiohttp.TCPConnector(
+            DirectConnector(
                 resolver=resolver,
                 socket_factory=make_socket,
-                ssl=self.tls,
-                limit=0,
-                keepalive_timeout=_KEEP_ALIVE_SECONDS,
                 ttl_dns_cache=self._config.dns_seconds,
                 dns_cache_max_size=10_000,
+                **self._connector_options(),
             )
         )
+
+    def _connector_options(self) -> dict[str, Any]:
+        pooling = {"limit": 0, "idle": self._idle, "keepalive_timeout": _KEEP_ALIVE_SECONDS}
+        return pooling | {"tls_for": self.tls_for}
 
     def _guarded_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
         # A URL that holds an address never meets the resolver.
         self.guard.check(address_info[4][0])
-        return self._socket(address_info)
-
-    def _socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
-        opened = socket.socket(*address_info[:3])
-        self._sockets.add(opened)
-        return opened
+        return socket.socket(*address_info[:3])
 
 
 def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        max_line_size=_MAX_HEADER_BYTES,
-        max_field_size=_MAX_HEADER_BYTES,
-        max_headers=512,
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
     )

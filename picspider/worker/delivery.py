@@ -18,6 +18,7 @@ from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
 from picspider.imaging.inspection import Picture
 from picspider.storage.layout import record_name
+from picspider.storage.notes import PictureNote
 from picspider.transport.budget import ByteReservation
 from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
 
@@ -54,6 +55,8 @@ class Delivery:
     stem: str = ""  # its name without the extension
     stored_name: str = ""  # of the one that is in the store already
     stored: CheckedPicture | None = None  # that one, if it answers the task
+    unconfirmed: CheckedPicture | None = None  # that one, while its site is asked about it
+    note: PictureNote = PictureNote()  # noqa: RUF009
     checked: CheckedPicture | None = None  # what is, or is about to be, in the store
 
     # The end.
@@ -98,6 +101,7 @@ class Delivery:
             attempts=self.attempts,
             proxy_used=self.proxy_used,
             retry_of=self.ticket.state.get("retry_of"),
+            warnings=self.task.warnings if self.task else (),
         )
 
     def put_off(self, request: Request, terms: PutOff) -> Request:
@@ -116,7 +120,7 @@ class Delivery:
                 await self._tell_queue(outcome)
         finally:
             self.allowance.release()
-            self.stored = self.checked = None
+            self.stored = self.unconfirmed = self.checked = None
             while self.after_settling:
                 self.after_settling.pop(0)()
 

@@ -50,6 +50,7 @@ end
 
 -- The key that counts a host's requests for the whole fleet, and the milliseconds between them.
 local function rate_of(host)
+  if host == '' then return end -- A `data:` picture, or a bad message, which asks no site.
   local hostname = host:gsub(':%d+$', '')
   for _, rate in ipairs(args.rates) do
     if hostname:find(rate.pattern) or host:find(rate.pattern) then

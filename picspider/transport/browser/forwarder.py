@@ -85,7 +85,7 @@ async def _connect(
             proxy.username or None,
             proxy.password or None,
             rdns=True,
-            proxy_ssl=sessions.tls if secure else None,
+            proxy_ssl=sessions.tls_for(proxy.hostname, proxy.port) if secure else None,
         )
         stream = await tunneller.connect(hostname, port)
         return stream.reader, stream.writer

@@ -16,10 +16,11 @@ from picspider.contract.fields import HTTP_TOKEN
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
-from picspider.transport.client import HttpClient, HttpRequest, HttpResponse
+from picspider.transport.client import HttpClient
 from picspider.transport.failures import ProxyFault
 from picspider.transport.handler import as_response, headers_of
 from picspider.transport.hops import add_cookies, is_redirect, location_of, redirect_target
+from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
 from picspider.transport.text import content_type
 

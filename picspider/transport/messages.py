@@ -1,0 +1,35 @@
+"""A request and a response, as the client takes and gives them."""
+
+import base64
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from picspider.contract.urls import Url
+
+
+class HttpRequest(NamedTuple):
+    """One request, as it goes on the wire."""
+
+    method: str
+    url: Url
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+
+class HttpResponse(NamedTuple):
+    """One response, with its body decompressed."""
+
+    status: int
+    headers: tuple[tuple[bytes, bytes], ...]
+    body: bytes
+
+    def values(self, lower_case_name: bytes) -> list[bytes]:
+        return [value for name, value in self.headers if name.lower() == lower_case_name]
+
+    def value(self, lower_case_name: bytes) -> bytes:
+        """All of a header's lines as one, which is empty if there are none."""
+        return b", ".join(self.values(lower_case_name))
+
+
+def basic_auth(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
