@@ -19,6 +19,8 @@ from urllib.parse import urlsplit
 import psutil
 import redis
 
+from tests.support.warm_start import WarmPopen
+
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 # Sites on 127.0.0.x may be reached; one on FORBIDDEN stands for the network that must not be.
@@ -63,11 +65,16 @@ def is_gone(process):
         return True
 
 
+def popen_for(command):
+    is_ours = command[0] in (BIN / "picspider", BIN / "scrapy")
+    return WarmPopen if is_ours and sys.platform == "linux" else subprocess.Popen
+
+
 class Process:
     def __init__(self, command, folder, environment=None, cwd=None, user=None):
         self.log_file = Path(folder, f"{Path(command[0]).name}-{uuid.uuid4().hex[:6]}.log")
         with self.log_file.open("wb") as log:
-            self.popen = subprocess.Popen(
+            self.popen = popen_for(command)(
                 [str(word) for word in command],
                 cwd=cwd or folder,
                 env=environment,
@@ -233,15 +240,15 @@ class Deployment:
 
     def run(self, *arguments, input=None, **settings):
         """A `picspider` command that ends by itself."""
-        return subprocess.run(
-            [BIN / "picspider", *map(str, arguments)],
-            cwd=self.folder,
-            env=self.environment(**settings),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        command = [BIN / "picspider", *map(str, arguments)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = {"cwd": self.folder, "env": self.environment(**settings), "text": True}
+        with popen_for(command)(command, **pipes, **options) as process:
+            try:
+                output, errors = process.communicate(input, timeout=120)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
     def push(self, *tasks, spider="picture_download"):
         messages = [task if isinstance(task, bytes | str) else json.dumps(task) for task in tasks]

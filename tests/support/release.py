@@ -4,6 +4,7 @@
 """
 
 import ast
+import compileall
 import io
 import json
 import re
@@ -44,6 +45,7 @@ def check_out(folder):
         files.extractall(folder, filter="data")
     # Its HEIC decoder is no longer installed, and the one that replaced it has the same interface.
     (folder / "pi_heif.py").write_text("from pillow_heif import *\n")
+    compileall.compile_dir(folder, quiet=1)
     where = [sys.executable, "-P", "-c", "import picspider; print(picspider.__file__)"]
     assert subprocess.check_output(where, env={"PYTHONPATH": folder}, text=True).startswith(
         str(folder)
