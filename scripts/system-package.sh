@@ -19,6 +19,8 @@ describe() {
         npm) echo "npm|npm|npm|node" ;;
         nginx) echo "nginx /usr/sbin/nginx|nginx-light|nginx|nginx" ;;
         promtool) echo "promtool|prometheus|golang-github-prometheus|prometheus" ;;
+        certutil) echo "certutil|libnss3-tools|nss-tools|nss" ;;
+        dnsmasq) echo "dnsmasq /usr/sbin/dnsmasq|dnsmasq-base|dnsmasq|dnsmasq" ;;
         venv) echo "|python3-venv|python3|python" ;;
         *) echo "$1|$1|$1|$1" ;;
     esac

@@ -8,7 +8,7 @@ from picspider.storage.layout import picture_name_in
 from tests.support.fleet import forward_to
 from tests.support.pictures import JPEG, jpeg, png
 from tests.support.processes import fetch, outcome, picture_tasks, wait_for
-from tests.support.site import hang, hang_up, redirect, reply
+from tests.support.site import cacheable, hang, hang_up, redirect, reply
 
 pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
@@ -197,3 +197,10 @@ def test_a_worker_stops_while_s3_hangs_and_keeps_no_task(deployment, front, site
 def test_a_mistake_is_named(deployment, front, name, value, words):
     result = deployment.run("verify", **{name: value})
     assert (result.returncode, result.stderr.count("\n"), words in result.stderr) == (2, 1, True)
+
+
+def test_validators_are_kept_with_a_picture(deployment, front, site):
+    url = site.serve("/a", cacheable(JPEG, {"ETag": '"a b"'}))
+    gateway = deployment.serve()
+    codes = [gateway.download(url, key="k", revalidate=True)["http_code"] for _ in range(2)]
+    assert codes == [200, 304]

@@ -10,7 +10,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import UsageError
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy_redis.spiders import RedisSpider
 
 from picspider.broker.sentinel import BlockingSentinelClient
@@ -25,6 +25,9 @@ from picspider.worker.logs import quieten_libraries
 from picspider.worker.preflight import check_settings, warn_of_hidden_egg
 from picspider.worker.runner import DeliveryRunner
 from picspider.worker.worker import Worker
+
+# For a value that is worked out from the user's own. Scrapy sets theirs again afterwards.
+FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 
 TaskT = TypeVar("TaskT", bound=Task)
 
@@ -47,7 +50,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         settings.set("ITEM_PROCESSOR", "picspider.pipelines.chain.PipelineChain", "default")
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
-            settings.set("REDIS_PARAMS", params, settings.getpriority("REDIS_PARAMS") or 0)
+            settings.set("REDIS_PARAMS", params, FINAL_PRIORITY)
         if config.log_level != "DEBUG":
             quieten_libraries(cls.name)
 

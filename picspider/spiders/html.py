@@ -2,11 +2,12 @@
 
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.settings import BaseSettings
 
 from picspider.broker.fetch_counts import count_fetch
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
+from picspider.spiders.base import FINAL_PRIORITY
 from picspider.spiders.text import TextSpider
 from picspider.transport.options import FetchOptions
 from picspider.transport.render_options import RenderOptions
@@ -26,7 +27,7 @@ class HtmlSpider(TextSpider[HtmlTask]):
         settings.set("DOWNLOAD_HANDLERS", {"http": _HANDLER, "https": _HANDLER}, "spider")
         # A page takes a process, so the picture spider's hundreds of slots would be far too many.
         slots = min(map(settings.getint, ("PICSPIDER_BROWSER_PAGES", "CONCURRENT_REQUESTS")))
-        settings.set("CONCURRENT_REQUESTS", slots, SETTINGS_PRIORITIES["cmdline"] + 1)
+        settings.set("CONCURRENT_REQUESTS", slots, FINAL_PRIORITY)
 
     def request_for(self, task: HtmlTask) -> Request:
         request = super().request_for(task)

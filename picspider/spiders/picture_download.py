@@ -8,7 +8,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.imaging.formats import recognise
 from picspider.items import TaskItem
-from picspider.spiders.base import QueueSpider
+from picspider.spiders.base import FINAL_PRIORITY, QueueSpider
 from picspider.storage.notes import PictureNote
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.data_handler import DataUrlDownloadHandler
@@ -33,7 +33,7 @@ class PictureSpider(QueueSpider[PictureTask]):
         super().update_settings(settings)
         # Here, so that a settings module of the user's own has it too.
         handlers = {"data": DataUrlDownloadHandler} | settings.getdict("DOWNLOAD_HANDLERS")
-        settings.set("DOWNLOAD_HANDLERS", handlers, settings.getpriority("DOWNLOAD_HANDLERS") or 0)
+        settings.set("DOWNLOAD_HANDLERS", handlers, FINAL_PRIORITY)
 
     def request_for(self, task: PictureTask) -> Request:
         request = super().request_for(task)

@@ -1,5 +1,6 @@
 """What is kept beside a picture: the facts of its response that its bytes can't give."""
 
+import re
 from contextlib import suppress
 from email.utils import formatdate, parsedate_to_datetime
 from typing import NamedTuple, Self
@@ -37,11 +38,15 @@ class PictureNote(NamedTuple):
         return {name: value for name, value in headers.items() if value}
 
     def __str__(self) -> str:
-        date = quote(self.last_modified, _AS_THEY_ARE)
+        date = _escaped(self.last_modified)
         with suppress(ValueError, OverflowError, OSError):
             seconds = int(parsedate_to_datetime(self.last_modified).timestamp())
             date = str(seconds) if formatdate(seconds, usegmt=True) == self.last_modified else date
-        text = " ".join(
-            part or _NONE for part in (self.final_url, date, quote(self.etag, _AS_THEY_ARE))
-        )
+        text = " ".join(part or _NONE for part in (self.final_url, date, _escaped(self.etag)))
         return text if self.conditions and len(text) <= MAX_NOTE_LENGTH else self.final_url
+
+
+def _escaped(value: str) -> str:
+    """So that it can't be taken for none, or for seconds."""
+    text = quote(value, _AS_THEY_ARE)
+    return f"%{ord(text[0]):02X}{text[1:]}" if re.fullmatch(r"[-+\d_]+", text) else text

@@ -18,6 +18,7 @@ MAX_LAYERS = 4
 ERRORS = (zlib.error, gzip.BadGzipFile, brotli.error, zstd.ZstdError)
 
 _PIECE_BYTES = 256 * 1024
+_BROTLI_SURPLUS_BYTES = 128
 
 Decoder = Callable[[bytes], Iterator[bytes]]
 
@@ -50,9 +51,14 @@ def _deflate(data: bytes) -> Iterator[bytes]:
 
 def _brotli(data: bytes) -> Iterator[bytes]:
     stream = brotli.Decompressor()
-    while piece := stream.process(data, output_buffer_limit=_PIECE_BYTES):
-        data = b""
-        yield piece
+    # The library fails on whatever follows the end, so the last bytes go in one at a time.
+    start, end = data[:-_BROTLI_SURPLUS_BYTES], data[-_BROTLI_SURPLUS_BYTES:]
+    for part in (start, *(bytes([byte]) for byte in end)):
+        while not stream.is_finished() and (
+            piece := stream.process(part, output_buffer_limit=_PIECE_BYTES)
+        ):
+            part = b""
+            yield piece
 
 
 def _zstd(data: bytes) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """aiohttp's connectors, with each host's own TLS and one bound on their idle connections."""
 
+import asyncio
 import ssl
 from collections import OrderedDict
 from collections.abc import Callable
@@ -66,3 +67,14 @@ class DirectConnector(aiohttp.TCPConnector):
 
 class SocksConnector(DirectConnector, ProxyConnector):
     """For going through one SOCKS5 proxy."""
+
+    async def _wrap_create_connection(
+        self, *arguments: Any, req: aiohttp.ClientRequest, **options: Any
+    ) -> tuple[asyncio.Transport, ResponseHandler]:
+        """Names a failed handshake as a direct connection does, which the library leaves out."""
+        try:
+            return await super()._wrap_create_connection(*arguments, req=req, **options)
+        except ssl.SSLCertVerificationError as error:
+            raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from None
+        except ssl.SSLError as error:
+            raise aiohttp.ClientConnectorSSLError(req.connection_key, error) from None

@@ -90,8 +90,6 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
     match error:
         case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
             return bad_certificate(url, getattr(cause, "verify_message", "verification failed"))
-        case ssl.SSLCertVerificationError():
-            return bad_certificate(url, getattr(error, "verify_message", "verification failed"))
         case aiohttp.ClientSSLError() | ssl.SSLError() if not http_code:
             return FetchError(
                 Reason.TLS,
@@ -134,8 +132,7 @@ def handshake_error(error: Exception, url: Url) -> Exception | None:
     if isinstance(error, aiohttp.ClientSSLError):
         cause = getattr(error, "certificate_error", None) or error.os_error
         return cause if (error.host, error.port) == (url.hostname, url.port) else None
-    # The SOCKS connector does not wrap it.
-    return error if isinstance(error, ssl.SSLError) else None
+    return None
 
 
 def is_answer_of_resolver(error: OSError) -> bool:

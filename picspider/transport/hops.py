@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from urllib.parse import quote_from_bytes, unquote
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
+from picspider.contract.urls import Url, parse_url
 from picspider.transport.messages import HttpResponse, basic_auth
 
 MAX_REDIRECTS = 20
@@ -67,7 +67,7 @@ def is_redirect(answer: HttpResponse) -> bool:
 
 def location_of(answer: HttpResponse) -> str:
     # Whatever charset the site wrote the address in, it gets the same bytes back.
-    return quote_from_bytes(answer.values(b"location")[0], safe=_PRINTABLE_ASCII)
+    return quote_from_bytes(max(answer.values(b"location"), key=bool), safe=_PRINTABLE_ASCII)
 
 
 def redirect_target(answer: HttpResponse, source: Url, redirects_so_far: int) -> Url:
@@ -78,13 +78,10 @@ def redirect_target(answer: HttpResponse, source: Url, redirects_so_far: int) ->
             http_code=answer.status,
         )
     try:
-        target = parse_url(location_of(answer), base=source)
+        return parse_url(location_of(answer), base=source)
     except TaskError:
-        target = None
-    if target is None or len(target.href) > MAX_URL_BYTES:
         raise TaskError(
             Reason.ADDRESS_REFUSED,
             f"{source.host} redirected to something that is not a usable http or https URL.",
             http_code=answer.status,
-        )
-    return target
+        ) from None

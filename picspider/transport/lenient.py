@@ -1,6 +1,8 @@
 """Reads a response's head as Chromium does, and gives aiohttp's stricter parser a clean one."""
 
 import re
+import ssl
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import client_proto
@@ -9,9 +11,11 @@ from aiohttp.http_parser import HttpResponseParser
 from aiohttp.streams import StreamReader
 
 from picspider.contract.fields import HTTP_TOKEN
+from picspider.transport.chunks import SIZE_LINE, ChunkCleaner
 
 MAX_HEAD_BYTES = 256 * 1024
 
+_READ_BYTES = 256 * 1024
 _LIMITS = dict.fromkeys(("max_line_size", "max_field_size", "max_headers"), 2 * MAX_HEAD_BYTES)
 # What precedes it is left over from the response before, such as a final line break.
 _START = re.compile(rb"[\r\n]*.{0,4}?(?=http)", re.IGNORECASE | re.DOTALL)
@@ -20,7 +24,6 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(rb"http(?:/(\d)[^ .]*\.(\d))?\S*\s*(\d*)(.*)", re.IGNORECASE)
 _FOLD = re.compile(rb"\n[ \t]+")
 _HEADER = re.compile(rb"[\r\n](%s)[ \t]*:[ \t]*([^\r\n]*)" % HTTP_TOKEN.pattern.encode())
-_CHUNK_SIZE = re.compile(rb"[0-9a-fA-F]+[ \t]*(?:[;\r\n]|\Z)")
 # A redirect's head needs no end, if its last line is whole.
 _CUT_REDIRECT = re.compile(rb"(?=\S+ +30\d)(?=.*\nlocation:).*\n", re.IGNORECASE | re.DOTALL)
 _CHUNKED = b"\r\nTransfer-Encoding: chunked"
@@ -70,10 +73,12 @@ class LenientParser(HttpResponseParser):
         options.update(_LIMITS)
         super().__init__(protocol, *arguments, **options)
         self._connection: client_proto.ResponseHandler = protocol
+        self._tls = protocol.transport and protocol.transport.get_extra_info("ssl_object")
         self._may_have_body = options.get("response_with_body", True)
         self._head = b""
         self._body: StreamReader | None = None
         self._left: int | None = None  # of a body whose length is known
+        self._chunks: ChunkCleaner | None = None
 
     def feed_data(self, data: bytes, *_: Any, **__: Any) -> Any:
         if self._body is not None:
@@ -91,11 +96,18 @@ class LenientParser(HttpResponseParser):
             if not is_interim:
                 self._body = parsed[0][1]
                 self._left = None if head.is_chunked else head.length
+                self._chunks = ChunkCleaner() if head.is_chunked else None
                 rest, self._head = self._head, b""
                 self._feed_body(self._body, rest)
         return messages, False, b""
 
     def feed_eof(self) -> Any:
+        if self._body is not None and self._body.exception():
+            return None
+        # If the connection ends while reading is paused, uvloop drops what it has not decrypted.
+        with suppress(ssl.SSLError):
+            while self._tls and self._body is not None and (data := self._tls.read(_READ_BYTES)):
+                self._feed_body(self._body, data)
         if self._body is None and _CUT_REDIRECT.fullmatch(self._head):
             self._connection.data_received(b"\r\n")
         return super().feed_eof()
@@ -113,12 +125,12 @@ class LenientParser(HttpResponseParser):
             # HTTP/1.0 has no chunks. Some proxies leave the header in, and some the chunks too.
             if not rest:
                 return None
-            head.is_chunked = bool(_CHUNK_SIZE.match(rest))
+            head.is_chunked = bool(SIZE_LINE.match(rest))
         self._head = rest
         return head
 
     def _feed_body(self, body: StreamReader, data: bytes) -> None:
-        if body.is_eof():
+        if body.is_eof() or body.exception():
             if data and self._connection.transport:
                 self._connection.transport.close()
             return
@@ -127,14 +139,16 @@ class LenientParser(HttpResponseParser):
                 self._connection.force_close()
                 data = data[: self._left]
             self._left -= len(data)
-        try:
-            is_spoilt = bool(super().feed_data(data)[0])
-        except BadHttpMessage as error:
-            is_spoilt = True
-            if not body.is_eof():
+        elif self._chunks:
+            try:
+                data = self._chunks.clean(data)
+            except BadHttpMessage as error:
                 body.set_exception(error)
-        if is_spoilt and self._connection.transport:
-            self._connection.transport.close()
+                self._connection.force_close()
+                return
+            if self._chunks.has_surplus:
+                self._connection.force_close()
+        super().feed_data(data)
 
 
 def install() -> None:

@@ -40,6 +40,17 @@ def redirect(location, status=302, headers=None):
     return reply(b"", status, {"Location": location, **(headers or {})})
 
 
+def cacheable(body, validators):
+    """Answers 304 to a request that repeats one of these headers."""
+
+    def behave(handler):
+        asked = {handler.headers["If-None-Match"], handler.headers["If-Modified-Since"]}
+        is_unchanged = asked & set(validators.values())
+        handler.answer(b"" if is_unchanged else body, 304 if is_unchanged else 200, validators)
+
+    return behave
+
+
 def in_turn(*behaviours):
     """One behaviour for each request, and the last from then on."""
     left = list(behaviours)
