@@ -13,7 +13,7 @@ setup: .venv/.installed
 	@$(NEED) --optional chromium
 
 test: setup .tools/seneca/node_modules
-	@$(NEED) chromium tinyproxy microsocks nginx curl
+	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 3 -m "not fleet" $(ARGS)
 
@@ -26,9 +26,11 @@ test-fleet: setup .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
 # About an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
 bench: setup
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
-	@$(NEED) chromium nginx
+	@$(NEED) chromium nginx dnsmasq
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.many_hosts
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import threading
 
 import brotli
 import psutil
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 from picspider.transport.chunks import ChunkCleaner
 from picspider.transport.compression import decoders_for, zstd
 from tests.support.odd_sites import encoded
-from tests.support.processes import outcome
-from tests.support.site import page, reply
+from tests.support.pictures import JPEG
+from tests.support.processes import outcome, wait_for
+from tests.support.site import page, reply, when
 
 PACKERS = {
     "gzip": gzip.compress,
@@ -83,11 +85,17 @@ def test_iso_2022_jp_is_text(gateway, site):
     assert gateway.act("interface", url=url)["responseBody"] == "日本語"
 
 
-def test_many_hosts_leave_few_connections_open(deployment, site, nameserver):
+def test_many_hosts_leave_few_connections_open_and_close_none_in_use(deployment, site, nameserver):
     names = [f"h{number}.many.test" for number in range(300)]
     nameserver.names |= {name: ["127.0.0.1"] for name in names}
     worker = deployment.crawl(CONCURRENT_REQUESTS=16)
+    deployment.result_of({"url": site.url()})
+    deployment.push(site.serve("/slow", when(released := threading.Event(), reply(JPEG))))
+    wait_for(lambda: site.visits_to("/slow"))
     deployment.push(*(site.url().replace("127.0.0.1", name) for name in names))
-    deployment.wait_for_records(300)
+    deployment.wait_for_records(301)
+    released.set()
+    deployment.wait_for_records(302)
+    assert [visit.client for visit in site.visits_to("/slow")] == [site.visits[0].client]
     connections = psutil.Process(worker.popen.pid).net_connections()
     assert sum(one.raddr[1:] == (site.port,) for one in connections) <= 64

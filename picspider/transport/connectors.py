@@ -53,7 +53,7 @@ class DirectConnector(aiohttp.TCPConnector):
 
     async def _get(self, key: ConnectionKey, traces: list[Any]) -> Connection | None:
         connection = await super()._get(key, traces)
-        if connection and connection.protocol:
+        if connection and connection.protocol is not None:
             self._idle.remove(connection.protocol)
         return connection
 

@@ -25,6 +25,17 @@ _MAX_IDLE_SOCKS_POOLS = 64
 _LEAST_IDLE_CONNECTIONS = 64
 
 
+class DnsResolver(aiohttp.AsyncResolver):
+    """c-ares, so that a stuck lookup holds no thread."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        # Given a port, c-ares would read all of /etc/services in search of its name.
+        found = await super().resolve(host, None, family)  # type: ignore[arg-type]
+        return [result | {"port": port} for result in found]
+
+
 class GuardedResolver(AbstractResolver):
     """Leaves out refused addresses. What it returns is what gets connected to, so no rebinding."""
 
@@ -54,10 +65,9 @@ class ConnectionPools:
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)
         self._own_tls: ssl.SSLContext | None = None
-        self._idle = IdleConnections(max(config.concurrency // 2, _LEAST_IDLE_CONNECTIONS))
-        # c-ares, so that a stuck lookup holds no thread.
+        self._idle = IdleConnections(max(config.concurrency, _LEAST_IDLE_CONNECTIONS))
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
-        self._resolver = aiohttp.AsyncResolver(**options)
+        self._resolver = DnsResolver(**options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)
         self._guarded = self._tcp_session(self._guarded_resolver, self._guarded_socket)
         self._trusted = self._tcp_session(self._resolver, None)

@@ -19,8 +19,9 @@ _CIPHERS = (
     "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:ECDHE+AES:DHE+AES:kRSA+AESGCM:kRSA+AES"
     ":+SHA1:!aNULL:!aDSS:!PSK:!AESCCM:@SECLEVEL=2"
 )
+_TLS_13_CIPHERS = b"TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 _LEGACY_CIPHERS = "ALL:!aNULL:!eNULL:!PSK:!SRP:@SECLEVEL=0"
-# No ML-KEM, whose key costs a third more CPU, and makes a hello that some old servers choke on.
+# No ML-KEM, whose key costs more CPU, and makes a hello that some old servers choke on.
 _GROUPS = b"X25519:P-256:P-384:P-521:X448"
 _HOSTS_REMEMBERED, _REMEMBERED_SECONDS = 10_000, 3600
 _MAX_INTERMEDIATES = 1000
@@ -89,6 +90,7 @@ class TlsPolicy:
         settings.set_min_proto_version(SSL.TLS1_VERSION if profile.legacy else SSL.TLS1_2_VERSION)
         ciphers = _LEGACY_CIPHERS if profile.legacy else _CIPHERS
         settings.set_cipher_list(f"{ciphers}{':!DHE' * profile.without_dhe}".encode())
+        settings.set_tls13_ciphersuites(_TLS_13_CIPHERS)
         # Browsers connect to a server that lacks RFC 5746, and work round the same bugs.
         settings.set_options(SSL.OP_ALL | SSL.OP_NO_COMPRESSION | SSL.OP_LEGACY_SERVER_CONNECT)
         settings.set_alpn_protos([b"http/1.1"])
