@@ -1,5 +1,6 @@
 """Limits after decompression, chunks, bot checks, and the bound on idle connections."""
 
+import asyncio
 import gzip
 import io
 import threading
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 
 from picspider.transport.chunks import ChunkCleaner
 from picspider.transport.compression import decoders_for, zstd
+from picspider.transport.sessions import DnsResolver
+from tests.support.nameserver import Nameserver
 from tests.support.odd_sites import encoded
 from tests.support.pictures import JPEG
 from tests.support.processes import outcome, wait_for
@@ -99,3 +102,18 @@ def test_many_hosts_leave_few_connections_open_and_close_none_in_use(deployment,
     assert [visit.client for visit in site.visits_to("/slow")] == [site.visits[0].client]
     connections = psutil.Process(worker.popen.pid).net_connections()
     assert sum(one.raddr[1:] == (site.port,) for one in connections) <= 64
+
+
+def test_the_resolver_forgets_its_answers_rather_than_keep_one_for_every_host():
+    server = Nameserver()
+    server.ttl, server.names["a.test"] = 3600, ["127.0.0.1"]
+
+    async def look_up(times):
+        resolver = DnsResolver(nameservers=[server.address])
+        for _ in range(times):
+            assert (await resolver.resolve("a.test"))[0]["host"] == "127.0.0.1"
+        await resolver.close()
+
+    asyncio.run(look_up(7000))
+    server.close()
+    assert server.lookups == ["a.test"] * 2

@@ -23,14 +23,21 @@ from picspider.transport.tls import TlsPolicy
 _KEEP_ALIVE_SECONDS = 4
 _MAX_IDLE_SOCKS_POOLS = 64
 _LEAST_IDLE_CONNECTIONS = 64
+_LOOKUPS_CACHED = 5000
 
 
 class DnsResolver(aiohttp.AsyncResolver):
     """c-ares, so that a stuck lookup holds no thread."""
 
+    _lookups = 0
+
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
+        # c-ares keeps every answer for up to an hour, and pycares has no option to bound that.
+        self._lookups += 1
+        if self._lookups % _LOOKUPS_CACHED == 0:
+            self._resolver._channel.reinit()
         # Given a port, c-ares would read all of /etc/services in search of its name.
         found = await super().resolve(host, None, family)  # type: ignore[arg-type]
         return [result | {"port": port} for result in found]

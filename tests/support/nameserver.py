@@ -14,6 +14,7 @@ class Nameserver:
     def __init__(self):
         self.names = {}
         self.lookups = []
+        self.ttl = 0
         self.outage = None  # or `silent`, or `failing`
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", 0))
@@ -47,7 +48,7 @@ class Nameserver:
         flags = 0x8180 | (0 if name in self.names else _NXDOMAIN)
         header = query[:2] + struct.pack(">5H", flags, 1, len(addresses), 0, 0)
         records = [
-            b"\xc0\x0c" + struct.pack(">HHIH", _A, 1, 0, 4) + socket.inet_aton(address)
+            b"\xc0\x0c" + struct.pack(">HHIH", _A, 1, self.ttl, 4) + socket.inet_aton(address)
             for address in addresses
         ]
         return header + query[12 : position + 5] + b"".join(records)
