@@ -12,7 +12,7 @@ setup: .venv/.installed
 	@$(NEED) redis
 	@$(NEED) --optional chromium
 
-test: setup .tools/seneca/node_modules
+test: setup .tools/seneca/node_modules .tools/openapi/.installed
 	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 3 -m "not fleet" $(ARGS)
@@ -54,6 +54,12 @@ lint: .venv/.installed-dev
 .tools/seneca/node_modules:
 	@$(NEED) npm
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
+
+# Apart, because it needs an older typer than picspider does.
+.tools/openapi/.installed:
+	@$(PYTHON) -m venv .tools/openapi
+	@.tools/openapi/bin/pip install --quiet openapi-python-client==0.29.1
+	@touch $@
 
 CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge --prefix
 .tools/fleet/.installed:

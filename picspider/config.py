@@ -1,5 +1,6 @@
 """The settings, typed and checked. Their defaults are in settings.py."""
 
+import base64
 import ipaddress
 import json
 import re
@@ -80,6 +81,16 @@ def _nameserver(text: str) -> str:
     return text
 
 
+def _signing_key(text: str) -> bytes:
+    try:
+        encoded = str(text).removeprefix("whsec_")
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        raise ValueError(
+            "must be base64, after an optional `whsec_`; `openssl rand -base64 32` makes one"
+        ) from None
+
+
 _List = BeforeValidator(as_list)
 _Network = Annotated[Network, PlainValidator(lambda text: ipaddress.ip_network(text, strict=False))]
 _HostPattern = Annotated[str, AfterValidator(_host_pattern)]
@@ -111,6 +122,7 @@ class Config(BaseModel):
     task_seconds: NonNegativeInt
     failures_kept: NonNegativeInt
     failure_bytes: NonNegativeInt
+    batches_kept: PositiveInt
     fetch_count_bytes: PositiveInt
     bloom_capacity: PositiveInt
 
@@ -118,12 +130,14 @@ class Config(BaseModel):
     store: str = Field(min_length=1)
     backup: str
     results: str = Field(min_length=1)
+    index: str
 
     public_url: str
     token: str = Field(repr=False)
     trusted_clients: Annotated[tuple[_Network, ...], _List]
     reply_seconds: PositiveFloat
     body_seconds: PositiveFloat
+    callback_secret: Annotated[bytes, PlainValidator(_signing_key)] = Field(repr=False)
 
     user_agent: str = _named("USER_AGENT", pattern=r"^[^\x00-\x1f]*$")
     concurrency: PositiveInt = _named("CONCURRENT_REQUESTS")
@@ -207,11 +221,11 @@ class Config(BaseModel):
             ) from None
         return url
 
-    @field_validator("output", "store", "backup", "results")
+    @field_validator("output", "store", "backup", "results", "index")
     @classmethod
     def _resolve_location(cls, location: str, info: ValidationInfo) -> str:
         if "://" in location:
-            if info.field_name in ("output", "backup"):
+            if info.field_name in ("output", "backup", "index"):
                 raise ValueError("must be a local folder")
             if not _S3_LOCATION.fullmatch(location.rstrip("/")):
                 raise ValueError("must be a folder or s3://bucket/prefix")

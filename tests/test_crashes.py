@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -226,21 +228,26 @@ def test_start_up_warns_of_a_redis_that_could_lose_the_queue(deployment):
 
 def test_what_redis_keeps_of_finished_tasks_is_capped_or_expires(deployment, site):
     site.serve("/gone", reply(status=404))
-    deployment.crawl(PICSPIDER_FAILURES_KEPT=10)
-    deployment.push(
-        *({"url": site.url(), "key": "k", "bucket": n} for n in range(60)),
-        *[site.url("/gone")] * 50,
-    )
+    deployment.crawl(PICSPIDER_FAILURES_KEPT=10, PICSPIDER_BATCHES_KEPT=5)
+    deployment.push(*({"url": site.url(), "key": "k", "bucket": n} for n in range(60)))
+    deployment.wait_until_drained()
+    deployment.push(*[site.url("/gone")] * 50)
     deployment.wait_until_drained()
     redis, prefix = deployment.redis, "picspider:picture_download:"
-    lasting = {key.decode() for key in redis.scan_iter() if redis.ttl(key) == -1}
-    galleries = {key for key in lasting if key.startswith("picspider:gallery:")}
-    assert len(galleries) == 20
-    assert {key.removeprefix(prefix) for key in lasting - galleries if ":bloom:" not in key} == {
-        *("counts", "workers", "reports", "failed", "failed_hosts", "failed_reasons"),
-        *("picspider:finished", "picspider:galleries"),
+    wait_for(lambda: redis.xlen(f"{prefix}failed") == 10 and not redis.exists(f"{prefix}turns:0"))
+    lasting = [key.decode().removeprefix(prefix) for key in redis.keys("*") if redis.ttl(key) == -1]
+    kinds = Counter(re.sub(r":(\d+|default)$", "", key) for key in lasting if ":bloom:" not in key)
+    assert kinds == {
+        **dict.fromkeys(("counts", "workers", "reports", "failed", "failed_hosts"), 1),
+        **dict.fromkeys(("failed_reasons", "failed_statuses", "picspider:finished"), 1),
+        **{f"picspider:{name}": 1 for name in ("batches", "batches:idle", "batches:serial")},
+        "picspider:galleries": 1,
+        "picspider:gallery": 20,
+        "picspider:batch_spills": 1,
+        "picspider:batch": 5,
+        "picspider:batch_queues": 5,
     }
-    assert redis.xlen(f"{prefix}failed") == redis.zscore(f"{prefix}failed_reasons", "status") == 10
+    assert redis.zscore(f"{prefix}failed_reasons", "status") == 10
 
 
 def test_shutdown_does_not_wait_for_a_dead_redis(deployment, site):

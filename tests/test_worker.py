@@ -62,7 +62,7 @@ def test_the_host_limit_holds_however_the_host_is_spelt(deployment, site):
     deployment.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=3)
     hosts = ["127.0.0.1", "127.1", "0x7f.0.0.1", "me@127.0.0.1"]
     deployment.push(*(f"http://{host}:{site.port}/{n}" for n in range(3) for host in hosts))
-    ready = f"picspider:picture_download:backlog:ready:{site.host}"
+    ready = f"picspider:picture_download:batch:1:ready:{site.host}"
     wait_for(lambda: deployment.redis.llen(ready) == 9 and len(site.visits) >= 3)
     assert len(site.visits) == 3
 

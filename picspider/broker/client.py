@@ -20,8 +20,11 @@ from picspider.contract.records import today
 from picspider.contract.tasks import TASK_TYPES
 
 
-def new_ticket(message: bytes, host: str, *, fast: bool = False) -> Ticket:
+def new_ticket(message: bytes, host: str, *, fast: bool = False, batch: str = "") -> Ticket:
+    """Without `batch`, Redis reads it from the message."""
     state = TaskState(host=host, date=today())
+    if batch:
+        state["batch"] = batch
     if fast:
         state["fast"] = True
     return Ticket(str(uuid.uuid4()), state, message)

@@ -1,8 +1,9 @@
-"""Queueing failed tasks again."""
+"""The failed tasks that Redis keeps: listing, retrying and dismissing them."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from picspider.broker.client import new_ticket
 from picspider.broker.scripts import QueueScripts
@@ -17,6 +18,23 @@ _INVALID = {
 }
 
 
+class KeptFailure(NamedTuple):
+    """An entry of a queue's stream of failures. Format 1 had no `code`, `record` or `batch`."""
+
+    entry: str
+    fields: dict[bytes, bytes]
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name.encode(), b"").decode()
+
+    @property
+    def objection(self) -> str:
+        """Why it must not be retried, if so: `delivered` or `invalid`."""
+        if self.fields[b"repeatable"] == b"0":
+            return "delivered"
+        return "invalid" if self.text("reason") in _INVALID else ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class FailureFilter:
     """Which kept failures are meant. None matches anything."""
@@ -24,35 +42,59 @@ class FailureFilter:
     bucket: str | None = None
     reason: str | None = None
     host: str | None = None
+    code: str | None = None  # the HTTP status
+    batch: str | None = None
 
     def matches(self, failure: dict[bytes, bytes]) -> bool:
         return all(
-            wanted is None or failure[name.encode()] == wanted.encode(errors="replace")
+            wanted is None or failure.get(name.encode(), b"") == wanted.encode(errors="replace")
             for name, wanted in vars(self).items()
         )
 
 
+def new_attempt(host: str, failed_id: str) -> dict[str, Any]:
+    """What retry.lua makes a task of."""
+    ticket = new_ticket(b"", host)
+    ticket.state["retry_of"] = failed_id
+    return {"id": ticket.task_id, "state": ticket.state}
+
+
+async def newest_failure(scripts: QueueScripts) -> str | None:
+    newest: Any = await scripts.redis.xrevrange(scripts.keys.failed, count=1)
+    return newest[0][0].decode() if newest else None
+
+
+async def kept_failures(
+    scripts: QueueScripts, selection: FailureFilter, *, after: str = ""
+) -> AsyncIterator[list[KeptFailure]]:
+    """In pages, oldest first. It ends at the newest as of now, or a retry might never end."""
+    redis: Any = scripts.redis
+    start, newest = f"({after}" if after else "-", await newest_failure(scripts)
+    while newest and (page := await redis.xrange(scripts.keys.failed, start, newest, count=_PAGE)):
+        if found := [KeptFailure(at.decode(), one) for at, one in page if selection.matches(one)]:
+            yield found
+        start = f"({page[-1][0].decode()}"
+
+
 async def retry_failures(scripts: QueueScripts, selection: FailureFilter) -> Counter[str]:
     """Counts the selected tasks that were `retried`, and those left as `invalid` or `delivered`."""
-    redis: Any = scripts.redis
-    key, counts = scripts.keys.failed, Counter[str]()
-    # Up to the newest entry as of now, or a task that fails again would go round for ever.
-    newest = await redis.xrevrange(key, count=1)
-    start = b"-"
-    while newest and (page := await redis.xrange(key, start, newest[0][0], count=_PAGE)):
-        tasks = []
-        for entry, failure in page:
-            if not selection.matches(failure):
-                continue
-            if failure[b"repeatable"] == b"0":
-                counts["delivered"] += 1
-            elif failure[b"reason"].decode() in _INVALID:
-                counts["invalid"] += 1
-            else:
-                ticket = new_ticket(b"", failure[b"host"].decode())
-                ticket.state["retry_of"] = failure[b"id"].decode()
-                tasks.append({"entry": entry.decode(), "id": ticket.task_id, "state": ticket.state})
+    counts = Counter[str]()
+    async for failures in kept_failures(scripts, selection):
+        counts.update(one.objection for one in failures if one.objection)
+        tasks = [
+            {"entry": one.entry, **new_attempt(one.text("host"), one.text("id"))}
+            for one in failures
+            if not one.objection
+        ]
         if tasks:
-            counts["retried"] += await scripts.run("retry", tasks=tasks)
-        start = b"(" + page[-1][0]
+            counts["retried"] += await scripts.run("retry", tasks=tasks, batch=selection.batch)
     return counts
+
+
+async def dismiss_failures(scripts: QueueScripts, selection: FailureFilter) -> int:
+    """They can't be retried afterwards. Their records, and their batches' counts, stay."""
+    count = 0
+    async for failures in kept_failures(scripts, selection):
+        group = {"entries": [one.entry for one in failures]}
+        count += await scripts.run("forget_failures", groups=[group])
+    return count

@@ -1,5 +1,6 @@
 """The names of the latest records, in the order that their tasks finished."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -7,6 +8,7 @@ from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
 from picspider.broker import keys
+from picspider.broker.receipts import FINISHED_KEPT
 
 _START = b"0-0"
 _PAGE = 2000
@@ -22,13 +24,31 @@ class FinishedTasks:
         self._bookmark = bookmark and keys.BOOKMARK + bookmark
         self._place = self._peeked = _START
 
+    @property
+    def place(self) -> bytes:
+        return self._place
+
+    @place.setter
+    def place(self, place: bytes) -> None:
+        self._place = self._peeked = place
+
     async def peek(self) -> list[str]:
         """The next names. They come again until `advance` is called."""
+        return [fields[b"r"].decode() for fields in await self._peek()]
+
+    async def peek_at_changes(self) -> list[tuple[str, bool]]:
+        """As `peek`, with the records that were deleted too. True is for one that was added."""
+        return [
+            ((fields.get(b"d") or fields[b"r"]).decode(), b"d" not in fields)
+            for fields in await self._peek()
+        ]
+
+    async def _peek(self) -> list[dict[bytes, bytes]]:
         if self._bookmark and self._place == _START:
             self._place = await self._redis.get(self._bookmark) or _START
         entries = await self._redis.xrange(keys.FINISHED, b"(" + self._place, count=_PAGE)
         self._peeked = entries[-1][0] if entries else self._place
-        return [fields[b"r"].decode() for _, fields in entries]
+        return [fields for _, fields in entries]
 
     async def peek_to_the_end(self) -> None:
         """Let `advance` pass over all that has finished until now."""
@@ -46,3 +66,11 @@ class FinishedTasks:
     async def save(self) -> None:
         with suppress(ResponseError):  # Redis is full. The next reader will only repeat some names.
             await self._redis.set(self._bookmark, self._place, ex=_BOOKMARK_SECONDS)
+
+
+async def announce_deleted(redis: Redis, names: Sequence[str]) -> None:
+    """For gateways' indexes. Other readers pass over an entry with no name in `r`."""
+    async with redis.pipeline(transaction=False) as pipeline:
+        for name in names:
+            pipeline.xadd(keys.FINISHED, {"r": "", "d": name}, maxlen=FINISHED_KEPT)
+        await pipeline.execute()

@@ -9,7 +9,7 @@ from typing import Self
 
 # --- What all spiders share. ---
 
-FINISHED = "picspider:finished"  # stream: the names of the latest records
+FINISHED = "picspider:finished"  # stream: the names of the latest records, and of deleted ones
 BOOKMARK = "picspider:finished:"  # + reader: its place in that stream
 DONE = "picspider:done:"  # + task: the name of its record
 REPLY = "picspider:reply:"  # + task: the reply for its caller
@@ -21,12 +21,33 @@ FETCHES = "picspider:fetch_counts"  # hash: URL digest -> "count day"
 OLDER_FETCHES = "picspider:fetch_counts:older"  # the same, from before that hash last filled up
 FORMAT_1_FETCHES = "picspider:fetches:"  # + URL digest: its count
 
+BATCH = "picspider:batch:"  # + name, a hash: its counts and state; see lua/batches.lua
+BATCH_QUEUES = "picspider:batch_queues:"  # + name, a set: the `lanes` of the queues that it is in
+BATCH_SPILLS = "picspider:batch_spills:"  # + name, a list: its files of spilled failures
+UNWANTED_SPILLS = "picspider:unwanted_spills"  # list: such files that are to be removed
+BATCHES = "picspider:batches"  # sorted set: names by number
+BATCHES_IDLE = "picspider:batches:idle"  # sorted set: those with nothing pending, by since when
+BATCHES_AWAITING = "picspider:batches:awaiting"  # sorted set: names by the seal that they wait for
+BATCHES_RETRYING = "picspider:batches:retrying"  # sorted set: names by when that is taken to end
+BATCH_SERIAL = "picspider:batches:serial"  # the latest number of a batch, a lane or a seal
+ALL_SEALED = "picspider:sealed"  # sorted set: every queue's sealed start keys, by seal
+
+RESULTS = "picspider:results:"  # + `reply_to`, a list: records
+CALLBACKS = "picspider:callbacks"  # hash: id -> JSON, a Callback
+CALLBACK_HOSTS = "picspider:callbacks:hosts"  # sorted set: their hosts, by the time of their turn
+CALLBACKS_DUE = "picspider:callbacks:due:"  # + host, a sorted set: ids by the time they are due
+CALLBACKS_RESTING = "picspider:callbacks:resting:"  # + host: the end of its rest after a failure
+
+SITES = "picspider:sites"  # hash: pattern -> JSON, a SiteRule
+SITES_VERSION = "picspider:sites:version"  # changes with them
+SITE_SLOTS = "picspider:sites:slots"  # hash: worker id -> JSON, its downloads under such rules
 RATE = "picspider:rate:"  # + host or pattern: the time of its next request
 PAUSE = "picspider:pause:"  # + host: the time before which its backlog is left alone
 ANSWERED = "picspider:answered:"  # + host: "route URL" of a request that it answered lately
 HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/health.lua
 
 _SHARED = {name.lower(): key for name, key in globals().items() if name.isupper()}
+_QUEUE_STEMS = ("sealed", "turns", "waiting_lanes", "held", "pace")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +55,16 @@ class QueueKeys:
     """The keys of one spider's queue."""
 
     start: str  # list, set or sorted set: messages as callers push them
+    seals: str  # list: the numbers of its sealed start keys; see lua/start_keys.lua
+    sealed: str  # + seal: what the start key held then
     # + lane + ":hosts", a sorted set: the hosts that have ready tasks, by the time of their turn.
     # + lane + ":ready:" + host, a list: their ids.
-    # A lane is `fast`, `backlog` or `suspects:N`.
+    # A lane is `fast`, `batch:N`, `suspects:N`, or `backlog` for tasks that have no batch yet.
     lanes: str
+    priorities: str  # sorted set: those of the batches that have ready tasks
+    turns: str  # + priority, a sorted set: those batches, by the time of their last turn
+    resting: str  # sorted set: "last-turn batch" of those left out for now, by until when
+    cancelled_lanes: str  # set: the lanes whose tasks are all cancelled
     messages: str  # hash: task id -> the message as it was sent
     states: str  # hash: task id -> JSON, a TaskState
     delayed: str  # sorted set: task ids by the time that they are due
@@ -46,12 +73,15 @@ class QueueKeys:
     suspect_groups: str  # sorted set: the sizes N for which a lane `suspects:N` has tasks
     suspect_duty: str  # the worker that tries the suspects
     waiting: str  # sorted set: hosts in trouble, by the number of their ready tasks
+    waiting_lanes: str  # + such a host, a hash: lane -> batch, where it has tasks
     workers: str  # sorted set: worker ids by the end of their leases
     reports: str  # hash: worker id -> JSON, what it last said of itself
     held: str  # + worker, a set: the ids of the tasks that it holds
     failed: str  # stream: failed tasks, whole
     failed_hosts: str  # sorted set: "reason host" by its count in that stream
     failed_reasons: str  # sorted set: reasons by their count in that stream
+    failed_statuses: str  # sorted set: the same for HTTP statuses
+    spill_duty: str  # is set while a worker spills that stream's oldest failures
     counts: str  # hash: totals since Redis was empty
     pace: str  # + slot of time, a hash: the tasks finished in it
     script_errors: str  # hash: script -> how often it has failed
@@ -62,8 +92,8 @@ class QueueKeys:
         """Named after the start key, so that workers given another key have another queue."""
         prefix = f"picspider:{start.removesuffix(':start_urls')}:"
         plain = {name: prefix + name for name in cls.__dataclass_fields__}
-        stems = {"lanes": prefix, "held": f"{prefix}held:", "pace": f"{prefix}pace:"}
-        return cls(**plain | stems | {"start": start})
+        stems = {name: f"{prefix}{name}:" for name in _QUEUE_STEMS}
+        return cls(**plain | stems | {"lanes": prefix, "start": start})
 
     def named(self, name: str) -> str:
         """This queue's key of that name, or the shared one."""

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import re
 import socket
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
@@ -15,15 +14,15 @@ from redis.exceptions import ResponseError
 from picspider.batching import Batcher
 from picspider.broker.connection import listen, until_answered
 from picspider.broker.hosts import HostHealth
-from picspider.broker.receipts import FAILURE_SECONDS, Receipt, acknowledge
+from picspider.broker.receipts import Receipt, acknowledge
 from picspider.broker.scripts import QueueScripts
+from picspider.broker.sites import RulesInForce
 from picspider.broker.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
 from picspider.cancelling import cancel_all
-from picspider.config import Config
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.records import today
 
-ADMIT_AT_ONCE = 1000
+ADMIT_AT_ONCE = 400
 
 _SET_POLL_SECONDS = 0.02
 
@@ -41,6 +40,7 @@ class Capacity(NamedTuple):
     has_proxies: bool
     suspects: int = 0  # how many it holds
     group: int = 0  # how many of those may run at once
+    downloading: Mapping[str, int] | None = None  # `busy`, without the slots that a 429 has cost
 
 
 class Claim(NamedTuple):
@@ -50,10 +50,24 @@ class Claim(NamedTuple):
     next_turn_seconds: float  # until a delayed task or a paused host is due
     unadmitted: int
     admitted: int  # unfinished tasks, those in flight anywhere included
+    must_admit: bool = False  # a closed batch waits for that, or tasks are left from format 1
 
 
 def worker_id_prefix(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}:"
+
+
+async def admit(scripts: QueueScripts, **options: Any) -> int:
+    """Sort some of the start key by batch and host. Returns how many messages."""
+    admitted: int = await scripts.run(
+        "admit",
+        count=ADMIT_AT_ONCE,
+        max_bytes=MAX_TASK_BYTES,
+        seed=uuid.uuid4().hex,
+        date=today(),
+        **options,
+    )
+    return admitted
 
 
 class TaskQueue:
@@ -65,27 +79,31 @@ class TaskQueue:
         self.hosts = HostHealth(scripts)
         self._config = scripts.config
         self._lease_ms = round(self._config.lease_seconds * 1000)
-        self._rates = _rate_rules(self._config)
+        self.sites = RulesInForce.of(self._config, "", {})
+        self.has_surplus_failures = asyncio.Event()
         self._patient = True
         self._finishes = Batcher(self._finish_all)
         self._deferrals = Batcher(self._defer_all)
         self._marks = Batcher(self._mark_all_sent)
 
     async def admit(self, *, ahead_of_need: bool = False, past_lookahead: bool = False) -> int:
-        """Sort some of the start key by host. That takes memory, which a full Redis may refuse."""
-        admitted: int = await self.scripts.run(
-            "admit",
-            needs_memory=ahead_of_need,
-            count=ADMIT_AT_ONCE,
-            lookahead=None if past_lookahead else self._config.lookahead or None,
-            max_bytes=MAX_TASK_BYTES,
-            seed=uuid.uuid4().hex,
-            date=today(),
-        )
-        return admitted
+        """Sorting takes memory, which a full Redis may refuse."""
+        lookahead = None if past_lookahead else self._config.lookahead or None
+        return await admit(self.scripts, needs_memory=ahead_of_need, lookahead=lookahead)
 
     async def claim(self, room: Capacity) -> Claim:
-        flat, next_turn_ms, unadmitted, admitted = await self.scripts.run(
+        while not (answer := await self._claim(room)):
+            self.sites = await RulesInForce.read(self.scripts.redis, self._config)
+        flat, next_turn_ms, unadmitted, admitted, must_admit = answer
+        tickets = [
+            Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
+            for index in range(0, len(flat), 3)
+        ]
+        return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted, bool(must_admit))
+
+    async def _claim(self, room: Capacity) -> Any:
+        """None if the site rules have changed."""
+        return await self.scripts.run(
             "claim",
             worker=self.worker_id,
             lease_ms=self._lease_ms,
@@ -99,14 +117,11 @@ class TaskQueue:
             unpark=room.has_proxies,
             group=room.group,
             suspects=room.suspects,
-            rates=self._rates,
+            sites=self.sites.limits,
+            sites_version=self.sites.version,
+            downloading=(room.downloading or {}) if self.sites.limits_concurrency else None,
             **self.hosts.take_answers(),
         )
-        tickets = [
-            Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
-            for index in range(0, len(flat), 3)
-        ]
-        return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted)
 
     async def renew(
         self, holding: Collection[str], report: Mapping[str, Any] | None, *, trust_leases: bool
@@ -120,7 +135,6 @@ class TaskQueue:
             report=None if report is None else to_json(report).decode(),
             trust_leases=trust_leases,
             suspect_after=SUSPECT_AFTER_ORPHANINGS,
-            failure_ms=FAILURE_SECONDS * 1000,
             **self.hosts.take_answers(),
         )
         return orphans
@@ -184,9 +198,10 @@ class TaskQueue:
         self._patient = False
 
     async def _finish_all(self, receipts: list[Receipt]) -> list[None]:
-        await self.until_answered(
+        if await self.until_answered(
             lambda: acknowledge(self.scripts, receipts, worker=self.worker_id)
-        )
+        ):
+            self.has_surplus_failures.set()
         return [None] * len(receipts)
 
     async def _defer_all(self, tasks: list[dict[str, Any]]) -> list[None]:
@@ -200,15 +215,3 @@ class TaskQueue:
             lambda: self.scripts.run("mark_sent", worker=self.worker_id, ids=ids)
         )
         return [bool(flag) for flag in owned]
-
-
-def _rate_rules(config: Config) -> list[dict[str, Any]]:
-    """Host limits as Lua patterns. The hosts of a named rule share one allowance."""
-    rules: list[dict[str, Any]] = []
-    for name, per_second in config.host_rates:
-        pattern = re.sub(r"[^\w*]", r"%\g<0>", name).replace("*", ".*")
-        rule = {"pattern": f"^{pattern}$", "interval": 1000 / per_second}
-        rules.append(rule if name == "*" else rule | {"name": name})
-    if config.host_delay:
-        rules.append({"pattern": ".", "interval": config.host_delay * 1000})
-    return rules

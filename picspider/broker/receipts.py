@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from picspider.broker.scripts import QueueScripts
-from picspider.contract.records import Record
+from picspider.contract.recipients import Recipients
+from picspider.contract.records import Record, encode
 
 FAILURE_SECONDS = 7 * 24 * 3600
 REPLY_SECONDS = 300
@@ -30,26 +31,31 @@ class Receipt(NamedTuple):
     picture_name: str = ""
     reply: bytes = b""  # for a waiting caller
     repeatable: bool = True
+    recipients: Recipients = Recipients()
 
 
 async def acknowledge(
     scripts: QueueScripts, receipts: Sequence[Receipt], *, worker: str | None
-) -> None:
-    tasks, replies = [], []
+) -> bool:
+    """Returns whether Redis now keeps more failures than it may."""
+    tasks, payloads = [], []
     for receipt in receipts:
         task = _summary(receipt)
         if receipt.reply:
-            replies.append(receipt.reply)
-            task["reply"] = len(replies) + 1
+            payloads.append(receipt.reply)
+            task["reply"] = len(payloads) + 1
+        if callback := receipt.recipients.callback:
+            task["callback"] = callback
+        if reply_to := receipt.recipients.reply_to:
+            payloads.append(encode(receipt.record))
+            task.update(reply_to=reply_to, copy=len(payloads) + 1)
         tasks.append(task)
-    await scripts.run(
+    has_surplus = await scripts.run(
         "finish",
-        replies,
+        payloads,
         worker=worker,
         tasks=tasks,
         task_seconds=scripts.config.task_seconds,
-        failures_kept=scripts.config.failures_kept,
-        failure_bytes=scripts.config.failure_bytes,
         reply_seconds=REPLY_SECONDS,
         finished_kept=FINISHED_KEPT,
         gallery_buckets=GALLERY_BUCKETS,
@@ -57,6 +63,7 @@ async def acknowledge(
         pace_slot_seconds=PACE_SLOT_SECONDS,
         pace_seconds=PACE_SLOT_SECONDS * (PACE_SLOTS + 1),
     )
+    return bool(has_surplus)
 
 
 def _summary(receipt: Receipt) -> dict[str, Any]:
@@ -73,7 +80,11 @@ def _summary(receipt: Receipt) -> dict[str, Any]:
     }
     if reason:
         task.update(
-            reason=reason, host=receipt.host, bucket=record["bucket"], repeatable=receipt.repeatable
+            reason=reason,
+            code=str(record["http_code"]),
+            host=receipt.host,
+            bucket=record["bucket"],
+            repeatable=receipt.repeatable,
         )
     elif receipt.picture_name:
         task.update(picture=receipt.picture_name, bucket=record["bucket"][:_GALLERY_NAME_LENGTH])

@@ -16,6 +16,8 @@ from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError, Respon
 
 from picspider.broker.keys import QueueKeys
 from picspider.config import Config
+from picspider.contract.batches import IDLE_BATCH_SECONDS
+from picspider.contract.tasks import default_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,14 @@ class QueueScripts:
         self.start_key = start_key or config.start_key(spider)
         self.keys = QueueKeys.for_start_key(self.start_key)
         self.prefix = self.keys.lanes  # for programs that build a key's name themselves
+        # What scripts that keep batches and failures need to know.
+        self._settings = {
+            "default_batch": default_bucket(spider),
+            "batches_kept": config.batches_kept,
+            "batch_ms": IDLE_BATCH_SECONDS * 1000,
+            "failures_kept": config.failures_kept,
+            "failure_bytes": config.failure_bytes,
+        }
         self._loaded: dict[tuple[str, bool], tuple[AsyncScript, list[str]]] = {}
         self._logged: TTLCache[str, bool] = TTLCache(64, _LOG_AGAIN_SECONDS)
 
@@ -57,7 +67,7 @@ class QueueScripts:
         # JSON's null would be a true value in Lua, so None is sent by leaving it out.
         given = {name: value for name, value in arguments.items() if value is not None}
         try:
-            return await script(keys, [to_json(given), *payloads])
+            return await script(keys, [to_json(self._settings | given), *payloads])
         except (OutOfMemoryError, ReadOnlyError):
             raise
         except ResponseError as error:
@@ -82,9 +92,14 @@ def read_lua(name: str) -> str:
     return (files("picspider.broker") / "lua" / f"{name}.lua").read_text("utf-8")
 
 
+def _with_includes(name: str) -> list[str]:
+    included = _INCLUDE.findall(read_lua(name))
+    return [*(part for other in included for part in _with_includes(other)), name]
+
+
 def _assemble(step: str, needs_memory: bool) -> tuple[str, list[str]]:
     """A script's source, and the names of its KEYS."""
-    body = read_lua("common") + _INCLUDE.sub(lambda line: read_lua(line[1]), read_lua(step))
+    body = "\n".join(map(read_lua, dict.fromkeys(["common", *_with_includes(step)])))
     names = sorted(set(re.findall(r"\bKEY\.(\w+)", body)))
     table = ", ".join(f"{name} = KEYS[{index}]" for index, name in enumerate(names, start=1))
     flags = "" if needs_memory else " flags=allow-oom"

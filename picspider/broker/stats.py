@@ -26,6 +26,7 @@ class WaitingHost:
     tasks: int
     seconds: int  # since its trouble began
     seconds_left: int | None  # until its tasks fail; None while some of them succeed
+    batches: list[str] = field(default_factory=list)  # those that its tasks are in
 
     def __str__(self) -> str:
         left = f"; giving up in {self.seconds_left:,} s" if self.seconds_left else ""
@@ -51,6 +52,7 @@ class QueueStats:
     pace: list[list[int]]  # [start of a slot, tasks finished in it, how many of them failed]
     waiting_hosts: list[WaitingHost] = field(default_factory=list)  # those with the most tasks
     waiting_host_count: int = 0
+    failure_statuses: dict[str, int] = field(default_factory=dict)  # of the reason `status`
 
     def waited_for(self, most_hosts: int = _TOP_HOSTS) -> list[str]:
         """In words: parts of the network that are down, and hosts."""
@@ -81,6 +83,7 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
         waiting,
         waiting_count,
         now_ms,
+        statuses,
     ) = await scripts.run(
         "stats", pace_slots=pace_slots, pace_slot_seconds=PACE_SLOT_SECONDS, top_hosts=_TOP_HOSTS
     )
@@ -113,10 +116,11 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
         ],
         pace=pace,
         waiting_hosts=[
-            _waiting_host(host.decode(), tasks, from_json(health), now_ms)
-            for host, tasks, health in waiting
+            _waiting_host(host.decode(), tasks, from_json(health), batches, now_ms)
+            for host, tasks, health, batches in waiting
         ],
         waiting_host_count=waiting_count,
+        failure_statuses=_numbers(statuses),
     )
 
 
@@ -129,7 +133,9 @@ async def all_queue_stats(
     }
 
 
-def _waiting_host(host: str, tasks: int, health: dict[str, Any], now_ms: int) -> WaitingHost:
+def _waiting_host(
+    host: str, tasks: int, health: dict[str, Any], batches: list[bytes], now_ms: int
+) -> WaitingHost:
     state = health["state"] if health["patient"] else "unreachable"
     if health["reason"] == Reason.STATUS:
         why = f"answering {health['http_code']}"
@@ -144,6 +150,7 @@ def _waiting_host(host: str, tasks: int, health: dict[str, Any], now_ms: int) ->
         tasks=tasks,
         seconds=round((now_ms - health["since"]) / 1000),
         seconds_left=deadline and max(round((deadline - now_ms) / 1000), 0),
+        batches=sorted({name.decode() for name in batches}),
     )
 
 

@@ -15,6 +15,8 @@ class TaskState(TypedDict):
     date: str  # the day it was accepted, which names its record's folder
     queued: NotRequired[int]  # when, in Redis's milliseconds
     retry_of: NotRequired[str]
+    batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
+    lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled
 
     # Where it waits.
     fast: NotRequired[bool]  # a caller is waiting for the reply
@@ -40,9 +42,9 @@ class TaskState(TypedDict):
 
 
 class Notice(NamedTuple):
-    """What the queue says of a task's host as it hands the task out."""
+    """What the queue says of a task, or of its host, as it hands the task out."""
 
-    kind: Literal["probe", "given_up", "retry_after"]
+    kind: Literal["probe", "given_up", "retry_after", "cancelled"]
     reason: str = ""
     detail: str = ""
     http_code: int = 0

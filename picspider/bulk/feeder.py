@@ -147,7 +147,7 @@ class ListFeeder:
             elif twin := self._pending.get(waiting.get(identity, "")):
                 twin.rows += 1
             else:
-                ticket = new_ticket(entry.message, entry.host)
+                ticket = new_ticket(entry.message, entry.host, batch=entry.batch)
                 name = record_name(entry.bucket, ticket.state["date"], ticket.task_id)
                 waiting[identity] = name
                 self._pending[name] = _Pending(identity, entry.host, len(entry.message))

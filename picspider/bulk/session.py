@@ -65,6 +65,8 @@ class DownloadSession:
             config = self._config.model_copy(update={"redis_url": url, "redis_params": {}})
             try:
                 overrides = {**self._overrides, "REDIS_URL": url, "REDIS_PARAMS": "{}"}
+                # The ledger is what a later run retries from.
+                overrides["PICSPIDER_FAILURES_KEPT"] = "0"
                 self._supervisor.add_workers(PictureTask.spider, workers, overrides)
                 async with connection.connect(config) as redis:
                     await redis_server.wait_until_ready(self._supervisor.redis, redis, folder)

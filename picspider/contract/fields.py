@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from pydantic_core import from_json
 
 from picspider.contract.data_urls import is_data_url
-from picspider.contract.urls import MAX_URL_BYTES, Proxy, parse_proxy
+from picspider.contract.outcomes import TaskError
+from picspider.contract.urls import MAX_URL_BYTES, Proxy, parse_proxy, parse_url
 
+MAX_NAME_BYTES = 1000
 HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _FLAG_WORDS = {"true": 1, "false": 0}
@@ -60,7 +62,23 @@ def within_url_limit(url: str) -> str:
     return url
 
 
+def within_name_limit(name: str) -> str:
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise ValueError(f"must be 1 to {MAX_NAME_BYTES:,} bytes long")
+    return name
+
+
+def as_callback_url(url: str) -> str:
+    try:
+        parse_url(within_url_limit(url))
+    except TaskError:
+        raise ValueError("must be an http or https URL") from None
+    return url
+
+
 Name = Annotated[str, BeforeValidator(as_text)]
+ShortName = Annotated[Name, AfterValidator(within_name_limit)]
+CallbackUrl = Annotated[str, AfterValidator(as_callback_url)]
 UrlText = Annotated[str, AfterValidator(within_url_limit)]
 PictureUrlText = Annotated[
     str, AfterValidator(lambda url: url if is_data_url(url) else within_url_limit(url))

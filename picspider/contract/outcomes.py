@@ -63,6 +63,7 @@ class Reason(StrEnum):
     BROWSER = "browser", Result.REQUEST_ERROR
     NO_BROWSER = "no_browser", Result.REQUEST_ERROR
     WORKER_DIED = "worker_died", Result.REQUEST_ERROR
+    CANCELLED = "cancelled", Result.REQUEST_ERROR
     INTERNAL = "internal", Result.REQUEST_ERROR
 
     BAD_URL = "bad_url", Result.URL_UNIDENTIFIED

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import psutil
 from pydantic_core import to_json
 
+from picspider.contract.batches import batch_of_bucket
 from picspider.contract.data_urls import shown_url
 from picspider.contract.fields import as_text
 from picspider.contract.messages import Fields, decode_message
@@ -78,6 +79,7 @@ class TaskHistory:
     proxy_used: str | None = None
     retry_of: str | None = None
     warnings: Sequence[str] = ()
+    batch: str | None = None  # if it was named, or is not the bucket's
 
 
 def build_record(
@@ -120,11 +122,18 @@ def build_record(
         "error": {"reason": error.reason.value, "detail": error.detail} if error else None,
         "meta": echo.meta,
     }
+    if history.batch:
+        record["batch"] = history.batch
     if history.retry_of:
         record["retry_of"] = history.retry_of
     if history.warnings:
         record["warnings"] = list(history.warnings)
     return record
+
+
+def batch_of(record: Record) -> str | None:
+    """None for a message that the gateway refused, and so never joined one."""
+    return record["batch"] if "batch" in record else batch_of_bucket(record["bucket"])
 
 
 def encode(value: Any) -> bytes:

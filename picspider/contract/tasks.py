@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from picspider.contract import fields as types
+from picspider.contract.batches import batch_of_bucket
 from picspider.contract.data_urls import as_target, content_of, is_data_url, shown_url
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.near_misses import near_misses
@@ -31,7 +32,7 @@ class Task(BaseModel):
     may_check_host: ClassVar[bool] = True
     # Callers may have sent these names, with meanings of their own, before they were fields.
     # So a value that does not fit is ignored, and a list's column of that name stays in `meta`.
-    later_fields: ClassVar[frozenset[str]] = frozenset()
+    later_fields: ClassVar[frozenset[str]] = frozenset({"batch", "callback", "reply_to"})
 
     url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
     bucket: types.Name = Field(description="The folder that the task's files go under.")
@@ -46,6 +47,13 @@ class Task(BaseModel):
     )
     timeout: float | None = Field(None, gt=0, le=3600, description="Seconds for each attempt.")
     meta: types.JsonObject | None = Field(None, description="Returned in the record.")
+    batch: types.ShortName | None = Field(None, description="Its job. The default is its bucket.")
+    callback: types.CallbackUrl | None = Field(
+        None, repr=False, description="A URL that is sent the record by POST."
+    )
+    reply_to: types.ShortName | None = Field(
+        None, description="The record is pushed onto the Redis list `picspider:results:NAME`."
+    )
 
     @classmethod
     def from_message(cls, message: bytes) -> Self:
@@ -88,6 +96,10 @@ class Task(BaseModel):
         return parse_url(self.url)
 
     @property
+    def batch_name(self) -> str:
+        return self.batch or batch_of_bucket(self.bucket)
+
+    @property
     def is_idempotent(self) -> bool:
         return True
 
@@ -97,7 +109,7 @@ class PictureTask(Task):
 
     spider = "picture_download"
     platform = "picture"
-    later_fields = frozenset({"revalidate"})
+    later_fields = Task.later_fields | {"revalidate"}
 
     url: types.PictureUrlText = Field(
         description="An http or https URL, read as a browser reads it, or `data:image/…`."
@@ -214,6 +226,10 @@ class InterfaceTask(TextTask):
 TASK_TYPES: dict[str, type[Task]] = {
     task_type.spider: task_type for task_type in (PictureTask, HtmlTask, InterfaceTask)
 }
+
+
+def default_bucket(spider: str) -> str:
+    return DEFAULT_BUCKET if spider == PictureTask.spider else spider
 
 
 def key_from_url(url: str) -> str:

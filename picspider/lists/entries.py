@@ -35,6 +35,7 @@ class ListEntry(NamedTuple):
     identity: tuple[Any, ...] = ()  # what makes it this row; not how it is fetched
     refresh: bool = False
     error: TaskError | None = None
+    batch: str = ""
 
 
 class EntryMaker:
@@ -111,7 +112,14 @@ class EntryMaker:
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
         refresh = isinstance(task, PictureTask) and (task.refresh or task.revalidate)
         return ListEntry(
-            row.number, columns, message, task.target.host, task.bucket, identity, refresh
+            row.number,
+            columns,
+            message,
+            task.target.host,
+            task.bucket,
+            identity,
+            refresh,
+            batch=task.batch_name,
         )
 
 

@@ -5,13 +5,15 @@ from scrapy.http import Response
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
+from picspider.transport.options import FetchOptions
 from picspider.worker.outcomes import PutOff
 
 
 class DeliveryMiddleware(WorkerMiddleware):
-    """Stops a call that was sent before, and refiles a task that is under the wrong host."""
+    """Passes on site rules, stops a call that was sent before, and refiles a misfiled task."""
 
     async def process_request(self, request: Request) -> Request | None:
+        FetchOptions.of(request).site_headers = self.worker.queue.sites.rules.headers_for
         if not (delivery := delivery_of(request)):
             return None
         if delivery.was_sent:

@@ -49,7 +49,7 @@ class HostHealthMiddleware(WorkerMiddleware):
         if not (delivery and delivery.task and delivery.notice) or delivery.notice.kind == "probe":
             return None
         task, notice = delivery.task, delivery.notice
-        is_proxied = bool(task.proxy and self._has_proxies)
+        is_proxied = delivery.wants_proxy and self._has_proxies
         if notice.kind == "given_up" and (task.proxy_info or is_proxied != notice.proxied):
             delivery.ticket.state["spared"] = True
             return delivery.put_off(request, PutOff("other_route", free=True, last=True))

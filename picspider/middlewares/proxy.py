@@ -1,4 +1,4 @@
-"""Applies each task's `proxy` toggle, and tells the pool how its proxies are doing."""
+"""Applies the `proxy` toggle of each task or site, and tells the pool how its proxies are doing."""
 
 import logging
 import urllib.request
@@ -36,7 +36,7 @@ class ProxyMiddleware(WorkerMiddleware):
 
     async def process_request(self, request: Request) -> Request | None:
         delivery = delivery_of(request)
-        if not (delivery and delivery.task and delivery.task.proxy and delivery.task.target.host):
+        if not (delivery and delivery.task and delivery.task.target.host and delivery.wants_proxy):
             return None
         if delivery.task.proxy_info:
             route = Route(delivery.task.proxy_info)

@@ -139,12 +139,13 @@ def target_of(request: Request) -> Url:
 
 
 def headers_of(request: Request, home: Url) -> TaskHeaders:
-    spelling = {name.title(): name for name in FetchOptions.of(request).header_names}
+    options = FetchOptions.of(request)
+    spelling = {name.title(): name for name in options.header_names}
     headers = {
         spelling.get(name.decode(), name.decode()): b", ".join(values).decode(errors="replace")
         for name, values in request.headers.items()
     }
-    return TaskHeaders(headers, home)
+    return TaskHeaders(headers, home, options.site_headers)
 
 
 def as_response(request: Request, url: Url, answer: HttpResponse) -> Response:

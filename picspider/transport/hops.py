@@ -1,6 +1,6 @@
 """What carries over from one request of a task to the next, and what must not."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from urllib.parse import quote_from_bytes, unquote
 
 from picspider.contract.outcomes import Reason, TaskError
@@ -19,13 +19,17 @@ _PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
 
 
 class TaskHeaders:
-    """A task's headers, which go to its own origin only."""
+    """A task's headers, which go to its own origin only, over those of each host's rules."""
 
-    def __init__(self, headers: Mapping[str, str], home: Url) -> None:
-        self._headers = {
-            name: value for name, value in headers.items() if name.lower() not in _FRAMING_HEADERS
-        }
+    def __init__(
+        self,
+        headers: Mapping[str, str],
+        home: Url,
+        site_headers: Callable[[str], Mapping[str, str]] | None = None,
+    ) -> None:
+        self._headers = _without_framing(headers)
         self._home = home
+        self._site_headers = site_headers
 
     def forget_body(self) -> None:
         """A redirect has turned the request into a GET."""
@@ -41,14 +45,22 @@ class TaskHeaders:
         at_home = url.origin in (self._home.origin, f"https://{self._home.host}")
         if not at_home:
             own = {name: value for name, value in own.items() if name.lower() in _PUBLIC_HEADERS}
+        if self._site_headers and (ruled := self._site_headers(url.host)):
+            defaults = _overlaid(defaults, _without_framing(ruled))
         if credentials := url.credentials or (at_home and self._home.credentials):
             username, _, password = credentials.partition(":")
             login = basic_auth(unquote(username), unquote(password))
-            defaults = {**defaults, "Authorization": login}
-        if not own:
-            return dict(defaults)
-        taken = {name.lower() for name in own}
-        return {name: value for name, value in defaults.items() if name.lower() not in taken} | own
+            defaults = _overlaid(defaults, {"Authorization": login})
+        return _overlaid(defaults, own) if own else dict(defaults)
+
+
+def _without_framing(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.lower() not in _FRAMING_HEADERS}
+
+
+def _overlaid(below: Mapping[str, str], above: dict[str, str]) -> dict[str, str]:
+    taken = {name.lower() for name in above}
+    return {name: value for name, value in below.items() if name.lower() not in taken} | above
 
 
 def add_cookies(headers: dict[str, str], received: list[str]) -> None:

@@ -1,6 +1,6 @@
 """How one request is to be fetched."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -30,6 +30,7 @@ class FetchOptions:
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
     before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError
     accept: str = ""  # the Accept header, unless the task or DEFAULT_REQUEST_HEADERS has one
+    site_headers: Callable[[str], Mapping[str, str]] | None = None  # what rules send to a host
     conditions: Conditions | None = None
     data_url: str = ""  # in full, where `request.url` is its short form
     render: RenderOptions | None = None

@@ -12,7 +12,9 @@ from scrapy import Request
 from picspider.broker.queue import TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.tickets import Notice, Ticket
+from picspider.contract.batches import batch_of_bucket
 from picspider.contract.outcomes import TaskError
+from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory, encode
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
@@ -90,11 +92,17 @@ class Delivery:
         return self.ticket.state.get("sent", False)
 
     @property
+    def is_cancelled(self) -> bool:
+        """It is too late for a call that may have been sent."""
+        return self.notice is not None and self.notice.kind == "cancelled" and not self.was_sent
+
+    @property
     def record_name(self) -> str:
         return record_name(self.echo.bucket, self.ticket.state["date"], self.task_id)
 
     @property
     def history(self) -> TaskHistory:
+        batch, is_named = self.ticket.state.get("batch"), self.task and self.task.batch
         return TaskHistory(
             task_id=self.task_id,
             started=self.ticket.state["started"],
@@ -102,7 +110,21 @@ class Delivery:
             proxy_used=self.proxy_used,
             retry_of=self.ticket.state.get("retry_of"),
             warnings=self.task.warnings if self.task else (),
+            batch=batch if is_named or batch != batch_of_bucket(self.echo.bucket) else None,
         )
+
+    @property
+    def recipients(self) -> Recipients:
+        if not self.task:
+            return Recipients.salvage(self.ticket.message)
+        return Recipients(self.task.callback, self.task.reply_to)
+
+    @property
+    def wants_proxy(self) -> bool:
+        """By its site's rule, or else by its own `proxy`."""
+        assert self.task
+        ruled = self.queue.sites.rules.proxy_for(self.task.target.host) if self.queue else None
+        return bool(self.task.proxy if ruled is None else ruled)
 
     def put_off(self, request: Request, terms: PutOff) -> Request:
         """For a downloader middleware to return: Scrapy's way to say "schedule it again"."""
@@ -128,7 +150,7 @@ class Delivery:
         assert self.queue
         match outcome:
             case Done(receipt):
-                return self.queue.finish(receipt)
+                return self.queue.finish(receipt._replace(recipients=self.recipients))
             case AlreadyRecorded(record):
                 reply = encode(record) if self.is_awaited else b""
                 return self.queue.finish(
@@ -138,6 +160,7 @@ class Delivery:
                         self.host,
                         reply=reply,
                         repeatable=not self.was_sent,
+                        recipients=self.recipients,
                     )
                 )
             case PutOff(delay=delay, pause_host=pause, park=park):

@@ -138,7 +138,7 @@ class Intake:
             self._start_key_is_empty.set()
             return False
         # With slots free, what is sorted can't start now, and it must not hide what could.
-        if (window := self._config.lookahead) and not has_free_slots:
+        if (window := self._config.lookahead) and not (has_free_slots or claim.must_admit):
             # Wait until a whole batch fits rather than admit one by one.
             wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
             if window - claim.admitted < wanted:

@@ -137,13 +137,24 @@ class DeliveryRunner:
         self, delivery: Delivery, request: Request | None, item: TaskItem
     ) -> TaskError | None:
         """Leaves an outcome on the delivery, or returns why no component gave one."""
+        if delivery.is_cancelled:
+            self._worker.end_download(delivery)
         if delivery.ticket.state.get("redelivered") and not _caller_needs_the_body(delivery):
             delivery.outcome = await self._look_for_record(delivery)
             if delivery.outcome:
                 return None
+        state, task = delivery.ticket.state, delivery.task
+        if task and task.batch_name != state.get("batch"):
+            # Admission only guesses the batch. Without its `lane`, the task joins this one.
+            state["batch"] = task.batch_name
+            state.pop("lane", None)
+            delivery.outcome = PutOff("refiled", free=True)
+            return None
         result: object = item
         response = None
-        if request:
+        if delivery.is_cancelled:
+            item.error = TaskError(Reason.CANCELLED, "Its batch was cancelled.")
+        elif request:
             try:
                 result, response = await self._fetch(delivery, request, item)
             except RaisedOutcome as raised:

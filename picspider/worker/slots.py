@@ -86,4 +86,5 @@ class DownloadSlots:
             has_proxies=has_proxies,
             suspects=len(self._suspects),
             group=min(self._suspects.values(), default=0),
+            downloading=self._busy,
         )

@@ -14,6 +14,7 @@ from picspider.broker import connection, diagnosis
 from picspider.broker.queue import Capacity, TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.scripts import QueueScripts
+from picspider.broker.spills import keep_spilling
 from picspider.broker.tickets import Ticket
 from picspider.cancelling import cancel_all
 from picspider.config import Config
@@ -26,6 +27,7 @@ from picspider.transport.budget import ByteBudget
 from picspider.transport.handler import abandon_downloads
 from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
+from picspider.worker.callbacks import CallbackSender
 from picspider.worker.delivery import Delivery
 from picspider.worker.intake import Intake
 from picspider.worker.outcomes import Done
@@ -75,6 +77,7 @@ class Worker:
         has_pictures = issubclass(task_type, PictureTask)
         pictures = self.watched("PICSPIDER_STORE", config.store) if has_pictures else self.results
         self.sink: Sink = FileSink(pictures, self.results)
+        self._callbacks = CallbackSender(self.queue.scripts, self.results.store)
 
     @staticmethod
     def of(crawler: Crawler, *, for_pictures: bool = False) -> "Worker":
@@ -96,11 +99,14 @@ class Worker:
         """Work until cancelled, or until the queue has been empty for that long (0: for ever)."""
         # These outlive this call: the lease must be renewed while the last downloads finish.
         chores = [self.in_background(store.run()) for store in self._stores.values()]
-        chores += map(self.in_background, self.intake.loops())
+        spilling = keep_spilling(
+            self.queue.scripts, self.results.store, self.queue.has_surplus_failures
+        )
+        chores += map(self.in_background, [*self.intake.loops(), self._callbacks.run(), spilling])
         if self.proxies:
             chores.append(self.in_background(self.proxies.run()))
         try:
-            while not (self.stopping or 0 < max_idle_seconds <= self.intake.idle_seconds):
+            while not (self.stopping or self._has_idled(max_idle_seconds)):
                 done, _ = await asyncio.wait(chores, timeout=0.25)
                 for chore in done:
                     if not self.stopping:
@@ -121,6 +127,7 @@ class Worker:
     async def close(self) -> None:
         await self.drain()
         await cancel_all(self._chores)
+        await self._callbacks.close()
         await self.network.close()
         if self._has_connected:
             with suppress(RedisError):  # The lease will run out instead.
@@ -201,6 +208,9 @@ class Worker:
 
     async def put_off(self, delivery: Delivery, terms: RaisedPutOff) -> None:
         await delivery.settle(terms.outcome)
+
+    def _has_idled(self, seconds: float) -> bool:
+        return 0 < seconds <= self.intake.idle_seconds and not self._callbacks.is_busy
 
     def _stop(self) -> None:
         if not self.stopping:

@@ -1,57 +1,94 @@
--- Move messages from the start key to their hosts' ready queues, fixing each one's id and date.
+-- Sort messages from the start key by batch and host, fixing each one's id and date.
+-- Returns how many.
+--#include adding
+--#include start_keys
 
 -- Redis serves nobody else during a script, so this one is bounded in bytes as well as in messages.
-local MAX_BYTES = 8 * 1024 * 1024
+local MAX_BYTES = 2 * 1024 * 1024
+local NEWCOMERS = 100
 
-local start_type = redis.call('TYPE', KEY.start).ok
-local pop = ({
-  list = function() return redis.call('LPOP', KEY.start) end,
-  set = function() return redis.call('SPOP', KEY.start) end,
-  zset = function() return unpack(redis.call('ZPOPMAX', KEY.start)) end,
-})[start_type]
+local admitted, bytes = 0, 0
 
-local function put_back(message, score)
-  if start_type == 'zset' then return redis.call('ZADD', KEY.start, score, message) end
-  return redis.call(start_type == 'list' and 'LPUSH' or 'SADD', KEY.start, message)
-end
-
--- Right for ordinary URLs. The worker reads the URL as a browser does, and refiles the others.
-local function guess_host(message)
-  local url = message
-  if message:find('^%s*{') then
-    local ok, task = pcall(cjson.decode, message)
-    if not ok then return '' end
-    url = type(task.queueItem) == 'table' and task.queueItem.url or task.url
-  end
-  local authority = type(url) == 'string' and url:match('^%s*%a+://([^/?#]*)') or ''
-  if #authority > 300 then return '' end
-  return authority:match('[^@]*$'):match('^[%w._:%[%]-]*'):lower()
-end
-
-local function new_id(number)
-  local hex = redis.sha1hex(args.seed .. clock[1] .. clock[2] .. ':' .. number)
+local function new_id()
+  local hex = redis.sha1hex(args.seed .. clock[1] .. clock[2] .. ':' .. admitted)
   return string.format(
     '%s-%s-4%s-a%s-%s',
     hex:sub(1, 8), hex:sub(9, 12), hex:sub(13, 15), hex:sub(16, 18), hex:sub(19, 30)
   )
 end
 
-local room = pop and args.count or 0
-if args.lookahead then room = math.min(room, args.lookahead - redis.call('HLEN', KEY.states)) end
-local admitted, bytes = 0, 0
-while admitted < room and bytes < MAX_BYTES do
-  local message, score = pop()
-  if not message then break end
+local function admit(message, seal)
   -- One byte over the limit is enough for the worker to refuse it.
   if #message > args.max_bytes then message = message:sub(1, args.max_bytes + 1) end
   admitted, bytes = admitted + 1, bytes + #message
-  local state = { host = guess_host(message), date = args.date }
-  local added, failure = pcall(add_task, new_id(admitted), message, state)
-  if not added then
-    -- A script that fails is not undone.
-    put_back(message, score)
-    error(failure)
+  local host, batch = guess(message)
+  add_task(new_id(), message, { host = host, batch = batch, date = args.date }, seal)
+end
+
+local function admit_from(source, room)
+  local key, kind = source.key, redis.call('TYPE', source.key).ok
+  local pop = ({ list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX' })[kind]
+  while pop and admitted < room and bytes < MAX_BYTES do
+    local message, score = redis.call(pop, key), nil
+    if kind == 'zset' then message, score = unpack(message) end
+    if not message then break end
+    local added, failure = pcall(admit, message, source.seal)
+    if not added then
+      if kind == 'zset' then redis.call('ZADD', key, score, message) end
+      if kind ~= 'zset' then redis.call(kind == 'list' and 'LPUSH' or 'SADD', key, message) end
+      error(failure)
+    end
+  end
+  if source.seal and length_of(key) == 0 then drop_seal(source) end
+end
+
+-- A small batch at the end of a long list need not wait until all before it are sorted.
+local function admit_newcomers(source)
+  local length = redis.call('TYPE', source.key).ok == 'list' and redis.call('LLEN', source.key) or 0
+  local function batch_at(place)
+    local message = redis.call('LINDEX', source.key, place)
+    if not message or #message > MAX_BYTES / NEWCOMERS then return end
+    return select(2, guess(message))
+  end
+  local name = length > 0 and batch_at(-1)
+  if not name or (read_batch(name) and pending_in(read_batch(name)) > 0) then return end
+  if batch_at(-NEWCOMERS - 1) == name then return end
+  local count = 1
+  while count < NEWCOMERS and batch_at(-count - 1) == name do count = count + 1 end
+  for _, message in ipairs(redis.call('LRANGE', source.key, -count, -1)) do
+    admit(message, source.seal)
+    redis.call('LREM', source.key, -1, message)
   end
 end
+
+-- Format 1 had no batches, and kept every task that nobody waits for in this one lane.
+local function adopt_backlog()
+  local lane = 'backlog'
+  for _, host in ipairs(redis.call('ZRANGE', hosts_key(lane), 0, args.count - 1)) do
+    while admitted < args.count and bytes < MAX_BYTES do
+      local id = redis.call('LINDEX', ready_key(lane, host), 0)
+      if not id then redis.call('ZREM', hosts_key(lane), host) break end
+      local state, message = state_of(id), redis.call('HGET', KEY.messages, id)
+      admitted, bytes, state.batch = admitted + 1, bytes + #message, select(2, guess(message))
+      join_batch(state, 0)
+      save_state(id, state)
+      make_ready(id, state, 'RPUSH')
+      redis.call('LPOP', ready_key(lane, host))
+    end
+  end
+end
+
+adopt_backlog()
+local sources = unsorted_sources()
+local room = args.count
+if args.lookahead then room = math.min(room, args.lookahead - redis.call('HLEN', KEY.states)) end
+for _, source in ipairs(sources) do
+  admit_from(source, source.seal and args.count or args.sealed_only and 0 or room)
+  if admitted >= args.count then break end
+end
+if admitted >= args.count then
+  for index = math.max(#sources - 1, 1), #sources do admit_newcomers(sources[index]) end
+end
+release_batches()
 if admitted > 0 then wake_workers() end
 return admitted

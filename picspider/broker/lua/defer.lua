@@ -1,6 +1,17 @@
 -- Give tasks back: at once, after a delay or until a proxy returns. Their host may be paused too.
+--#include lanes
 
 local held = KEY.held .. args.worker
+
+-- Its worker has found that it belongs to another batch than admission guessed.
+local function move_to_batch(id, state)
+  local former = state_of(id).batch
+  former = former and read_batch(former)
+  join_batch(state, 0)
+  if not former then return end
+  add_to_batch(former, 'total', -1)
+  note_if_done(former)
+end
 
 for _, task in ipairs(args.tasks) do
   if task.pause_ms > 0 then
@@ -10,6 +21,7 @@ for _, task in ipairs(args.tasks) do
     end
   end
   if redis.call('SISMEMBER', held, task.id) == 1 then
+    if task.state.batch and not task.state.lane then move_to_batch(task.id, task.state) end
     save_state(task.id, task.state)
     if task.park then
       redis.call('RPUSH', KEY.parked, task.id)

@@ -1,37 +1,46 @@
--- Acknowledge tasks whose records are on disk: count them, keep failures, wake waiting callers.
--- Replies follow the arguments in ARGV. The gateway has no `worker`: its refusals were never queued.
+-- Acknowledge tasks whose records are on disk: count them, keep failures, tell those who asked.
+-- Replies and records follow the arguments in ARGV. Returns 1 if some failures are to be spilled.
+-- The gateway has no `worker`: its refusals were never queued.
+--#include batches
 --#include failures
 
 local held = args.worker and KEY.held .. args.worker
 local counts, galleries, finished, failed = {}, {}, 0, 0
 local function count(name, amount) counts[name] = (counts[name] or 0) + amount end
 
+local function tell_recipients(task)
+  if task.reply then
+    redis.call('SET', KEY.reply .. task.id, ARGV[task.reply], 'EX', whole(args.reply_seconds))
+    announce(KEY.replies, task.id)
+  end
+  if task.callback then queue_callback(task.id, { url = task.callback, record = task.record }) end
+  -- A caller who has put something else under that name must not stop the queue.
+  if task.reply_to and type(redis.pcall('RPUSH', KEY.results .. task.reply_to, ARGV[task.copy])) == 'number' then
+    redis.call('PEXPIRE', KEY.results .. task.reply_to, whole(args.batch_ms))
+  end
+end
+
 local function finish(task)
   redis.call('XADD', KEY.finished, 'MAXLEN', '~', whole(args.finished_kept), '*', 'r', task.record)
   if args.task_seconds > 0 then
     redis.call('SET', KEY.done .. task.id, task.record, 'EX', whole(args.task_seconds))
   end
-  if task.reply then
-    redis.call('SET', KEY.reply .. task.id, ARGV[task.reply], 'EX', whole(args.reply_seconds))
-    announce(KEY.replies, task.id)
-  end
-  if task.reason then
+  tell_recipients(task)
+  local name = held and state_of(task.id).batch
+  local batch = name and read_batch(name)
+  local ending = not task.reason and 'succeeded' or task.reason == 'cancelled' and 'cancelled' or 'failed'
+  if ending == 'failed' then
     failed = failed + 1
-    local message = redis.call('HGET', KEY.messages, task.id)
-    if message then keep_failure(task, message) end
+    local message = args.failures_kept > 0 and args.failure_bytes > 0 and redis.call('HGET', KEY.messages, task.id)
+    if message then keep_failure(task, message, batch) end
   end
   -- Last, because a script that fails is not undone, and the task must not be forgotten half done.
   if held then redis.call('SREM', held, task.id) end
   redis.call('HDEL', KEY.states, task.id)
   redis.call('HDEL', KEY.messages, task.id)
-end
-
-local function trim_failures()
-  local kept = redis.call('XLEN', KEY.failed)
-  local bytes = tonumber(redis.call('HGET', KEY.counts, 'failed_bytes')) or 0
-  for _ = 1, math.min(kept, failed + 2000) do
-    if kept <= args.failures_kept and bytes <= args.failure_bytes then break end
-    kept, bytes = kept - 1, forget_failure(redis.call('XRANGE', KEY.failed, '-', '+', 'COUNT', 1)[1])
+  if batch then
+    add_to_batch(batch, ending, 1)
+    note_if_done(batch)
   end
 end
 
@@ -58,7 +67,7 @@ redis.call('HINCRBY', slot, 'finished', finished)
 redis.call('HINCRBY', slot, 'failed', failed)
 redis.call('EXPIRE', slot, args.pace_seconds)
 
-if failed > 0 then trim_failures() end
+forget_idle_batches()
 
 for bucket, pictures in pairs(galleries) do
   local gallery = KEY.gallery .. bucket
@@ -69,3 +78,4 @@ for bucket, pictures in pairs(galleries) do
     redis.call('DEL', KEY.gallery .. redis.call('ZPOPMIN', KEY.galleries)[1])
   end
 end
+return failed > 0 and math.max(surplus_failures()) > 0 and 1 or 0

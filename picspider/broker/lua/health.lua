@@ -62,7 +62,9 @@ local function note_good_answers(host, health, count)
   if was_held_back and not refuses_most(health) then
     health.asked_until = nil
     redis.call('DEL', KEY.pause .. host)
-    redis.call('ZADD', hosts_key('backlog'), 'XX', 'LT', now, host)
+    for _, lane in ipairs(redis.call('HRANDFIELD', KEY.waiting_lanes .. host, 100)) do
+      redis.call('ZADD', hosts_key(lane), 'XX', 'LT', now, host)
+    end
   end
   if not health.state then redis.call('ZREM', KEY.waiting, host) end
 end

@@ -1,12 +1,12 @@
 -- A worker's heartbeat: extend its lease, or end it. It also puts right what failures left behind.
 -- Returns the number of tasks taken back from dead workers.
---#include failures
 --#include health
 --#include suspects
 
 local function dismiss(worker)
   redis.call('ZREM', KEY.workers, worker)
   redis.call('HDEL', KEY.reports, worker)
+  redis.call('HDEL', KEY.site_slots, worker)
 end
 
 local function take_back_from_the_dead(worker)
@@ -61,9 +61,8 @@ for _, worker in ipairs(redis.call('ZRANGEBYSCORE', KEY.workers, '-inf', expired
 end
 if released + orphans > 0 then wake_workers() end
 
-for _, entry in ipairs(redis.call('XRANGE', KEY.failed, '-', whole(now - args.failure_ms), 'COUNT', 1000)) do
-  forget_failure(entry)
-end
+release_batches()
+forget_idle_batches()
 for _, host in ipairs(redis.call('ZRANDMEMBER', KEY.waiting, 100)) do
   local health = read_health(host)
   if not (health and health.state) then redis.call('ZREM', KEY.waiting, host) end

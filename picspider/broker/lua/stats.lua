@@ -1,5 +1,6 @@
 -- A queue at one instant, for `picspider status`, /healthz, /metrics and the dashboard.
 --#include health
+--#include start_keys
 
 local workers, in_flight = {}, 0
 local leases = redis.call('ZRANGE', KEY.workers, 0, -1, 'WITHSCORES')
@@ -22,12 +23,17 @@ local waiting = {}
 for _, host in ipairs(redis.call('ZRANGE', KEY.waiting, 0, args.top_hosts - 1, 'REV')) do
   local health = read_health(host)
   if health and health.state then
-    table.insert(waiting, { host, redis.call('LLEN', ready_key('backlog', host)), cjson.encode(health) })
+    local lanes, tasks, batches = redis.call('HRANDFIELD', KEY.waiting_lanes .. host, 200, 'WITHVALUES'), 0, {}
+    for index = 1, #lanes, 2 do
+      tasks = tasks + redis.call('LLEN', ready_key(lanes[index], host))
+      table.insert(batches, lanes[index + 1])
+    end
+    table.insert(waiting, { host, tasks, cjson.encode(health), batches })
   end
 end
 
 return {
-  start_key_length() + redis.call('HLEN', KEY.states) - in_flight,
+  count_unsorted() + redis.call('HLEN', KEY.states) - in_flight,
   in_flight,
   redis.call('ZCARD', KEY.delayed),
   redis.call('LLEN', KEY.parked),
@@ -39,4 +45,5 @@ return {
   waiting,
   redis.call('ZCARD', KEY.waiting),
   math.floor(now),
+  redis.call('ZRANGE', KEY.failed_statuses, 0, -1, 'WITHSCORES'),
 }

@@ -1,0 +1,77 @@
+"""Reading and steering batches."""
+
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from redis.exceptions import OutOfMemoryError
+
+from picspider.broker.client import QueueClient
+from picspider.broker.failures import FailureFilter, newest_failure, retry_failures
+from picspider.broker.queue import admit
+from picspider.broker.spills import retry_spilled
+from picspider.contract.batches import Batch, BatchAction, BatchChanges
+from picspider.storage.store import Store
+
+
+class BatchPage(NamedTuple):
+    """Some batches, newest first, and the `after` of the next page if there is one."""
+
+    batches: list[Batch]
+    following: int | None
+
+
+class Batches:
+    """A caller's hold on every batch. None stands for one that does not exist."""
+
+    def __init__(self, client: QueueClient, results: Store) -> None:
+        self._queues = list(client.queues.values())
+        self._run = self._queues[0].run  # What a batch is does not depend on the queue.
+        self._results = results
+
+    async def get(self, name: str) -> Batch | None:
+        found = await self._run("show_batches", names=[name])
+        return Batch.model_validate_json(found[0][1]) if found else None
+
+    async def page(self, *, after: int | None = None, limit: int) -> BatchPage:
+        found = await self._run("show_batches", before=after, limit=limit + 1)
+        return BatchPage(
+            [Batch.model_validate_json(text) for _, text in found[:limit]],
+            found[limit - 1][0] if len(found) > limit else None,
+        )
+
+    async def change(self, name: str, changes: BatchChanges) -> Batch:
+        """Makes the batch if need be."""
+        callback = (changes.callback or "") if "callback" in changes.model_fields_set else None
+        text = await self._steer(name, "set", priority=changes.priority, callback=callback)
+        return Batch.model_validate_json(text)
+
+    async def act(self, name: str, action: BatchAction, *, seconds: float = 1) -> Batch | None:
+        """It takes hold at once. Sorting, which only the counts wait for, goes on for `seconds`."""
+        if action == "retry":
+            await self._retry(name)
+        elif await self._steer(name, action):
+            await self.sort_sealed(seconds)
+        return await self.get(name)
+
+    async def sort_sealed(self, seconds: float = float("inf")) -> None:
+        """Workers do this too, but a spider may have none running."""
+        deadline = time.monotonic() + seconds
+        with suppress(OutOfMemoryError):
+            for queue in self._queues:
+                while await admit(queue, sealed_only=True, needs_memory=True):
+                    if time.monotonic() > deadline:
+                        return
+
+    async def _steer(self, name: str, action: str, **changes: Any) -> Any:
+        queues = [{"start": queue.keys.start, "lanes": queue.keys.lanes} for queue in self._queues]
+        return await self._run("steer", name=name, action=action, queues=queues, **changes)
+
+    async def _retry(self, name: str) -> None:
+        try:
+            for queue in self._queues:
+                newest = await newest_failure(queue)
+                await retry_failures(queue, FailureFilter(batch=name))
+                await retry_spilled(queue, self._results, name, up_to=newest)
+        finally:
+            await self._steer(name, "end_retry")

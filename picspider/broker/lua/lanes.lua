@@ -1,0 +1,56 @@
+-- Where a ready task waits: in a lane, in its host's list. keys.py names the lanes.
+--#include batches
+
+local CANCELLED_LANE = 0
+
+local function batch_lane(number) return string.format('batch:%d', number) end
+
+local function is_cancelled(state)
+  local batch = state.batch and read_batch(state.batch)
+  return batch and batch.lane ~= state.lane
+end
+
+local function turns_key(lanes, priority) return key_in(lanes, KEY.turns) .. whole(priority) end
+
+-- A batch that has had no turn yet goes first.
+local function give_turns(lanes, batch, last_turn)
+  redis.call('ZADD', turns_key(lanes, batch.priority), 'NX', last_turn or 0, batch.name)
+  redis.call('ZADD', key_in(lanes, KEY.priorities), batch.priority, whole(batch.priority))
+end
+
+-- `push` is RPUSH for the back of its host's line, and LPUSH for the front.
+local function make_ready(id, state, push)
+  local batch = state.batch and read_batch(state.batch)
+  local lane = state.group and 'suspects:' .. state.group or state.fast and 'fast'
+  if lane then
+    if state.group then redis.call('ZADD', KEY.suspect_groups, state.group, state.group) end
+  elseif not batch then
+    lane = 'backlog'
+  elseif is_cancelled(state) then
+    lane = batch_lane(CANCELLED_LANE)
+    redis.call('SADD', KEY.cancelled_lanes, lane)
+  else
+    lane = batch_lane(batch.lane)
+    if not batch.has_turns then
+      redis.call('SADD', KEY.batch_queues .. batch.name, KEY.lanes)
+      give_turns(KEY.lanes, batch)
+      batch.has_turns = true
+    end
+  end
+  if redis.call(push, ready_key(lane, state.host), id) == 1 then
+    redis.call('ZADD', hosts_key(lane), 'NX', now, state.host)
+  end
+end
+
+-- For a task that has had its turn before.
+local function make_ready_again(id, state) make_ready(id, state, state.last and 'RPUSH' or 'LPUSH') end
+
+-- Counts a task in the batch that its state names. `seal` is that of the start key that it came
+-- from; a task that was in the queue already has 0, and so neither opens the batch nor is cancelled.
+local function join_batch(state, seal)
+  local batch = read_batch(state.batch) or make_batch(state.batch)
+  mark_busy(batch)
+  add_to_batch(batch, 'total', 1)
+  if not seal or seal > batch.closed_at then change_batch(batch, 'closed', 0) end
+  state.lane = seal and seal > 0 and seal <= batch.cancelled_at and CANCELLED_LANE or batch.lane
+end

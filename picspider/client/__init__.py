@@ -1,0 +1,1 @@
+"""A client of the gateway, for other programs. It does not import Scrapy."""

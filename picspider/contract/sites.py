@@ -1,0 +1,97 @@
+"""Site rules: how the whole fleet treats the hosts that match a pattern."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from picspider.contract import fields as types
+from picspider.contract.outcomes import TaskError
+from picspider.contract.urls import parse_url
+
+MAX_RULES, MAX_WILDCARD_RULES = 1000, 100
+HIDDEN = "(hidden)"
+
+_PATTERN = re.compile(r"([a-z0-9_*.-]{1,253}|\[[0-9a-f:.]+\])(:\d{1,5})?")
+_MAX_STARS = 3  # Each multiplies the time that a long host name takes not to match.
+
+
+class SiteRule(BaseModel):
+    """What is left out comes from a wider rule, or from the settings."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    rate: float | None = Field(
+        None, ge=1e-6, description="Requests a second, for the whole fleet.", examples=[5]
+    )
+    concurrency: int | None = Field(
+        None, ge=1, le=1_000_000, description="Requests at once, for the whole fleet."
+    )
+    header: types.Headers | None = Field(
+        None, repr=False, description="Sent to those hosts alone. The values are never shown."
+    )
+    proxy: types.Toggle | None = Field(
+        None, description="0 goes direct and 1 uses the proxy pool, whatever a task says."
+    )
+    paused: bool | None = Field(None, description="Its tasks wait.")
+
+    def shown(self, pattern: str) -> dict[str, Any]:
+        hidden = {"header": dict.fromkeys(self.header, HIDDEN)} if self.header else {}
+        return {"pattern": pattern, **self.model_dump(exclude_none=True), **hidden}
+
+
+def site_pattern(text: str) -> str:
+    """As hosts are spelled in the queue. Raises ValueError."""
+    pattern = text.strip().lower()
+    if not pattern.isascii() and "/" not in pattern:
+        try:
+            pattern = parse_url(f"http://{pattern}/").host
+        except TaskError:
+            pattern = ""
+    found = _PATTERN.fullmatch(pattern)
+    if not found or pattern.count("*") > _MAX_STARS or found[2] in (":80", ":443"):
+        raise ValueError(
+            f"{text[:100]!r} is not a host pattern, such as example.org, *.example.org or "
+            "example.org:8080. It has no scheme, no path, and no port 80 or 443"
+        )
+    return pattern
+
+
+def closest_first(patterns: Iterable[str]) -> list[str]:
+    return sorted(patterns, key=lambda one: ("*" in one, -len(one.replace("*", "")), one))
+
+
+class SiteRules:
+    """Finds what the rules say of a host. Each field comes from the closest rule that has it."""
+
+    def __init__(self, rules: Mapping[str, SiteRule]) -> None:
+        self._exact = {
+            pattern: rule
+            for pattern, rule in rules.items()
+            if rule.header or rule.proxy is not None
+        }
+        self._wildcards = [
+            (re.compile(re.escape(pattern).replace(r"\*", ".*")), self._exact.pop(pattern))
+            for pattern in closest_first(self._exact)
+            if "*" in pattern
+        ]
+
+    def headers_for(self, host: str) -> dict[str, str]:
+        by_name = {
+            name.lower(): (name, value)
+            for rule in reversed(self._matching(host))
+            for name, value in (rule.header or {}).items()
+        }
+        return dict(by_name.values())
+
+    def proxy_for(self, host: str) -> int | None:
+        return next((rule.proxy for rule in self._matching(host) if rule.proxy is not None), None)
+
+    def _matching(self, host: str) -> list[SiteRule]:
+        if not (self._exact or self._wildcards):
+            return []
+        names = (host, re.sub(r":\d+$", "", host))
+        return [self._exact[name] for name in names if name in self._exact] + [
+            rule for pattern, rule in self._wildcards if any(map(pattern.fullmatch, names))
+        ]
