@@ -55,7 +55,11 @@ NAMES = {
     "bulk.session": {"Session": "DownloadSession"},
     "cli.options": {"at_the_desk": "with_client"},
     "contract.records": {"Echo": "EchoedFields", "History": "TaskHistory"},
-    "gateway.dashboard": {"Retry": "RetryRequest"},
+    "gateway.dashboard": {
+        "Retry": "RetryRequest",
+        "pictures": "gateway.gallery:pictures",
+        "thumbnail": "gateway.gallery:thumbnail",
+    },
     "lists.entries": {"Entry": "ListEntry"},
     "middlewares.base": {"job_of": "delivery_of"},
     "middlewares.dead_hosts": {"DeadHostMiddleware": "HostHealthMiddleware"},

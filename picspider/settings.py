@@ -3,6 +3,7 @@
 import os
 
 from picspider import __version__
+from picspider.settings_file import settings_in_file
 
 # --- What operators set. Each of these is also read from the environment. ---
 
@@ -73,9 +74,7 @@ PICSPIDER_SETTLE_SECONDS = 5
 LOG_LEVEL = "INFO"
 LOGSTATS_INTERVAL = 30
 
-globals().update(
-    {name: os.environ[name] for name in list(globals()) if name.isupper() and name in os.environ}
-)
+_environment = {name: os.environ[name] for name in dir() if name.isupper() and name in os.environ}
 
 # --- How the project is put together. ---
 
@@ -135,3 +134,6 @@ LOG_FORMATTER = "picspider.worker.logs.QuietLogFormatter"
 LOG_VERSIONS: list[str] = []
 STATS_DUMP = False
 FEED_EXPORT_ENCODING = "utf-8"
+
+# Last, so that a file may hold any Scrapy setting, and can't displace the `_BASE` ones.
+globals().update(settings_in_file() | _environment)

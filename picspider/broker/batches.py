@@ -4,8 +4,9 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import RedisError
 
+from picspider.broker import keys
 from picspider.broker.client import QueueClient
 from picspider.broker.failures import FailureFilter, newest_failure, retry_failures
 from picspider.broker.queue import admit
@@ -33,6 +34,10 @@ class Batches:
         found = await self._run("show_batches", names=[name])
         return Batch.model_validate_json(found[0][1]) if found else None
 
+    async def last_cancelled(self, name: str) -> Any:
+        """Changes each time that it is cancelled."""
+        return await self._queues[0].redis.hget(keys.BATCH + name, "cancelled_at")
+
     async def page(self, *, after: int | None = None, limit: int) -> BatchPage:
         found = await self._run("show_batches", before=after, limit=limit + 1)
         return BatchPage(
@@ -55,9 +60,9 @@ class Batches:
         return await self.get(name)
 
     async def sort_sealed(self, seconds: float = float("inf")) -> None:
-        """Workers do this too, but a spider may have none running."""
+        """Workers do this too, so it may fail; but a spider may have none running."""
         deadline = time.monotonic() + seconds
-        with suppress(OutOfMemoryError):
+        with suppress(RedisError):
             for queue in self._queues:
                 while await admit(queue, sealed_only=True, needs_memory=True):
                     if time.monotonic() > deadline:

@@ -1,7 +1,7 @@
 """The failed tasks that Redis keeps: listing, retrying and dismissing them."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ async def newest_failure(scripts: QueueScripts) -> str | None:
 
 async def kept_failures(
     scripts: QueueScripts, selection: FailureFilter, *, after: str = ""
-) -> AsyncIterator[list[KeptFailure]]:
+) -> AsyncGenerator[list[KeptFailure]]:
     """In pages, oldest first. It ends at the newest as of now, or a retry might never end."""
     redis: Any = scripts.redis
     start, newest = f"({after}" if after else "-", await newest_failure(scripts)

@@ -3,49 +3,93 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Self
 
 from redis.exceptions import RedisError
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from picspider.bulk.capacity import shortages
-from picspider.bulk.feeder import ListFeeder, RowCounts
+from picspider.bulk.feeder import ListFeeder
 from picspider.config import Config
 from picspider.lists.source import ListSource
 
-_TICK_SECONDS = 0.25
+TICK_SECONDS = 0.25
+
 _LINE_SECONDS = 5
 _RATE_SECONDS = 20
 _HOSTS_SHOWN = 3
 _PICTURES_FOR_AN_AVERAGE = 20
 
 
+class ProgressDisplay:
+    """Shows how many `things` are done, how fast, and what is waited for."""
+
+    def __init__(self, things: str) -> None:
+        self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._things = things
+        self._bar = Progress(
+            *(BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)),
+            console=self.console,
+            transient=True,
+            disable=not self.console.is_terminal,
+        )
+        self._shown = self._bar.add_task("starting", total=None)
+        self._history: deque[tuple[float, int]] = deque(maxlen=int(_RATE_SECONDS / TICK_SECONDS))
+        self._next_line = time.monotonic() + _LINE_SECONDS
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.console.is_terminal:
+            self._bar.stop()
+
+    def show(
+        self,
+        done: int,
+        total: int | None,
+        failed: int,
+        *,
+        waited_for: Sequence[str],
+        earlier: int = 0,
+        is_exact: bool = True,
+    ) -> None:
+        """`earlier` are among the done, but say nothing of the pace."""
+        now = time.monotonic()
+        self._history.append((now, done - earlier))
+        since, done_by_then = self._history[0]
+        rate = max(done - earlier - done_by_then, 0) / (now - since or 1)
+        of_total = f" of {'' if is_exact else 'about '}{total:,}" if total else ""
+        text = f"{done:,}{of_total} {self._things}, {failed:,} failed, {rate:,.0f} a second"
+        if total and rate:
+            text += f", {timedelta(seconds=round(max(total - done, 0) / rate))} left"
+        text += "".join(f"\n  waiting for {what}" for what in waited_for)
+        self._bar.update(self._shown, description=text, completed=done, total=total)
+        if not self.console.is_terminal and now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
+            self.console.print(text)
+
+
 async def show_progress(feeder: ListFeeder, source: ListSource, config: Config) -> None:
-    """Runs until cancelled."""
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-    columns = (BarColumn(bar_width=None), TextColumn("{task.description}"))
+    """Of a `download`. Runs until cancelled."""
     tally, warned = feeder.tally, set[str]()
-    history = deque([(time.monotonic(), 0)], maxlen=int(_RATE_SECONDS / _TICK_SECONDS))
-    next_line = time.monotonic() + _LINE_SECONDS
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        shown = bar.add_task("starting", total=None)
+    with ProgressDisplay("rows") as display:
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            now, total = time.monotonic(), source.estimated_rows
-            history.append((now, tally.done - tally.earlier))
-            rate = (history[-1][1] - history[0][1]) / (now - history[0][0])
-            text = _describe(tally, total, rate, exact=source.is_read)
+            await asyncio.sleep(TICK_SECONDS)
+            total, waited_for = source.estimated_rows, []
             with suppress(RedisError):
                 waited_for = (await feeder.stats()).waited_for(_HOSTS_SHOWN)
-                text += "".join(f"\n  waiting for {what}" for what in waited_for)
-            bar.update(shown, description=text, completed=tally.done, total=total)
-            if not console.is_terminal and now >= next_line:
-                next_line = now + _LINE_SECONDS
-                console.print(text)
+            display.show(
+                *(tally.done, total, tally.failed),
+                waited_for=waited_for,
+                earlier=tally.earlier,
+                is_exact=source.is_read,
+            )
             # While a run catches up with an earlier one, the rows left are mostly stored already.
             if total and feeder.unfinished:
                 has_average = tally.stored >= _PICTURES_FOR_AN_AVERAGE
@@ -53,12 +97,4 @@ async def show_progress(feeder: ListFeeder, source: ListSource, config: Config) 
                 for kind, warning in shortages(config, total - tally.done, average).items():
                     if kind not in warned:
                         warned.add(kind)
-                        console.print(f"Warning: {warning}")
-
-
-def _describe(tally: RowCounts, total: int | None, rate: float, *, exact: bool) -> str:
-    of_total = f" of {'' if exact else 'about '}{total:,}" if total else ""
-    text = f"{tally.done:,}{of_total} rows, {tally.failed:,} failed, {rate:,.0f} a second"
-    if total and rate:
-        text += f", {timedelta(seconds=round(max(total - tally.done, 0) / rate))} left"
-    return text
+                        display.console.print(f"Warning: {warning}")

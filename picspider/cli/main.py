@@ -13,8 +13,11 @@ from picspider import __version__
 from picspider.config import ConfigError
 
 COULD_NOT_RUN = 2
-# Each is the function of that name, in the module of that name.
-COMMANDS = ("download", "export", "serve", "crawl", "push", "status", "retry", "verify", "ship")
+# Each is the function or the group of that name, in the module of that name.
+COMMANDS = (
+    *("download", "export", "serve", "crawl", "push", "batch", "site"),
+    *("status", "retry", "verify", "delete", "ship"),
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +43,11 @@ def _build_app(commands: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in commands:
-        app.command()(getattr(importlib.import_module(f"picspider.cli.{name}"), name))
+        command = getattr(importlib.import_module(f"picspider.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
     return app
 
 

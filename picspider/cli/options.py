@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from importlib import import_module
@@ -11,15 +12,19 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 import uvloop
+from pydantic import BaseModel, ValidationError
 from redis.exceptions import RedisError
 
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.config import Config, ConfigError, as_list
-from picspider.contract.tasks import TASK_TYPES
-from picspider.worker.preflight import check_settings
+from picspider.contract.fields import within_name_limit
+from picspider.contract.tasks import TASK_TYPES, describe_problems
+from picspider.settings_file import FILE_VARIABLE
+from picspider.worker.preflight import check_settings, nearest_setting, warn_of_unknown_settings
 
 T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
 
 SettingOptions = Annotated[
     list[str] | None,
@@ -40,6 +45,27 @@ Since = Annotated[
     datetime | None,
     typer.Option(formats=["%Y-%m-%d"], help="Leave out tasks that were accepted before this day."),
 ]
+Priority = Annotated[
+    int | None, typer.Option(metavar="N", help="The batch's. Higher goes first, and equals share.")
+]
+BatchCallback = Annotated[
+    str | None, typer.Option(metavar="URL", help="Is sent the batch when it is done.")
+]
+
+
+def validated(model: type[Model], **flags: Any) -> Model:
+    """A model of the flags that were given, whose names are its fields'."""
+    try:
+        return model(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise ConfigError(re.sub(r"`(\w+)`:", r"--\1:", describe_problems(error))) from None
+
+
+def batch_name(name: str | None) -> str | None:
+    try:
+        return name if name is None else within_name_limit(name)
+    except ValueError:
+        raise ConfigError("A batch's name is 1 to 1,000 bytes of UTF-8.") from None
 
 
 def first_day(since: datetime | None) -> str:
@@ -67,12 +93,15 @@ def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
 def load_config(overrides: Mapping[str, str]) -> Config:
     settings = load_settings(overrides)
     for name in overrides:
+        if name == FILE_VARIABLE:
+            raise ConfigError(f"{name} is read from the environment only.")
         if name.startswith("PICSPIDER_") and name not in load_settings({}):
-            raise ConfigError(f"{name} is not a setting; docs/settings.md lists them.")
+            raise ConfigError(f"{name} is not a setting; {nearest_setting(name)}")
     config = check_settings(settings)
     logging.basicConfig(
         level=config.log_level, format=settings["LOG_FORMAT"], datefmt=settings["LOG_DATEFORMAT"]
     )
+    warn_of_unknown_settings(settings)
     return config
 
 

@@ -1,22 +1,24 @@
 """`picspider push`."""
 
-import asyncio
-from collections import Counter
-from collections.abc import Iterator
+import math
+import shlex
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
-from picspider.broker.stats import queue_stats
+from picspider.bulk.batch_progress import wait_until_done
+from picspider.bulk.pusher import ListPusher
 from picspider.cli import list_options as lists
 from picspider.cli import options
+from picspider.contract.batches import Batch, BatchChanges, batch_of_bucket
 from picspider.contract.messages import Fields
-from picspider.contract.tasks import DEFAULT_BUCKET, TASK_TYPES, PictureTask
-from picspider.lists.entries import EntryMaker, ListEntry, in_batches
+from picspider.contract.tasks import TASK_TYPES, PictureTask, default_bucket
+from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
-
-_LOOK_AGAIN_SECONDS = 0.25
+from picspider.storage.locations import open_store
 
 
 def push(
@@ -24,7 +26,8 @@ def push(
     bucket: lists.Bucket = None,
     spider: Annotated[str, typer.Option(metavar="NAME")] = PictureTask.spider,
     max_backlog: Annotated[
-        int, typer.Option(min=1, help="Wait while this many tasks are queued.")
+        int,
+        typer.Option(min=1, help="Wait while this many tasks are queued, or pending in --batch."),
     ] = 200_000,
     header: lists.HeaderLines = None,
     url_column: lists.UrlColumn = None,
@@ -37,60 +40,66 @@ def push(
     format: lists.Format = None,
     setting: options.SettingOptions = None,
     revalidate: lists.Revalidate = False,
+    batch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=options.batch_name, help="The batch of every row."),
+    ] = None,
+    priority: options.Priority = None,
+    callback: options.BatchCallback = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Close the batch, and wait until it is done.")
+    ] = False,
 ) -> None:
-    """Queue a list for a running service. Exits with 1 if some rows are not tasks."""
+    """Queue a list for a running service. Exits with 1 if some rows are not tasks, or fail."""
     config = options.load_config(options.parse_overrides(setting))
     task_type = TASK_TYPES[options.known_spider(spider)]
-    bucket = bucket or (DEFAULT_BUCKET if task_type is PictureTask else spider)
+    changes = options.validated(BatchChanges, priority=priority, callback=callback)
+    bucket = bucket or default_bucket(spider)
     defaults: Fields = {"bucket": bucket, "header": lists.parse_headers(header)}
     if revalidate:
         defaults["revalidate"] = True
+    if batch or wait or changes.model_fields_set:
+        batch = defaults["batch"] = batch or batch_of_bucket(bucket)
     roles = (url_column, key_column, bucket_column, sha256_column)
     reading = lists.list_options(roles, columns, encoding, sheet, format)
-    source, counts = ListSource(path, reading), Counter[str]()
+    source = ListSource(path, reading)
+    pusher = ListPusher(spider, batch, max_backlog, partial(typer.echo, err=True))
+
+    async def push_all(client: QueueClient) -> Batch | None:
+        batches = Batches(client, open_store(config.results))
+        if batch:
+            await batches.change(batch, changes)
+        try:
+            await pusher.push(client, batches, entries)
+        except BaseException:
+            if pusher.queued:
+                typer.echo(f"Queued {pusher.queued:,} tasks, up to row {pusher.last_row}.")
+            raise
+        place = f"the batch {batch}" if batch else config.start_key(spider)
+        refused = f" Rows that are not tasks: {pusher.refused:,}." if pusher.refused else ""
+        typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{refused}")
+        if not (batch and wait):
+            return None
+        await batches.act(batch, "close", seconds=math.inf)
+        return await wait_until_done(batches, batch, client.queues[spider])
+
     with lists.naming(source):
         entries = EntryMaker(task_type, defaults, reading).entries(source)
-        try:
-            options.with_client(
-                config, lambda client: _push_all(client, spider, entries, max_backlog, counts)
-            )
-        except BaseException:
-            if counts["queued"]:
-                typer.echo(f"Queued {counts['queued']:,} tasks, up to row {counts['last row']}.")
-            raise
-    refused = f" Rows that are not tasks: {counts['refused']:,}." if counts["refused"] else ""
-    typer.echo(f"Queued {counts['queued']:,} tasks in {config.start_key(spider)}.{refused}")
-    raise typer.Exit(1 if refused else 0)
+        done = options.with_client(config, push_all)
+    if done:
+        _account(done)
+    raise typer.Exit(1 if pusher.refused or (done and done.succeeded < done.total) else 0)
 
 
-async def _push_all(
-    client: QueueClient,
-    spider: str,
-    entries: Iterator[ListEntry],
-    max_backlog: int,
-    counts: Counter[str],
-) -> None:
-    said_no_worker = said_waiting = False
-    for batch in in_batches(entries):
-        for entry in batch:
-            if entry.error:
-                counts["refused"] += 1
-                typer.echo(f"row {entry.number}: {entry.error.detail}", err=True)
-        tasks = [entry for entry in batch if not entry.error]
-        while tasks:
-            queue = await queue_stats(client.queues[spider])
-            if not (queue.workers or said_no_worker):
-                said_no_worker = True
-                typer.echo(
-                    f"No {spider} worker is running; `picspider serve` starts one.", err=True
-                )
-            if (room := max_backlog - queue.backlog) > 0:
-                now, tasks = tasks[:room], tasks[room:]
-                await client.push(spider, [entry.message for entry in now])
-                counts["queued"] += len(now)
-                counts["last row"] = now[-1].number
-                continue
-            if not said_waiting:
-                said_waiting = True
-                typer.echo(f"The backlog is at {max_backlog:,}; feeding it as it drains.", err=True)
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+def _account(batch: Batch) -> None:
+    cancelled = f", {batch.cancelled:,} were cancelled" if batch.cancelled else ""
+    typer.echo(
+        f"{batch.succeeded:,} succeeded{cancelled} and {batch.failed:,} failed, "
+        f"of {batch.total:,} tasks."
+    )
+    if batch.failed:
+        name = shlex.quote(batch.name)
+        typer.echo(
+            f"`picspider batch records {name} --failed` says why, "
+            f"and `picspider batch retry {name}` tries them again."
+        )

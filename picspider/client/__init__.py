@@ -1,1 +1,8 @@
 """A client of the gateway, for other programs. It does not import Scrapy."""
+
+from picspider.client.asynchronous import AsyncClient
+from picspider.client.blocking import Client
+from picspider.client.protocol import GatewayError, Submission
+from picspider.contract.batches import Batch
+
+__all__ = ["AsyncClient", "Batch", "Client", "GatewayError", "Submission"]

@@ -256,8 +256,17 @@ def _field_names(task_type: type[Task]) -> frozenset[str]:
     return frozenset(field.alias or name for name, field in task_type.model_fields.items())
 
 
+def describe_problems(error: ValidationError) -> str:
+    """Without the values, which may be secrets."""
+    return " ".join(map(_describe, error.errors(include_input=False, include_url=False)))
+
+
 def _describe(problem: ErrorDetails) -> str:
     field = ".".join(map(str, problem["loc"]))
+    if not field:
+        return f"{problem['msg']}."
+    if problem["type"] == "extra_forbidden":
+        return f"`{field}` is not a field."
     if problem["type"] == "missing":
         return f"`{field}` is missing or empty; add it."
     return f"`{field}`: {problem['msg'].removeprefix('Value error, ')}."

@@ -9,13 +9,13 @@ from picspider.contract.messages import decode_message
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import Record
 from picspider.contract.tasks import HtmlTask, InterfaceTask, Task
+from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, read_body
 from picspider.gateway.calls import call_and_wait, refuse
 from picspider.gateway.services import Services, as_json, problem
 
 router = APIRouter()
 
-_ROLE = "crawler.plugin.downloader"
 _COMMANDS: dict[str, type[Task]] = {
     "html": HtmlTask,
     "interface": InterfaceTask,
@@ -29,7 +29,11 @@ _BODY_LOST = {
 }
 
 
-@router.post("/act", openapi_extra=documented(HtmlTask, InterfaceTask))
+@router.post(
+    "/act",
+    openapi_extra=documented(schemas.HtmlCall, schemas.InterfaceCall),
+    responses=schemas.answers(504, ok=schemas.ActReply, refused=schemas.ActReply),
+)
 async def act(request: Request) -> Response:
     """Render a page or call an API. Send a task with `"role": "crawler.plugin.downloader"` and
     `"cmd": "html"` or `"cmd": "interface"`.
@@ -51,8 +55,8 @@ async def act(request: Request) -> Response:
 
 def _task_type(message: bytes) -> type[Task]:
     fields = decode_message(message)
-    if isinstance(fields, str) or fields.get("role") != _ROLE:
-        raise TaskError(Reason.BAD_FIELD, f'`role` must be "{_ROLE}".')
+    if isinstance(fields, str) or fields.get("role") != schemas.ROLE:
+        raise TaskError(Reason.BAD_FIELD, f'`role` must be "{schemas.ROLE}".')
     if (command := str(fields.get("cmd"))) not in _COMMANDS:
         raise TaskError(Reason.BAD_FIELD, '`cmd` must be "html" or "interface".')
     return _COMMANDS[command]

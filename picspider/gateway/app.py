@@ -6,18 +6,41 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
+from fastapi.encoders import jsonable_encoder
+from fastapi.exceptions import RequestValidationError
 from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
 
 from picspider import __version__
 from picspider.cancelling import cancel_all
 from picspider.config import Config
-from picspider.gateway import act, dashboard, health, lookups, metrics, pages, pictures
+from picspider.contract.tasks import PictureTask
+from picspider.gateway import (
+    act,
+    batches,
+    dashboard,
+    gallery,
+    health,
+    lookups,
+    metrics,
+    pages,
+    pictures,
+    queues,
+    records,
+    sites,
+)
 from picspider.gateway.access import AccessControl
 from picspider.gateway.limits import BodyLimits, BodyRefused
-from picspider.gateway.services import Services, problem
+from picspider.gateway.schemas import complete_openapi
+from picspider.gateway.services import Refusal, Services, as_json, problem
+from picspider.worker.callbacks import CallbackSender
 
 logger = logging.getLogger(__name__)
+
+_ROUTES = (
+    *(pictures, act, queues, batches, records, lookups, sites),
+    *(health, metrics, dashboard, gallery, pages),
+)
 
 
 def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str] = ()) -> FastAPI:
@@ -26,20 +49,31 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.services = services = Services(config, spiders)
-        listener = asyncio.create_task(services.client.listen())
+        # A batch may become done as it is closed, when no worker is running.
+        callbacks = CallbackSender(services.client.queues[PictureTask.spider], services.results)
+        chores = [services.client.listen(), callbacks.run()]
+        chores += [services.catalog.keep_up()] if services.catalog else []
+        running = [asyncio.create_task(chore) for chore in chores]
         yield
-        await cancel_all([listener])
+        await cancel_all(running)
+        await callbacks.close()
+        if services.catalog:
+            await services.catalog.close()
         await services.client.redis.aclose()
 
     app = FastAPI(
         title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    for module in (pictures, act, lookups, health, metrics, dashboard, pages):
+    for module in _ROUTES:
         app.include_router(module.router)
+    complete_openapi(app)
+    app.add_middleware(batches.EscapedBatchNames)
     app.add_middleware(BodyLimits, seconds=config.body_seconds)
     app.add_middleware(AccessControl, config=config, host=host)
     app.add_middleware(act.SenecaHeaders)
     app.add_exception_handler(BodyRefused, _body_refused)
+    app.add_exception_handler(Refusal, _refused)
+    app.add_exception_handler(RequestValidationError, _bad_parameter)
     app.add_exception_handler(RedisError, _redis_failed)
     app.add_exception_handler(OSError, _store_failed)
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
@@ -51,6 +85,19 @@ async def _body_refused(request: Request, error: Exception) -> Response:
     response = problem(error.status_code, error.reason, error.detail)
     response.headers.update(error.headers or {})
     return response
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, Refusal)
+    return error.response
+
+
+async def _bad_parameter(request: Request, error: Exception) -> Response:
+    """FastAPI's own answer, with an `error` as all others have."""
+    assert isinstance(error, RequestValidationError)
+    found = jsonable_encoder(error.errors())
+    words = " ".join(f"`{one['loc'][-1]}`: {one['msg']}." for one in found)
+    return as_json({"error": {"reason": "bad_field", "detail": words}, "detail": found}, 422)
 
 
 async def _redis_failed(request: Request, error: Exception) -> Response:

@@ -1,18 +1,22 @@
 """From a request's body to messages for the queue."""
 
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Request
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from picspider.contract.messages import MAX_BATCH_TASKS, MAX_TASK_BYTES, decode_json, trimmed
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
+from picspider.contract.tasks import describe_problems
+from picspider.gateway.services import Refusal
 
 MAX_BATCH_BYTES = 32 * 1024 * 1024
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 async def read_body(request: Request) -> bytes:
@@ -23,7 +27,7 @@ async def read_body(request: Request) -> bytes:
         if len(body) > MAX_TASK_BYTES and not is_batch(trimmed(bytes(body[:1024]))):
             raise TaskError(Reason.TASK_TOO_LARGE, "The task is over 1 MiB; send less in it.")
         if len(body) > MAX_BATCH_BYTES:
-            raise TaskError(Reason.TASK_TOO_LARGE, "The batch is over 32 MiB; split it.")
+            raise TaskError(Reason.TASK_TOO_LARGE, "The array is over 32 MiB; split it.")
     text = trimmed(bytes(body))
     content_type = request.headers.get("content-type", "").lower()
     # `curl -d` labels JSON as a form too.
@@ -39,6 +43,16 @@ async def read_body(request: Request) -> bytes:
     return text
 
 
+async def read_model(request: Request, model: type[Model]) -> Model:
+    """For the routes that take settings. No body is the same as an empty object."""
+    try:
+        return model.model_validate_json(await read_body(request) or b"{}")
+    except TaskError as error:
+        raise Refusal(400, error.reason, error.detail) from None
+    except ValidationError as error:
+        raise Refusal(400, Reason.BAD_FIELD, describe_problems(error)) from None
+
+
 def is_batch(body: bytes) -> bool:
     return body.startswith(b"[")
 
@@ -47,18 +61,19 @@ def split_batch(body: bytes) -> list[bytes]:
     tasks = decode_json(body)
     if len(tasks) > MAX_BATCH_TASKS:
         raise TaskError(
-            Reason.TASK_TOO_LARGE, f"A batch is at most {MAX_BATCH_TASKS:,} tasks; split it."
+            Reason.TASK_TOO_LARGE, f"An array is at most {MAX_BATCH_TASKS:,} tasks; split it."
         )
     return [encode(task) for task in tasks]
 
 
-def documented(*models: type[BaseModel]) -> dict[str, Any]:
+def documented(*models: type[BaseModel], arrays: bool = False) -> dict[str, Any]:
     """OpenAPI for a route that reads its body itself, to answer bad ones with a record."""
     schemas = [
         model.model_json_schema(ref_template="#/components/schemas/{model}") for model in models
     ]
-    for schema in schemas:
-        schema.pop("$defs", None)
+    if arrays:
+        items = schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)}
+        schemas.append({"type": "array", "items": items, "maxItems": MAX_BATCH_TASKS})
     schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 

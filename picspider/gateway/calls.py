@@ -36,6 +36,7 @@ async def refuse(
     echo = EchoedFields.salvage(task_type, message)
     history = TaskHistory(task_id=str(uuid.uuid4()), started=time.time())
     record = build_record(task_type, echo, history, error=error)
+    record["batch"] = None  # It was never accepted, so no batch counts it.
     name = record_name(echo.bucket, today(), history.task_id)
     try:
         await services.results.create(name, encode(record) + b"\n")
@@ -52,7 +53,7 @@ async def call_and_wait(
     request: Request, task: Task, message: bytes, respond: Callable[[Record], Awaitable[Response]]
 ) -> Response:
     services = Services.of(request)
-    ticket = new_ticket(message, task.target.host, fast=True)
+    ticket = new_ticket(message, task.target.host, fast=True, batch=task.batch_name)
     reply = await services.client.call(task.spider, ticket)
     if reply is None:
         name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
@@ -63,6 +64,7 @@ async def call_and_wait(
             f"ask /tasks/{ticket.task_id} later.",
             task_id=ticket.task_id,
             result_url=record_url(services.config.base_url, name),
+            **({"warnings": task.warnings} if task.warnings else {}),
         )
     response = await respond(from_json(reply))
     # A caller who has hung up can still collect the reply from /tasks.

@@ -1,106 +1,133 @@
 """What the dashboard asks for. These routes serve that page alone, and may change with it."""
 
 import asyncio
-from typing import Annotated
+from contextlib import aclosing
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
+from starlette.background import BackgroundTask
 
-from picspider.broker.failures import FailureFilter, retry_failures
-from picspider.broker.gallery import latest_pictures
+from picspider.broker.failures import (
+    FailureFilter,
+    KeptFailure,
+    dismiss_failures,
+    kept_failures,
+    retry_failures,
+)
+from picspider.broker.pending import find_pending
 from picspider.broker.receipts import PACE_SLOTS
+from picspider.broker.scripts import QueueScripts
 from picspider.broker.stats import all_queue_stats
-from picspider.contract.outcomes import TaskError
-from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.imaging.conversion import Conversion
-from picspider.imaging.decoding import format_of, read_header
-from picspider.storage.layout import escape, unescape
+from picspider.contract.batches import BatchAction, BatchChanges
+from picspider.contract.fields import ShortName
+from picspider.contract.records import EchoedFields
+from picspider.contract.tasks import TASK_TYPES
+from picspider.gateway.batches import existing
+from picspider.gateway.services import Refusal, Services, as_json
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
-_BUCKETS_SEARCHED = 200
-_PICTURES_FOUND = 100
-# Made one at a time and within this limit, so that a gallery costs the gateway's callers little.
-_THUMBNAIL = Conversion("jpeg", 80, 320, "keep_ratio_largest", max_pixels=64_000_000)
+# Less than the page waits, so that it is Redis that gets the blame.
+_REDIS_SECONDS = 4
+_BATCHES_SHOWN, _FAILURES_SHOWN = 10, 20
 
 
 class RetryRequest(BaseModel):
-    """The group of failures that the dashboard asks to retry."""
+    """A group of failures."""
 
     spider: str
     reason: str
     host: str | None = None
+    code: str | None = None
+
+    def queue_in(self, request: Request) -> QueueScripts:
+        if not (queue := Services.of(request).client.queues.get(self.spider)):
+            raise Refusal(404, "not_found", "No such spider.")
+        return queue
+
+    @property
+    def selection(self) -> FailureFilter:
+        return FailureFilter(reason=self.reason, host=self.host, code=self.code)
+
+
+class BatchRequest(BaseModel):
+    """What to do with a batch. Its name is in the body, since a proxy may unescape a path."""
+
+    name: ShortName
+    action: BatchAction | None = None
+    changes: BatchChanges = BatchChanges()
 
 
 @router.get("/overview")
-async def overview(request: Request) -> Response:
-    client = Services.of(request).client
-    galleries = await latest_pictures(client.redis)
-    return as_json(
-        {
-            "queues": await all_queue_stats(client.queues, pace_slots=PACE_SLOTS),
-            "galleries": [
-                {"bucket": bucket, "pictures": [_described(name) for name in names]}
-                for bucket, names in galleries.items()
-            ],
-        }
-    )
+async def overview(request: Request, batches_after: int | None = None) -> Response:
+    services = Services.of(request)
+    try:
+        async with asyncio.timeout(_REDIS_SECONDS):
+            queues = await all_queue_stats(services.client.queues, pace_slots=PACE_SLOTS)
+            page = await services.batches.page(after=batches_after, limit=_BATCHES_SHOWN)
+            rules = await services.sites.all()
+    except TimeoutError:
+        raise Refusal(503, "redis", "Redis does not answer.") from None
+    sites = [rule.shown(pattern) for pattern, rule in rules.items()]
+    return as_json({"queues": queues, **page._asdict(), "sites": sites})
+
+
+@router.post("/batch")
+async def batch(request: Request, asked: BatchRequest) -> Response:
+    batches = Services.of(request).batches
+    if not asked.action:
+        return as_json(await batches.change(asked.name, asked.changes))
+    response = as_json(existing(await batches.act(asked.name, asked.action)))
+    response.background = BackgroundTask(batches.sort_sealed)
+    return response
 
 
 @router.post("/retry")
 async def retry(request: Request, group: RetryRequest) -> Response:
-    queues = Services.of(request).client.queues
-    if group.spider not in queues:
-        return problem(404, "not_found", "No such spider.")
-    selection = FailureFilter(reason=group.reason, host=group.host)
-    return as_json(await retry_failures(queues[group.spider], selection))
+    return as_json(await retry_failures(group.queue_in(request), group.selection))
 
 
-@router.get("/pictures")
-async def pictures(
-    request: Request, key: Annotated[str, Query(min_length=1)], bucket: str = ""
+@router.post("/dismiss")
+async def dismiss(request: Request, group: RetryRequest) -> Response:
+    return as_json({"dismissed": await dismiss_failures(group.queue_in(request), group.selection)})
+
+
+@router.post("/failures")
+async def failures(
+    request: Request,
+    group: RetryRequest,
+    after: Annotated[str, Query(pattern=r"^(\d+-\d+)?$")] = "",
 ) -> Response:
-    """A key's pictures, in one bucket or in any."""
-    store = Services.of(request).pictures
-    buckets = [escape(bucket)] if bucket else await store.folders()
-    folders = [f"{bucket}/{escape(key)}" for bucket in buckets[:_BUCKETS_SEARCHED]]
-    pages = await asyncio.gather(*(store.page(folder, limit=_PICTURES_FOUND) for folder in folders))
-    found = [
-        _described(f"{folder}/{file}")
-        for folder, files in zip(folders, pages, strict=True)
-        for file in files
-    ]
+    """A page of a group's tasks, oldest first."""
+    found: list[KeptFailure] = []
+    pages = kept_failures(group.queue_in(request), group.selection, after=after)
+    async with aclosing(pages):
+        while len(found) <= _FAILURES_SHOWN and (page := await anext(pages, None)):
+            found += page
     return as_json(
         {
-            "pictures": found[:_PICTURES_FOUND],
-            "is_partial": len(buckets) > len(folders) or len(found) >= _PICTURES_FOUND,
+            "tasks": [_described(group.spider, one) for one in found[:_FAILURES_SHOWN]],
+            "following": found[_FAILURES_SHOWN - 1].entry if found[_FAILURES_SHOWN:] else None,
         }
     )
 
 
-@router.get("/thumbnails/{bucket}/{key}/{file}")
-async def thumbnail(request: Request, bucket: str, key: str, file: str) -> Response:
-    """Small, and a JPEG, since browsers show neither TIFF nor HEIC."""
-    services = Services.of(request)
-    async with services.thumbnail_turn:
-        stored = await read_file(services.pictures, bucket, key, file)
-        small = await asyncio.to_thread(_shrunk, stored.data) if stored else None
-    if not small:
-        return problem(404, "not_found", "No such picture, or it is too large to preview.")
-    return Response(
-        small, headers={"Cache-Control": "private, max-age=300"}, media_type="image/jpeg"
-    )
+@router.get("/pending")
+async def pending(
+    request: Request, key: Annotated[str, Query(min_length=1)], bucket: str = ""
+) -> Response:
+    found, is_partial = await find_pending(Services.of(request).client.queues, key, bucket)
+    return as_json({"tasks": [one._asdict() for one in found], "is_partial": is_partial})
 
 
-def _shrunk(data: bytes) -> bytes | None:
-    try:
-        header = read_header(data, format_of(data), _THUMBNAIL.max_pixels)
-        return _THUMBNAIL.apply(data, header.format)[0]
-    except (TaskError, OSError):
-        return None
-
-
-def _described(name: str) -> dict[str, str]:
-    bucket, key, _ = map(unescape, name.split("/"))
-    return {"bucket": bucket, "key": key, "path": quote(name)}
+def _described(spider: str, failure: KeptFailure) -> dict[str, Any]:
+    echo = EchoedFields.salvage(TASK_TYPES[spider], failure.fields[b"message"])
+    record = failure.text("record")
+    return {
+        "url": echo.url,
+        "key": echo.key,
+        "bucket": echo.bucket,
+        "record": f"results/{quote(record)}" if record else f"records?task_id={failure.text('id')}",
+    }

@@ -9,7 +9,7 @@ from picspider.gateway.services import Services, as_json
 router = APIRouter()
 
 
-@router.get("/healthz")
+@router.get("/healthz", responses={503: {"description": "Something is missing."}})
 async def healthz(request: Request) -> Response:
     """200 once Redis answers, and every spider that `serve` started has a worker that can write.
 

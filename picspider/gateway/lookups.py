@@ -2,19 +2,29 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
+from picspider.gateway import schemas
 from picspider.gateway.services import Services, as_json, problem, read_file
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import is_segment, record_url
 
 router = APIRouter()
 
+_BYTES = {
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+}
+_QUICKLY_LISTED = 2000
 
-@router.get("/tasks/{task_id}")
+
+@router.get(
+    "/tasks/{task_id}",
+    responses=schemas.answers(404, ok=schemas.Record, accepted=schemas.PendingTask),
+)
 async def task(request: Request, task_id: str) -> Response:
     """A task's record; 202 while it is pending; 404 if it is unknown or finished long ago."""
     services = Services.of(request)
@@ -29,11 +39,15 @@ async def task(request: Request, task_id: str) -> Response:
         404,
         "not_found",
         f"No such task is pending or has finished in the last {services.config.task_seconds} s; "
-        "its `result_url` lasts.",
+        "/records?task_id=… finds it at any age.",
     )
 
 
-@router.get("/save/{bucket}/{key}/{file}")
+@router.get(
+    "/save/{bucket}/{key}/{file}",
+    response_class=Response,
+    responses=schemas.answers(404) | {200: _BYTES},
+)
 @router.head("/save/{bucket}/{key}/{file}", include_in_schema=False)
 async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
     """A stored picture, byte for byte."""
@@ -48,7 +62,7 @@ async def picture(request: Request, bucket: str, key: str, file: str) -> Respons
     return Response(stored.data, headers=headers, media_type=content_type)
 
 
-@router.get("/results/{bucket}/{date}/")
+@router.get("/results/{bucket}/{date}/", responses=schemas.answers(404, ok=schemas.AddressPage))
 async def records(
     request: Request,
     bucket: str,
@@ -61,7 +75,7 @@ async def records(
     if not (is_segment(bucket) and is_segment(date)):
         return problem(404, "not_found", "No such folder of records.")
     folder = f"{bucket}/{date}"
-    files = await services.results.page(folder, after=after and f"{after}.json", limit=limit + 1)
+    files = await _files_in(services, folder, after and f"{after}.json", limit + 1)
     address = record_url(services.config.base_url, folder)
     page = [
         {"task_id": file.removesuffix(".json"), "result_url": f"{address}/{file}"}
@@ -73,10 +87,25 @@ async def records(
     return as_json({"records": page, "next": following})
 
 
-@router.get("/results/{bucket}/{date}/{task_id}.json")
+@router.get(
+    "/results/{bucket}/{date}/{task_id}.json", responses=schemas.answers(404, ok=schemas.Record)
+)
 async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
     """A record's file."""
     stored = await read_file(Services.of(request).results, bucket, date, f"{task_id}.json")
     if not stored:
         return problem(404, "not_found", "No such record; its task may still be pending.")
     return as_json(stored.data, headers={"X-Content-Type-Options": "nosniff"})
+
+
+async def _files_in(services: Services, folder: str, after: str, limit: int) -> list[str]:
+    """A folder on a disk has no order, so each page of a large one would mean reading all of it."""
+    if catalog := services.catalog:
+        with suppress(OSError):
+            is_large = await catalog.ask(lambda index: index.has_more_than(_QUICKLY_LISTED, folder))
+            if is_large and await catalog.catch_up(0):
+                found = await catalog.ask(
+                    lambda index: index.in_folder(folder, after=after, limit=limit)
+                )
+                return [entry.name.rpartition("/")[2] for entry in found]
+    return await services.results.page(folder, after=after, limit=limit)

@@ -6,14 +6,29 @@ from typing import Any
 
 from fastapi import Request, Response
 
+from picspider.archive.catalog import RecordCatalog
+from picspider.broker.batches import Batches
 from picspider.broker.bloom import SharedBloom
 from picspider.broker.client import QueueClient
 from picspider.broker.connection import connect
+from picspider.broker.sites import SiteRuleStore
 from picspider.config import Config
 from picspider.contract.records import encode
 from picspider.storage.layout import is_segment
 from picspider.storage.locations import open_store
 from picspider.storage.store import Store, StoredFile
+
+_INDEX_SECONDS = 20
+
+
+class Refusal(Exception):
+    """Ends a request with a `problem`."""
+
+    def __init__(self, status: int, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.response = problem(status, reason, detail)
+        if status == 503:
+            self.response.headers["Retry-After"] = "1"
 
 
 class Services:
@@ -26,7 +41,19 @@ class Services:
         self.pictures = open_store(config.store)
         self.results = open_store(config.results)
         self.bloom = SharedBloom(self.client.redis, config.store, config.bloom_capacity)
+        self.batches = Batches(self.client, self.results)
+        self.sites = SiteRuleStore(self.client.redis)
+        redis = self.client.redis
+        self.catalog = RecordCatalog(config.index, self.results, redis) if config.index else None
         self.thumbnail_turn = asyncio.Lock()
+
+    async def complete_catalog(self) -> RecordCatalog:
+        """With the record of every task that has finished until now."""
+        if not self.catalog:
+            raise Refusal(501, "no_index", "This gateway keeps no index; set PICSPIDER_INDEX.")
+        if not await self.catalog.catch_up(_INDEX_SECONDS):
+            raise Refusal(503, "indexing", "The records are still being indexed; ask again soon.")
+        return self.catalog
 
     @staticmethod
     def of(request: Request) -> "Services":

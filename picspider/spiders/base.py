@@ -22,7 +22,7 @@ from picspider.sentinel_url import names_sentinels
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
-from picspider.worker.preflight import check_settings, warn_of_hidden_egg
+from picspider.worker.preflight import check_settings, warn_of_hidden_egg, warn_of_unknown_settings
 from picspider.worker.runner import DeliveryRunner
 from picspider.worker.worker import Worker
 
@@ -71,6 +71,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
     async def start(self) -> AsyncIterator[Any]:
         """Lasts as long as the worker does, and yields nothing: DeliveryRunner runs each task."""
         warn_of_hidden_egg()
+        warn_of_unknown_settings(self.settings)
         _tune_process()
         try:
             await self.worker.run(self.max_idle_time)

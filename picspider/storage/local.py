@@ -65,6 +65,9 @@ class LocalStore(Store):
         with suppress(FileNotFoundError):
             await self._in_thread(lambda: os.unlink(f"{self.location}/{name}"))
 
+    async def remove_empty_folders(self, folder: str) -> None:
+        await self._in_thread(lambda: self._remove_if_empty(folder))
+
     async def folders(self, folder: str = "") -> list[str]:
         return await self._in_thread(
             lambda: sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
@@ -113,6 +116,13 @@ class LocalStore(Store):
                 yield name
             elif name != "lost+found":  # Only root may read it, where the store is a whole disk.
                 yield from self._names_below(name)
+
+    def _remove_if_empty(self, folder: str) -> None:
+        for entry in self._entries(folder):
+            if entry.is_dir(follow_symlinks=False):
+                self._remove_if_empty(f"{folder}/{entry.name}")
+        with suppress(OSError):
+            os.rmdir(f"{self.location}/{folder}")
 
     def _sweep(self) -> None:
         for entry in self._entries(TEMPORARY_FOLDER):

@@ -72,6 +72,9 @@ class Store(ABC):
     def abandon(self) -> None:  # noqa: B027
         """Fail the calls under way and all later ones, if that can be done safely."""
 
+    async def remove_empty_folders(self, folder: str) -> None:  # noqa: B027
+        """That one and those below it, in a store whose folders outlive their files."""
+
     async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
         """For small files, such as records."""
         return await asyncio.gather(*map(self.get, names))

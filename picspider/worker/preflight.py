@@ -1,5 +1,6 @@
 """What is checked before any worker starts."""
 
+import difflib
 import logging
 import os
 import sys
@@ -8,14 +9,32 @@ from typing import Any
 
 import picspider
 from picspider.config import Config, ConfigError
+from picspider.settings_file import FILE_VARIABLE, read_settings_file
 from picspider.storage.locations import open_store
 from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
 
 logger = logging.getLogger(__name__)
 
+_OUR_SETTINGS = [
+    *(str(field.validation_alias) for field in Config.model_fields.values()),
+    FILE_VARIABLE,
+]
+_NOT_SETTINGS = (
+    "PICSPIDER_WORKER_OVERRIDES",
+    "PICSPIDER_URL",
+    "PICSPIDER_BUCKET",
+    "PICSPIDER_BATCH",
+)
+
+_warned: set[str] = set()
+
 
 def check_settings(settings: Mapping[str, Any]) -> Config:
     """Raises ConfigError, also for a value that is well formed but names something unusable."""
+    try:
+        read_settings_file()
+    except ValueError as error:
+        raise ConfigError(f"Bad setting {FILE_VARIABLE}: {error}.") from None
     config = Config.from_settings(settings)
     for source in config.proxies:
         if isinstance(source, str) and not is_vendor(source):
@@ -26,6 +45,26 @@ def check_settings(settings: Mapping[str, Any]) -> Config:
     for location in (config.store, config.results):
         open_store(location)
     return config
+
+
+def warn_of_unknown_settings(settings: Mapping[str, Any]) -> None:
+    in_file = read_settings_file()
+    # Scrapy and added components have settings of their own, so another name may be meant.
+    doubtful = {
+        name
+        for name in (*os.environ, *settings, *in_file)
+        if name.upper().startswith("PICSPIDER_") or (name in in_file and not name.isupper())
+    }
+    for name in sorted(doubtful - {*_OUR_SETTINGS, *_NOT_SETTINGS, *_warned}):
+        _warned.add(name)
+        logger.warning("%s is not a setting, and is ignored; %s", name, nearest_setting(name))
+
+
+def nearest_setting(name: str) -> str:
+    """The end of a sentence about a name that is none."""
+    stems = {one.removeprefix("PICSPIDER_"): one for one in _OUR_SETTINGS}
+    found = difflib.get_close_matches(name.upper().removeprefix("PICSPIDER_"), stems, n=1)
+    return f"did you mean {stems[found[0]]}?" if found else "docs/settings.md lists them."
 
 
 def warn_of_hidden_egg() -> None:

@@ -1,0 +1,228 @@
+"""Finding records, through an index that follows the workers and is checked against the store."""
+
+import asyncio
+import itertools
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from operator import itemgetter
+from pathlib import Path
+from typing import TypeVar
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from picspider.archive.index import IndexEntry, RecordIndex
+from picspider.archive.records import RecordReader
+from picspider.batching import Batcher
+from picspider.broker.finished import FinishedTasks
+from picspider.storage.store import Store
+
+logger = logging.getLogger(__name__)
+
+_FOLLOW_SECONDS = 1
+_REDIS_SECONDS = 2
+# Scans find what no worker announced, such as `download`'s records. They run 2% of the time.
+_LEAST_SCAN_PAUSE_SECONDS, _PAUSE_FOR_A_SECOND_OF_SCAN = 10, 50
+_READ_AT_ONCE, _ADD_AT_ONCE, _ADD_BYTES = 64, 5000, 16 * 1024 * 1024
+_PAGE = 500
+
+T = TypeVar("T")
+
+
+class IndexThread:
+    """An index on a thread of its own, opened on first use. Its failures are raised as OSError."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="index")
+        self._index: RecordIndex | None = None
+
+    async def __call__(self, work: Callable[[RecordIndex], T]) -> T:
+        def run() -> T:
+            self._index = self._index or RecordIndex(self._path)
+            return work(self._index)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, run)
+        except sqlite3.Error as error:
+            raise OSError(
+                f"the index {self._path} failed ({error}); if it is damaged, stop the gateway and "
+                "remove it"
+            ) from None
+
+    async def close(self) -> None:
+        if self._index:
+            await self(RecordIndex.close)
+        self._thread.shutdown()
+
+
+class RecordCatalog:
+    """Answers for a store's records. Call `catch_up` before asking."""
+
+    def __init__(self, folder: str, results: Store, redis: Redis) -> None:
+        path = RecordIndex.path_for(folder, results.location)
+        self.ask, self._write = IndexThread(path), IndexThread(path)
+        self._results = results
+        self._finished = FinishedTasks(redis)
+        self._follows = Batcher(self._follow)
+        self._has_begun = False
+        self._gaps = 0  # how often it has lost its place among the finished tasks
+        self._is_complete, self._scan_is_due = asyncio.Event(), asyncio.Event()
+
+    async def keep_up(self) -> None:
+        """Runs until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            await self._follow_or_warn()
+            group.create_task(self._keep_scanning())
+            while True:
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                await self._follow_or_warn()
+
+    async def catch_up(self, seconds: float) -> bool:
+        """Whether it now has every finished task's record. `keep_up` must be running."""
+        await self._follows.submit(None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._is_complete.wait()
+        return self._is_complete.is_set()
+
+    async def catch_up_alone(self) -> None:
+        """For a command, which has no `keep_up`."""
+        await self._follows.submit(None)
+        if not self._is_complete.is_set():
+            await self._scan()
+
+    async def close(self) -> None:
+        await self.ask.close()
+        await self._write.close()
+
+    async def bodies(self, entries: Sequence[IndexEntry]) -> AsyncIterator[list[bytes]]:
+        """Their JSON, in order. A large one comes alone."""
+        for is_large, group in itertools.groupby(entries, lambda entry: entry.body is None):
+            if not is_large:
+                yield [entry.body or b"" for entry in group]
+                continue
+            for entry in group:
+                if stored := await self._results.get(entry.name):
+                    yield [stored.data.rstrip()]
+
+    async def has_batch(self, batch: str) -> bool:
+        """Its records outlive what Redis keeps of it."""
+        return bool(
+            await self.ask(lambda index: index.of_batch(batch, failed=False, after=0, limit=1))
+        )
+
+    def lines_of_batch(self, batch: str, *, failed: bool) -> AsyncIterator[bytes]:
+        return self._lines(
+            lambda index, last: index.of_batch(
+                batch, failed=failed, after=last.id if last else 0, limit=_PAGE
+            )
+        )
+
+    def lines_in_folder(self, folder: str) -> AsyncIterator[bytes]:
+        return self._lines(
+            lambda index, last: index.in_folder(
+                folder, after=last.name.rpartition("/")[2] if last else "", limit=_PAGE
+            )
+        )
+
+    async def _lines(
+        self, page_after: Callable[[RecordIndex, IndexEntry | None], list[IndexEntry]]
+    ) -> AsyncIterator[bytes]:
+        last = None
+        while entries := await self.ask(lambda index: page_after(index, last)):  # noqa: B023
+            last = entries[-1]
+            async for bodies in self.bodies(entries):
+                yield b"\n".join([*bodies, b""])
+
+    async def _follow_or_warn(self) -> None:
+        try:
+            await self._follows.submit(None)
+        except OSError as error:
+            logger.warning("New records are not being indexed: %s.", error)
+            await asyncio.sleep(_LEAST_SCAN_PAUSE_SECONDS)
+
+    async def _follow(self, callers: list[None]) -> list[None]:
+        if not self._has_begun:
+            if place := await self._write(RecordIndex.place):
+                self._finished.place = place
+                self._is_complete.set()
+            self._has_begun = True
+        # No task can finish without Redis, so what is indexed is still the answer.
+        with suppress(RedisError):
+            while changes := await self._next_changes():
+                for is_added, group in itertools.groupby(changes, itemgetter(1)):
+                    names = [name for name, _ in group if name]
+                    await (self._add(names) if is_added else self._remove(names))
+                self._finished.advance()
+                await self._save_place()
+                if len(changes) < _PAGE:
+                    break
+        return callers
+
+    async def _next_changes(self) -> list[tuple[str, bool]]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_REDIS_SECONDS):
+                changes = await self._finished.peek_at_changes()
+                # Asked after they are read, so that a trim in between is noticed too.
+                if not await self._finished.has_lost_its_place():
+                    return changes
+                await self._finished.peek_to_the_end()
+                self._finished.advance()
+                self._gaps += 1
+                self._is_complete.clear()
+                self._scan_is_due.set()
+        return []
+
+    async def _save_place(self) -> None:
+        if self._is_complete.is_set():
+            place = self._finished.place
+            await self._write(lambda index: index.save_place(place))
+
+    async def _keep_scanning(self) -> None:
+        while True:
+            self._scan_is_due.clear()
+            pause: float = _LEAST_SCAN_PAUSE_SECONDS
+            try:
+                pause = max(await self._scan() * _PAUSE_FOR_A_SECOND_OF_SCAN, pause)
+            except OSError as error:
+                logger.warning("The records could not be indexed: %s.", error)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._scan_is_due.wait()
+
+    async def _scan(self) -> float:
+        """Returns the seconds that it took."""
+        began, gaps = time.monotonic(), self._gaps
+        last_id, lacking = await self._write(RecordIndex.begin_scan), []
+        async for names in RecordReader(self._results).names_below():
+            lacking += await self._write(lambda index: index.lacking(names))  # noqa: B023
+            if len(lacking) >= _ADD_AT_ONCE:
+                await self._add(lacking)
+                lacking = []
+        await self._add(lacking)
+        await self._write(lambda index: index.end_scan(last_id))
+        if gaps == self._gaps:
+            self._is_complete.set()
+            await self._save_place()
+        return time.monotonic() - began
+
+    async def _add(self, names: list[str]) -> None:
+        files, size = list[tuple[str, bytes]](), 0
+        names = [name for name in names if name.endswith(".json")]
+        for start in range(0, len(names), _READ_AT_ONCE):
+            some = names[start : start + _READ_AT_ONCE]
+            for name, stored in zip(some, await self._results.get_all(some), strict=True):
+                if stored:
+                    files.append((name, stored.data))
+                    size += len(stored.data)
+            if size >= _ADD_BYTES or start + _READ_AT_ONCE >= len(names):
+                await self._write(lambda index: index.add(files))  # noqa: B023
+                files, size = [], 0
+
+    async def _remove(self, names: list[str]) -> None:
+        await self._write(lambda index: index.remove(names))

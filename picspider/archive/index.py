@@ -1,0 +1,197 @@
+"""A SQLite index of records, which holds all but the largest whole. Everything here blocks."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from picspider.contract.outcomes import TaskError
+from picspider.contract.records import batch_of
+from picspider.contract.urls import parse_url
+
+_FORMAT = 1
+_MAX_BODY_BYTES = 16 * 1024
+# Texts that are only ever compared are kept as 64-bit digests, so that the indexes stay small.
+_SCHEMA = """
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
+    PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 16000;
+    PRAGMA journal_size_limit = 100000000;
+    CREATE TABLE IF NOT EXISTS records (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, time REAL, failed, is_picture,
+        task_id, bucket, key, url, batch, retry_of, body
+    );
+    CREATE INDEX IF NOT EXISTS by_task ON records (task_id);
+    CREATE INDEX IF NOT EXISTS by_key ON records (key, time);
+    CREATE INDEX IF NOT EXISTS by_url ON records (url, time);
+    CREATE INDEX IF NOT EXISTS by_batch ON records (batch);
+    CREATE INDEX IF NOT EXISTS failures ON records (batch) WHERE failed;
+    CREATE INDEX IF NOT EXISTS retries ON records (retry_of) WHERE retry_of IS NOT NULL;
+    CREATE INDEX IF NOT EXISTS pictures ON records (bucket, time) WHERE is_picture;
+    CREATE TABLE IF NOT EXISTS state (place);
+    CREATE TEMP TABLE seen (id INTEGER PRIMARY KEY);
+"""
+_COLUMNS = "SELECT id, name, time, body FROM records AS found"
+_NEWEST_FIRST = "(time, name) < (?, ?) ORDER BY time DESC, name DESC LIMIT ?"
+
+
+class IndexEntry(NamedTuple):
+    """A record in the index. With no `body`, it is large, and has to be read from the store."""
+
+    id: int
+    name: str
+    time: float
+    body: bytes | None
+
+    @property
+    def cursor(self) -> str:
+        """Its place among others by age, which is the same in every gateway's index."""
+        return f"{self.time!r} {self.name}"
+
+
+class RecordIndex:
+    """One connection to the index of one store. Several processes may have it open."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(path, timeout=60)
+        self._db.executescript(_SCHEMA)
+
+    @staticmethod
+    def path_for(folder: str, results_location: str) -> Path:
+        digest = hashlib.sha256(results_location.encode()).hexdigest()[:16]
+        return Path(folder, f"{digest}-{_FORMAT}.sqlite")
+
+    def close(self) -> None:
+        self._db.close()
+
+    # Keeping it up.
+
+    def add(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """What is no record is left out."""
+        rows = list(filter(None, (_row(name, data) for name, data in files)))
+        with self._db:
+            self._db.executemany(f"INSERT OR IGNORE INTO records VALUES (NULL{', ?' * 11})", rows)
+
+    def remove(self, names: Sequence[str]) -> None:
+        with self._db:
+            self._db.executemany("DELETE FROM records WHERE name = ?", zip(names, strict=True))
+
+    def place(self) -> bytes | None:
+        """In the stream of finished tasks. The index has all the records from before it."""
+        found = self._db.execute("SELECT place FROM state").fetchone()
+        return found[0] if found else None
+
+    def save_place(self, place: bytes) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO state (rowid, place) VALUES (1, ?)", [place])
+
+    def begin_scan(self) -> int:
+        """Returns what `end_scan` needs."""
+        with self._db:
+            self._db.execute("DELETE FROM seen")
+        return int(self._db.execute("SELECT ifnull(max(id), 0) FROM records").fetchone()[0])
+
+    def lacking(self, names: Sequence[str]) -> list[str]:
+        """Notes that the store has these, and returns those that the index has not."""
+        query = f"SELECT name, id FROM records WHERE name IN ({', '.join('?' * len(names))})"
+        known = dict(self._db.execute(query, names))
+        with self._db:
+            self._db.executemany(
+                "INSERT OR IGNORE INTO seen VALUES (?)", zip(known.values(), strict=True)
+            )
+        return [name for name in names if name not in known]
+
+    def end_scan(self, last_id: int) -> None:
+        """Drops what was there when the scan began, and was not found in the store."""
+        gone = "SELECT id FROM records INDEXED BY by_batch WHERE +id <= ? AND id NOT IN seen"
+        if self._db.execute(f"{gone} LIMIT 1", [last_id]).fetchone():
+            with self._db:
+                self._db.execute(f"DELETE FROM records WHERE id IN ({gone})", [last_id])
+
+    # Asking it.
+
+    def find(self, wanted: dict[str, str], *, after: str, limit: int) -> list[IndexEntry]:
+        """By `task_id`, `key` or `url`, and perhaps `bucket`."""
+        digests = {
+            field: _digest(_plain_url(text) if field == "url" else text)
+            for field, text in wanted.items()
+        }
+        closest = next(field for field in ("task_id", "url", "key") if field in wanted)
+        # A `+` keeps SQLite from choosing that column's index.
+        matches = " AND ".join(f"{'' if field == closest else '+'}{field} = ?" for field in wanted)
+        return self._entries(
+            f"{matches} AND {_NEWEST_FIRST}", *digests.values(), *_place(after), limit
+        )
+
+    def pictures(self, bucket: str, *, after: str, limit: int) -> list[IndexEntry]:
+        """The latest record of each picture that was fetched, newest first."""
+        return self._entries(
+            "is_picture AND bucket = ? AND NOT EXISTS (SELECT 1 FROM records INDEXED BY by_key "
+            "WHERE key = found.key AND time > found.time AND url = found.url "
+            f"AND bucket = found.bucket AND is_picture) AND {_NEWEST_FIRST}",
+            *(_digest(bucket), *_place(after), limit),
+        )
+
+    def of_batch(self, batch: str, *, failed: bool, after: int, limit: int) -> list[IndexEntry]:
+        """Without the records of tasks that have been retried since."""
+        return self._entries(
+            f"batch = ? {'AND failed' * failed} AND id > ? AND NOT (failed AND EXISTS "
+            "(SELECT 1 FROM records WHERE retry_of = found.task_id)) ORDER BY id LIMIT ?",
+            *(_digest(batch), after, limit),
+        )
+
+    def in_folder(self, folder: str, *, after: str, limit: int) -> list[IndexEntry]:
+        """`after` is a file's name. `0` is the character that follows `/`."""
+        bounds = (f"{folder}/{after}", f"{folder}0")
+        return self._entries("name > ? AND name < ? ORDER BY name LIMIT ?", *bounds, limit)
+
+    def has_more_than(self, count: int, folder: str) -> bool:
+        query = "SELECT 1 FROM records WHERE name > ? AND name < ? LIMIT 1 OFFSET ?"
+        return bool(self._db.execute(query, (f"{folder}/", f"{folder}0", count)).fetchone())
+
+    def _entries(self, condition: str, *values: Any) -> list[IndexEntry]:
+        return list(
+            map(IndexEntry._make, self._db.execute(f"{_COLUMNS} WHERE {condition}", values))
+        )
+
+
+def _row(name: str, data: bytes) -> tuple[Any, ...] | None:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        record = from_json(data)
+        fields, failed = record["data"], record["error"] is not None
+        texts = (
+            *(record["task_id"], record["bucket"], fields["key"]),
+            *(_plain_url(record["parames"]["url"]), batch_of(record), record.get("retry_of")),
+        )
+        return (
+            name,
+            datetime.fromisoformat(record["@timestamp"]).timestamp(),
+            failed,
+            bool(fields["src"]) and not fields.get("duplicate"),
+            *(None if text is None else _digest(text) for text in texts),
+            data.rstrip() if len(data) <= _MAX_BODY_BYTES else None,
+        )
+    return None
+
+
+def _plain_url(url: str) -> str:
+    try:
+        return parse_url(url).href
+    except TaskError:
+        return url
+
+
+def _digest(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def _place(cursor: str) -> tuple[float, str]:
+    """Raises ValueError for a text that is no cursor."""
+    time, _, name = cursor.partition(" ")
+    return float(time or "inf"), name

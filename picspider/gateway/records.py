@@ -1,0 +1,66 @@
+"""Records from the index: /records, and a day's in one stream."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from picspider.contract.records import encode
+from picspider.gateway import schemas
+from picspider.gateway.services import Services, problem
+from picspider.storage.layout import is_segment
+
+router = APIRouter()
+
+Cursor = Annotated[str, Query(pattern=r"^(\d+\.\d+ .*)?$")]
+
+
+@router.get("/records", responses=schemas.answers(400, ok=schemas.RecordPage))
+async def find_records(
+    request: Request,
+    bucket: str = "",
+    key: str = "",
+    url: str = "",
+    task_id: str = "",
+    after: Cursor = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Response:
+    """The records of a `key`, a `url` or a `task_id`, newest first. `bucket` narrows them."""
+    if not (key or url or task_id):
+        return problem(400, "bad_field", "Give `key`, `url` or `task_id`.")
+    services = Services.of(request)
+    catalog = await services.complete_catalog()
+    given = {"bucket": bucket, "key": key, "url": url, "task_id": task_id}
+    wanted = {field: text for field, text in given.items() if text}
+    entries = await catalog.ask(lambda index: index.find(wanted, after=after, limit=limit + 1))
+    following = None
+    if len(entries) > limit:
+        query = urlencode(wanted | {"after": entries[limit - 1].cursor, "limit": limit})
+        following = f"{services.config.base_url}/records?{query}"
+
+    # In parts, since a page's record may be 64 MiB.
+    async def parts() -> AsyncIterator[bytes]:
+        yield b'{"records":['
+        comma = b""
+        async for bodies in catalog.bodies(entries[:limit]):
+            yield comma + b",".join(bodies)
+            comma = b","
+        yield b'],"next":' + encode(following) + b"}"
+
+    return StreamingResponse(parts(), media_type="application/json")
+
+
+@router.get(
+    "/results/{bucket}/{date}.jsonl",
+    response_class=StreamingResponse,
+    responses=schemas.json_lines(404),
+)
+async def day_of_records(request: Request, bucket: str, date: str) -> Response:
+    """The records of the tasks that a bucket accepted on one day, as JSON Lines."""
+    if not (is_segment(bucket) and is_segment(date)):
+        return problem(404, "not_found", "No such folder of records.")
+    catalog = await Services.of(request).complete_catalog()
+    lines = catalog.lines_in_folder(f"{bucket}/{date}")
+    return StreamingResponse(lines, media_type="application/x-ndjson")
