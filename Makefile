@@ -19,7 +19,7 @@ test: setup .tools/seneca/node_modules .tools/openapi/.installed
 
 # The tests of many machines. SeaweedFS, OpenSearch and old Redises come from conda-forge: 1 GB.
 test-fleet: setup .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
-	@$(NEED) chromium git tinyproxy promtool
+	@$(NEED) chromium git nginx tinyproxy promtool
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
 

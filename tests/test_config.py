@@ -1,5 +1,7 @@
 """Settings: where they come from, and what a bad one does."""
 
+import re
+
 import pytest
 from scrapy.settings import Settings
 
@@ -32,6 +34,7 @@ def test_folders_follow_the_output_folder():
         ("PICSPIDER_PROXY_REQUIRED", "maybe"),
         ("PICSPIDER_PUBLIC_URL", "host:9001"),
         ("PICSPIDER_HOST_RATES", "example.org"),
+        ("PICSPIDER_CALLBACK_SECRET", "my secret!"),
         ("DOWNLOAD_TIMEOUT", "0"),
         ("RETRY_TIMES", "-1"),
         ("LOG_LEVEL", "loud"),
@@ -69,3 +72,56 @@ def test_the_command_line_wins_over_the_environment(deployment, site):
     gateway = deployment.serve("-s", "USER_AGENT=from-flag", USER_AGENT="from-environment")
     assert outcome(gateway.download(site.url())) == (1000, None)
     assert site.visits[0].headers["User-Agent"] == "from-flag"
+
+
+def test_settings_come_from_a_file_which_the_environment_and_flags_override(deployment, site):
+    file = deployment.folder / "picspider.toml"
+    lines = [
+        'USER_AGENT = "from-file"',
+        "PICSPIDER_MIN_SIDE = 500",
+        "PICSPIDER_MAX_PIXELS = 1",
+        'PICSPIDER_HOST_RATES = ["a.test=5", "*.b.test=2"]',
+        "[DEFAULT_REQUEST_HEADERS]",
+        'X-Team = "春"',
+    ]
+    file.write_text("\r\n".join(lines), encoding="utf-8-sig")
+    deployment.settings |= {"PICSPIDER_SETTINGS_FILE": file, "PICSPIDER_MIN_SIDE": 0}
+    deployment.crawl("picture_download", "-s", "PICSPIDER_MAX_PIXELS=9999")
+    assert outcome(deployment.result_of({"url": site.url()})) == (1000, None)
+    assert site.visits[0].headers["User-Agent"] == "from-file"
+    assert site.visits[0].headers["X-Team"].encode("latin-1").decode() == "春"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "can't be read"),
+        (b"PICSPIDER_TOKEN=secret", "is not TOML: Invalid value (at line 1"),
+        ('PICSPIDER_TOKEN = "secret"'.encode("utf-16"), "is not UTF-8"),
+    ],
+)
+def test_a_bad_file_stops_both_commands_with_its_cause(deployment, content, cause):
+    file = deployment.settings["PICSPIDER_SETTINGS_FILE"] = deployment.folder / "bad.toml"
+    if content:
+        file.write_bytes(content)
+    worker, status = deployment.crawl(wait=False), deployment.run("status")
+    assert (worker.popen.wait(30), status.returncode) == (2, 2)
+    for output in (worker.log, status.stderr):
+        assert cause in output
+        assert "secret" not in output
+
+
+def test_a_misspelt_name_is_warned_of_with_the_nearest(deployment):
+    file = deployment.folder / "picspider.toml"
+    file.write_text("PICSPIDER_HOST_RATE = 1\ndownload_timeout = 1\nSOME_EXTENSIONS_OWN = 1")
+    deployment.settings |= {"PICSPIDER_SETTINGS_FILE": file, "PICSPIDER_PROXY": "secret"}
+    worker = deployment.crawl("html", "-s", "PICSPIDER_TOKN=secret")
+    nearest = {
+        "PICSPIDER_HOST_RATE": "PICSPIDER_HOST_RATES",
+        "PICSPIDER_PROXY": "PICSPIDER_PROXIES",
+        "download_timeout": "DOWNLOAD_TIMEOUT",
+    }
+    warning = r"(\w+) is not a setting, and is ignored; did you mean (\w+)"
+    assert dict(re.findall(warning, deployment.run("status").stderr)) == nearest
+    assert dict(re.findall(warning, worker.log)) == nearest | {"PICSPIDER_TOKN": "PICSPIDER_TOKEN"}
+    assert "secret" not in worker.log

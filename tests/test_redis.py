@@ -156,6 +156,7 @@ def test_kept_failures_are_capped_by_their_bytes(deployment, site):
     deployment.crawl(PICSPIDER_FAILURE_BYTES=5_000_000)
     deployment.push(*picture_tasks(site, 30, meta={"note": "x" * 1_000_000}))
     deployment.wait_until_drained()
+    wait_for(lambda: deployment.redis.xlen("picspider:picture_download:failed") == 4)
     assert deployment.redis.memory_usage("picspider:picture_download:failed", 0) < 6_000_000
     site.default = reply(JPEG)
     assert "Queued again: 4." in deployment.run("retry").stdout

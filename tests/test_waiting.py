@@ -190,11 +190,13 @@ def test_a_run_of_refused_urls_at_the_head_holds_back_no_other(deployment, site,
     assert outcomes(deployment, "refused") == {(1002, "status"): 100}
 
 
-def test_a_long_run_of_urls_that_hang_is_skipped(deployment, site):
+@pytest.mark.parametrize("batch", ["b", "another"])
+def test_a_long_run_of_urls_that_hang_is_skipped(deployment, site, batch):
     deployment.crawl(DOWNLOAD_TIMEOUT=2)
     after_an_answer(deployment, site)
     url = site.serve("/hang", hang)
-    deployment.push(*(f"{url}?{n}" for n in range(200)), *picture_tasks(site, 600))
+    hanging = [{"url": f"{url}?{n}", "key": n, "bucket": "h", "batch": batch} for n in range(200)]
+    deployment.push(*hanging, *picture_tasks(site, 600))
     deployment.wait_for_records(300, "b")
     assert len(site.visits_to("/hang")) < 100
 

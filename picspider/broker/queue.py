@@ -41,6 +41,7 @@ class Capacity(NamedTuple):
     suspects: int = 0  # how many it holds
     group: int = 0  # how many of those may run at once
     downloading: Mapping[str, int] | None = None  # `busy`, without the slots that a 429 has cost
+    busy_batches: Mapping[str, int] | None = None  # its downloads by batch
 
 
 class Claim(NamedTuple):
@@ -112,6 +113,7 @@ class TaskQueue:
             per_host=self._config.host_concurrency,
             busy=room.busy,
             busy_fast=room.busy_fast,
+            busy_batches=room.busy_batches or {},
             slots=self._config.concurrency,
             holds_backlog=room.holds_backlog,
             unpark=room.has_proxies,

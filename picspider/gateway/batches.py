@@ -12,7 +12,7 @@ from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.fields import within_name_limit
 from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, read_model
-from picspider.gateway.services import Refusal, Services, as_json
+from picspider.gateway.services import Refusal, Services, as_json, as_json_lines
 
 router = APIRouter(prefix="/batches")
 
@@ -75,7 +75,7 @@ async def batch_records(request: Request, name: Name, failed: bool = False) -> R
     if not await catalog.has_batch(name):
         existing(await services.batches.get(name))
     lines = catalog.lines_of_batch(name, failed=failed)
-    return StreamingResponse(lines, media_type="application/x-ndjson")
+    return as_json_lines(request, lines)
 
 
 @router.post("/{name}/{action}", responses=schemas.answers(404, ok=Batch))

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from picspider.contract.records import encode
 from picspider.gateway import schemas
-from picspider.gateway.services import Services, problem
+from picspider.gateway.services import Services, as_json_lines, problem
 from picspider.storage.layout import is_segment
 
 router = APIRouter()
@@ -63,4 +63,4 @@ async def day_of_records(request: Request, bucket: str, date: str) -> Response:
         return problem(404, "not_found", "No such folder of records.")
     catalog = await Services.of(request).complete_catalog()
     lines = catalog.lines_in_folder(f"{bucket}/{date}")
-    return StreamingResponse(lines, media_type="application/x-ndjson")
+    return as_json_lines(request, lines)

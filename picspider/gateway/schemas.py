@@ -14,7 +14,7 @@ ROLE = "crawler.plugin.downloader"
 
 _URL = "https://example.org/fig1.jpg"
 _EXAMPLES: dict[str, dict[str, Any]] = {
-    "PictureTask": {"url": _URL, "bucket": "patent", "key": "CN1", "real": 1},
+    "PictureTask": {"url": _URL, "bucket": "patent", "key": "CN1"},
     "HtmlTask": {"url": "https://example.org/", "batch": "spring"},
     "InterfaceTask": {"url": "https://example.org/api", "params": {"page": 2}},
     "HtmlCall": {"role": ROLE, "cmd": "html", "url": "https://example.org/"},
@@ -194,7 +194,9 @@ def answers(*problems: int, **models: Any) -> dict[int | str, dict[str, Any]]:
 
 
 def json_lines(*problems: int) -> dict[int | str, dict[str, Any]]:
-    content = {"application/x-ndjson": {"schema": {"type": "string"}}}
+    content = {
+        kind: {"schema": {"type": "string"}} for kind in ("application/x-ndjson", "text/plain")
+    }
     return answers(*problems) | {200: {"description": "A Record on each line.", "content": content}}
 
 

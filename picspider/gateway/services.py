@@ -1,10 +1,11 @@
 """What the routes share."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
 
 from picspider.archive.catalog import RecordCatalog
 from picspider.broker.batches import Batches
@@ -69,6 +70,13 @@ async def read_file(store: Store, *segments: str) -> StoredFile | None:
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     body = value if isinstance(value, bytes) else encode(value)
     return Response(body, status, headers, media_type="application/json")
+
+
+def as_json_lines(request: Request, lines: AsyncIterator[bytes]) -> Response:
+    """As plain text on request, for the clients that know no such type."""
+    is_plain = request.headers.get("accept") == "text/plain"
+    kind = "text/plain" if is_plain else "application/x-ndjson"
+    return StreamingResponse(lines, headers={"X-Content-Type-Options": "nosniff"}, media_type=kind)
 
 
 def problem(status: int, reason: str, detail: str, **more: Any) -> Response:

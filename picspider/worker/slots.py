@@ -22,9 +22,10 @@ class DownloadSlots:
         self.held: dict[str, Ticket] = {}
         self._held_backlog = 0
         self._suspects: dict[str, int] = {}  # task id -> the size of its group
-        self._downloading: dict[str, str] = {}  # task id -> host
+        self._downloading: dict[str, tuple[str, str]] = {}  # task id -> its host and batch
         self._busy: Counter[str] = Counter()
         self._busy_fast: Counter[str] = Counter()
+        self._busy_batches: Counter[str] = Counter()
         self._throttled: dict[str, tuple[float, float]] = {}  # host -> (slots, until when)
 
     @property
@@ -32,10 +33,11 @@ class DownloadSlots:
         return len(self._downloading)
 
     def take(self, ticket: Ticket) -> None:
-        host = ticket.state["host"]
+        host, batch = ticket.state["host"], ticket.state.get("batch", "")
         self.held[ticket.task_id] = ticket
-        self._downloading[ticket.task_id] = host
+        self._downloading[ticket.task_id] = host, batch
         self._busy[host] += 1
+        self._busy_batches[batch] += 1
         if "group" in ticket.state:
             self._suspects[ticket.task_id] = ticket.state["group"]
         if "fast" in ticket.state:
@@ -45,13 +47,13 @@ class DownloadSlots:
 
     def end_download(self, ticket: Ticket) -> bool:
         """False if its download had ended before."""
-        host = self._downloading.pop(ticket.task_id, None)
-        if host is None:
+        if ticket.task_id not in self._downloading:
             return False
-        for counts in (self._busy, self._busy_fast) if "fast" in ticket.state else (self._busy,):
-            counts[host] -= 1
-            if not counts[host]:
-                del counts[host]
+        host, batch = self._downloading.pop(ticket.task_id)
+        _count_down(self._busy, host)
+        _count_down(self._busy_batches, batch)
+        if "fast" in ticket.state:
+            _count_down(self._busy_fast, host)
         if host in self._throttled:
             slots, until = self._throttled[host]
             self._throttled[host] = (slots + 1 / _ANSWERS_PER_SLOT, until)
@@ -87,4 +89,11 @@ class DownloadSlots:
             suspects=len(self._suspects),
             group=min(self._suspects.values(), default=0),
             downloading=self._busy,
+            busy_batches=self._busy_batches,
         )
+
+
+def _count_down(counts: Counter[str], name: str) -> None:
+    counts[name] -= 1
+    if not counts[name]:
+        del counts[name]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import psutil
 import redis
@@ -179,6 +179,31 @@ class Gateway(Process):
     def post(self, path, body, **options):
         return fetch(self.url + path, body, **options)
 
+    def put(self, path, body):
+        return fetch(self.url + path, body, method="PUT")
+
+    def batch(self, name, action=""):
+        """A batch as it is, or as an action leaves it."""
+        path = f"/batches/{quote(name, safe='')}"
+        reply = self.post(f"{path}/{action}", b"") if action else self.get(path)
+        assert reply.status == 200, reply.body
+        return reply.json
+
+    def wait_until_done(self, name, seconds=40):
+        self.batch(name, "close")
+        wait_for(lambda: self.batch(name)["state"] == "done", seconds, f"the batch {name}")
+        return self.batch(name)
+
+    def lines(self, path):
+        reply = self.get(path)
+        assert reply.status == 200, reply.body
+        return [json.loads(line) for line in reply.body.splitlines()]
+
+    def submit(self, tasks, spider="picture_download"):
+        reply = self.post(f"/queues/{spider}", tasks)
+        assert reply.status == 202, reply.body
+        return reply.json
+
     def download(self, url, **fields):
         """The record of a real-time picture task."""
         task = {"url": url, "key": uuid.uuid4().hex, "bucket": "b", "real": 1, **fields}
@@ -282,6 +307,7 @@ class Deployment:
     def unfinished(self, spider="picture_download"):
         with self.redis.pipeline() as transaction:
             transaction.llen(f"{spider}:start_urls").hlen(f"picspider:{spider}:states")
+            transaction.llen(f"picspider:{spider}:seals")
             return sum(transaction.execute())
 
     def wait_until_drained(self, spider="picture_download", seconds=40):
@@ -306,3 +332,7 @@ def picture_tasks(site, count, bucket="b", **fields):
 
 def outcome(record):
     return record["task_result"], record["error"] and record["error"]["reason"]
+
+
+def counts_of(batch):
+    return tuple(batch[count] for count in ("total", "pending", "succeeded", "failed", "cancelled"))

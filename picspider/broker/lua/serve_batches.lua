@@ -31,6 +31,13 @@ local function serve_cancelled(room)
   return taken
 end
 
+-- Equals share a worker's slots rather than its tasks, or a batch that is slow would come to hold
+-- them all. So the one that has the fewest goes first.
+local function goes_before(one, other)
+  if one.slots ~= other.slots then return one.slots < other.slots end
+  return one.place < other.place
+end
+
 -- The lanes of the batches that have waited longest, and how many hosts they have.
 local function lanes_in_turn(turns, most)
   local lanes, hosts, flat = {}, 0, redis.call('ZRANGE', turns, 0, most - 1, 'WITHSCORES')
@@ -38,25 +45,29 @@ local function lanes_in_turn(turns, most)
     local batch = read_batch(flat[index])
     local count = batch and batch.paused == 0 and redis.call('ZCARD', hosts_key(batch_lane(batch.lane))) or 0
     if count > 0 then
-      table.insert(lanes, { name = batch_lane(batch.lane), batch = batch.name, last_turn = flat[index + 1], taken = 0 })
+      table.insert(lanes, {
+        name = batch_lane(batch.lane), batch = batch.name, last_turn = flat[index + 1],
+        place = index, slots = args.busy_batches[batch.name] or 0, taken = 0,
+      })
       hosts = hosts + count
     else
       redis.call('ZREM', turns, flat[index])
     end
   end
+  table.sort(lanes, goes_before)
   return lanes, hosts, #flat / 2
 end
 
 -- Returns the room that is left.
-local function share_out(lanes, room, share)
+local function share_out(lanes, room, share, step)
   while room > 0 and #lanes > 0 do
     local with_more = {}
     for index, lane in ipairs(lanes) do
       if room == 0 then break end
       local part = math.ceil(room / (#lanes - index + 1))
-      local count = serve_lane(lane, part, args.busy, share)
+      local count = serve_lane(lane, part, args.busy, share, step)
       lane.taken, lane.is_served, room = lane.taken + count, visits_left > 0, room - count
-      if count == part then table.insert(with_more, lane) end
+      if count == part and not step then table.insert(with_more, lane) end
     end
     lanes = with_more
   end
@@ -75,7 +86,10 @@ local function serve_batches(room)
     -- Each host gets an equal share of the worker's slots before any gets more. Hosts that hang
     -- would otherwise come to hold them all, since they never give one back.
     local equal_share = math.ceil(args.slots / (hosts + 1))
-    if equal_share < args.per_host then room = share_out(lanes, room, equal_share) end
+    local share = equal_share < args.per_host and equal_share or nil
+    -- And each batch gets an equal part of a host's slots before any gets more.
+    if #lanes > 1 then room = share_out(lanes, room, share, math.ceil((share or args.per_host) / #lanes)) end
+    if share then room = share_out(lanes, room, share) end
     room = share_out(lanes, room)
     for _, lane in ipairs(lanes) do
       if lane.taken > 0 then

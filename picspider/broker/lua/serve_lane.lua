@@ -41,9 +41,10 @@ local function room_on(host, busy, share)
   return math.min(free_slots(limits), share and share - (busy[host] or 0) or math.huge)
 end
 
--- `lane` has its `name`, and that of its `batch` if it is one's. Returns how many tasks were taken.
-local function serve_lane(lane, room, busy, share)
-  local hosts, taken, passed_over = hosts_key(lane.name), 0, 0
+-- `lane` has its `name`, and that of its `batch` if it is one's. `step` is the most that this call
+-- may take for one host. Returns how many tasks were taken.
+local function serve_lane(lane, room, busy, share, step)
+  local hosts, taken, passed_over, by_host = hosts_key(lane.name), 0, 0, {}
   while taken < room and visits_left > 0 do
     local most = math.max(room - taken, FEWEST_LOOKED_AT)
     local due = redis.call('ZRANGEBYSCORE', hosts, '-inf', now, 'LIMIT', passed_over, most)
@@ -52,11 +53,11 @@ local function serve_lane(lane, room, busy, share)
       if taken == room then break end
       visits_left = visits_left - 1
       local equal_part = math.ceil((room - taken) / (#due - index + 1))
-      local wanted = math.min(equal_part, room_on(host, busy, share), AT_ONCE)
+      local wanted = math.min(equal_part, room_on(host, busy, share), (step or AT_ONCE) - (by_host[host] or 0))
       if wanted > 0 then
         local health = read_health(host)
         local count, turn = serve_host(lane.name, host, health, wanted)
-        taken, busy[host] = taken + count, (busy[host] or 0) + count
+        taken, busy[host], by_host[host] = taken + count, (busy[host] or 0) + count, (by_host[host] or 0) + count
         if busy ~= args.busy then args.busy[host] = (args.busy[host] or 0) + count end
         take_slots(host, count)
         refile_host(lane, host, health, turn)

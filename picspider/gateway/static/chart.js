@@ -1,6 +1,7 @@
 // Throughput over the last ten minutes: a line for each spider, and one for all their failures.
 
-import { count, element } from "./dom.js";
+import { element } from "./dom.js";
+import { count } from "./format.js";
 
 const MARGIN = { top: 8, right: 8, bottom: 22, left: 48 };
 const FEWEST_SLOTS = 24; // Idle time before the first task is left out, down to this many.
@@ -32,7 +33,7 @@ function seriesOf(queues) {
   return { times, series: [...series, ["failed", failed.map((tasks) => tasks / seconds)]] };
 }
 
-export function drawChart(queues) {
+export function drawChart({ queues }) {
   const { times, series } = seriesOf(queues);
   const { clientWidth: width, clientHeight: height } = chart;
   const top = roundedUp(Math.max(...series.flatMap(([, rates]) => rates)));

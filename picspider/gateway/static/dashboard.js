@@ -1,20 +1,24 @@
 // Asks for the overview every two seconds while the page is in view, and shows it.
 
+import { batchPager, showBatches } from "./batches.js";
 import { drawChart } from "./chart.js";
-import { ask } from "./dom.js";
-import { showGalleries } from "./gallery.js";
-import { showFailures, showSpiders, showWaiting, showWorkers } from "./queues.js";
-import "./forms.js";
+import { showFailures } from "./failures.js";
+import { showGallery } from "./gallery.js";
+import { ask } from "./gateway.js";
+import { showSpiders, showWaiting, showWorkers } from "./queues.js";
+import { showSites } from "./sites.js";
+import "./lookup.js";
+import "./trial.js";
 
 const REFRESH_MS = 2000;
-const PANELS = [showSpiders, showWaiting, drawChart, showFailures, showWorkers];
+const PANELS = [showSpiders, showBatches, showFailures, showSites, showWaiting, showWorkers, drawChart, showGallery];
 const connection = document.getElementById("connection");
 
 async function refresh() {
   try {
-    const { queues, galleries } = await ask("dashboard/overview", { timeout: 10_000 });
-    for (const show of PANELS) show(queues);
-    showGalleries(galleries);
+    const after = batchPager.after;
+    const overview = await ask("dashboard/overview", { query: { batches_after: after }, timeout: 10_000 });
+    for (const show of PANELS) show(overview, after);
     Object.assign(connection, { textContent: "Live", className: "good" });
   } catch (error) {
     Object.assign(connection, { textContent: error.message, className: "bad" });
@@ -22,7 +26,13 @@ async function refresh() {
   document.body.classList.toggle("stale", connection.className === "bad");
 }
 
+let wake;
+addEventListener("refresh", () => wake());
+
 while (true) {
+  const woken = new Promise((resolve) => (wake = resolve));
   if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, document.hidden ? 200 : REFRESH_MS));
+  const timer = setTimeout(wake, document.hidden ? 200 : REFRESH_MS);
+  await woken;
+  clearTimeout(timer);
 }

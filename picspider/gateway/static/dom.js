@@ -6,33 +6,30 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
-// A heading that starts with "#" is a column of numbers.
+// A heading that starts with "#" is a column of numbers. On a phone each cell shows its own.
 export function table(headings, rows) {
-  const style = (column) => ({ className: headings[column].startsWith("#") ? "number" : "" });
-  const head = headings.map((text, column) => element("th", style(column), text.replace("#", "")));
-  const body = rows.map((row) =>
-    element("tr", {}, row.map((cell, column) => element("td", style(column), cell))),
-  );
-  return element(
-    "table",
-    {},
-    element("thead", {}, element("tr", {}, head)),
-    element("tbody", {}, body),
-  );
-}
-
-// fetch() refuses a relative address on a page that was opened as http://user:token@host/.
-export function address(path) {
-  return new URL(path, location.origin + location.pathname);
+  const cell = (tag, content, column) => {
+    const node = element(tag, { className: headings[column].startsWith("#") ? "number" : "" }, content);
+    node.dataset.heading = headings[column].replace("#", "");
+    return node;
+  };
+  const head = headings.map((text, column) => cell("th", text.replace("#", ""), column));
+  const body = rows.map((row) => element("tr", {}, row.map((content, at) => cell("td", content, at))));
+  return element("table", {}, element("thead", {}, element("tr", {}, head)), element("tbody", {}, body));
 }
 
 export const note = (text, kind = "") => element("p", { className: `note ${kind}` }, text);
 
-export const count = (number) => number.toLocaleString([], { maximumFractionDigits: number < 100 ? 1 : 0 });
+export const small = (text) => (text ? element("small", {}, text) : null);
+
+export const button = (text, onclick, disabled = false) =>
+  element("button", { type: "button", onclick, disabled }, text);
+
+export const buttons = (...all) => element("div", { className: "buttons" }, all);
 
 // Changes only what differs, so that a refresh takes no focus, selection or click from a reader.
 export function show(id, ...nodes) {
-  update(document.getElementById(id), nodes);
+  update(document.getElementById(id), nodes.filter(Boolean));
 }
 
 function update(parent, nodes) {
@@ -46,15 +43,4 @@ function update(parent, nodes) {
     }
   });
   while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
-}
-
-// The gateway's JSON answer. An error of the gateway's is thrown with its own words.
-export async function ask(path, { body, timeout = 600_000 } = {}) {
-  const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(address(path), { ...post, signal: AbortSignal.timeout(timeout) }).catch(() => {
-    throw new Error("The gateway does not answer.");
-  });
-  const answer = await response.json().catch(() => null);
-  if (response.ok && answer) return answer;
-  throw new Error(answer?.error?.detail ?? `The gateway answered ${response.status}.`);
 }
