@@ -31,6 +31,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.many_hosts
+	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
 

@@ -174,7 +174,7 @@ def test_the_schema_is_valid_and_a_client_generated_from_it_works(gateway, site,
     assert done.returncode == 0, done.stdout + done.stderr
     site.serve("/a.jpg.html", "hello")
     printed = run_python(GENERATED_USE, tmp_path, gateway.url, site.url(), uuid.uuid4().hex)
-    assert printed.split() == ["64", "[0]", "hello", "True", "paused", "2"]
+    assert printed.split() == ["64", "[0]", "hello", "True", "paused", "2.0"]
 
 
 def test_the_schemas_record_names_every_field_of_a_real_one(gateway, site):
