@@ -80,7 +80,11 @@ def _steer(served: Service, client: Client, url: str, count: int) -> None:
     cancelled = client.wait("big").cancelled
     print(f"Records of cancelled tasks: {cancelled / (time.monotonic() - began):,.0f} a second")
     slow = sorted(entry["duration"] for entry in served.redis.slowlog_get(-1))
-    print(f"Redis's longest steps, in ms: {[round(one / 1000) for one in slow[-5:]]}")
+    steps = served.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
+    over = sum(one > 50_000 for one in slow)
+    print(
+        f"Redis: {over} of {steps:,} steps over 50 ms, the longest {max(slow, default=0) / 1000:.0f}"
+    )
 
 
 def _read(served: Service, client: Client, url: str, count: int) -> None:
@@ -106,7 +110,7 @@ def _read(served: Service, client: Client, url: str, count: int) -> None:
                     sizes.append(gateway.memory_info().rss / MB)
             print(
                 f"{path}: {lines:,} records, {lines / (time.monotonic() - began):,.0f} a second; "
-                f"the gateway has {sizes[len(sizes) // 10]:.0f} MB at a tenth, {sizes[-1]:.0f} at the end"
+                f"{sizes[len(sizes) // 10]:.0f} MB resident at a tenth, {sizes[-1]:.0f} at the end"
             )
         began, pages, path = time.monotonic(), 0, f"{day}/?limit=1000"
         while path:
@@ -128,9 +132,8 @@ def main() -> None:
                 _steer(served, client, url, count)
                 _read(served, client, url, count)
         index = Path(folder, "output/index")
-        print(
-            f"The index: {sum(file.stat().st_size for file in index.iterdir()) / count:.0f} bytes a record"
-        )
+        size = sum(file.stat().st_size for file in index.iterdir())
+        print(f"The index: {size / count:.0f} bytes a record")
         shutil.rmtree(index)
         with (
             service(folder, _SPIDER, 0) as served,

@@ -1,6 +1,7 @@
 """Group commit: calls that arrive together share one round trip or one disk flush."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -46,9 +47,13 @@ class Batcher(Generic[Item, Answer]):
     """
 
     def __init__(
-        self, run: Callable[[list[Item]], Awaitable[Sequence[Answer | Exception]]]
+        self,
+        run: Callable[[list[Item]], Awaitable[Sequence[Answer | Exception]]],
+        *,
+        most: int = sys.maxsize,
     ) -> None:
         self._run = run
+        self._most = most
         self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
         self._runner: asyncio.Task[None] | None = None
 
@@ -63,7 +68,7 @@ class Batcher(Generic[Item, Answer]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                batch, self._waiting = self._waiting, []
+                batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
                 await self._answer(batch)
         finally:
             self._runner = None

@@ -23,11 +23,12 @@ from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)
 
-_FOLLOW_SECONDS = 1
+# A record costs several times less to index in a large group, so a busy fleet is followed in those.
+_LOOK_SECONDS, _LONGEST_LAG_SECONDS, _GROUP = 0.5, 20, 20_000
 _REDIS_SECONDS = 2
 # Scans find what no worker announced, such as `download`'s records. They run 2% of the time.
 _LEAST_SCAN_PAUSE_SECONDS, _PAUSE_FOR_A_SECOND_OF_SCAN = 10, 50
-_READ_AT_ONCE, _ADD_AT_ONCE, _ADD_BYTES = 64, 5000, 16 * 1024 * 1024
+_READ_AT_ONCE, _ADD_BYTES = 64, 16 * 1024 * 1024
 _PAGE = 500
 
 T = TypeVar("T")
@@ -70,6 +71,7 @@ class RecordCatalog:
         self._finished = FinishedTasks(redis)
         self._follows = Batcher(self._follow)
         self._has_begun = False
+        self._followed = self._follow_by = time.monotonic()
         self._gaps = 0  # how often it has lost its place among the finished tasks
         self._is_complete, self._scan_is_due = asyncio.Event(), asyncio.Event()
 
@@ -79,7 +81,7 @@ class RecordCatalog:
             await self._follow_or_warn()
             group.create_task(self._keep_scanning())
             while True:
-                await asyncio.sleep(_FOLLOW_SECONDS)
+                await self._wait_for_a_lull()
                 await self._follow_or_warn()
 
     async def catch_up(self, seconds: float) -> bool:
@@ -139,6 +141,15 @@ class RecordCatalog:
             async for bodies in self.bodies(entries):
                 yield b"\n".join([*bodies, b""])
 
+    async def _wait_for_a_lull(self) -> None:
+        latest = None
+        with suppress(RedisError):
+            while True:
+                await asyncio.sleep(_LOOK_SECONDS)
+                before, latest = latest, await self._finished.newest()
+                if latest == before or time.monotonic() > self._follow_by:
+                    return
+
     async def _follow_or_warn(self) -> None:
         try:
             await self._follows.submit(None)
@@ -152,31 +163,45 @@ class RecordCatalog:
                 self._finished.place = place
                 self._is_complete.set()
             self._has_begun = True
-        # No task can finish without Redis, so what is indexed is still the answer.
-        with suppress(RedisError):
-            while changes := await self._next_changes():
+        began, count = time.monotonic(), 0
+        while True:
+            place = self._finished.place
+            changes = await self._next_changes()
+            try:
                 for is_added, group in itertools.groupby(changes, itemgetter(1)):
                     names = [name for name, _ in group if name]
                     await (self._add(names) if is_added else self._remove(names))
-                self._finished.advance()
+            except OSError:
+                self._finished.place = place
+                raise
+            if changes:
                 await self._save_place()
-                if len(changes) < _PAGE:
-                    break
+            count += len(changes)
+            if len(changes) < _GROUP:
+                break
+        seconds_for_a_group = (began - self._followed) * _GROUP / max(count, 1)
+        self._followed = began
+        self._follow_by = began + min(seconds_for_a_group, _LONGEST_LAG_SECONDS)
         return callers
 
     async def _next_changes(self) -> list[tuple[str, bool]]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_REDIS_SECONDS):
-                changes = await self._finished.peek_at_changes()
-                # Asked after they are read, so that a trim in between is noticed too.
-                if not await self._finished.has_lost_its_place():
-                    return changes
-                await self._finished.peek_to_the_end()
+        changes: list[tuple[str, bool]] = []
+        # No task can finish without Redis, so what is indexed is still the answer.
+        with suppress(RedisError, TimeoutError):
+            while len(changes) < _GROUP:
+                async with asyncio.timeout(_REDIS_SECONDS):
+                    more = await self._finished.peek_at_changes()
+                    # Asked after they are read, so that a trim in between is noticed too.
+                    if await self._finished.has_lost_its_place():
+                        await self._finished.peek_to_the_end()
+                        self._gaps, more = self._gaps + 1, []
+                        self._is_complete.clear()
+                        self._scan_is_due.set()
                 self._finished.advance()
-                self._gaps += 1
-                self._is_complete.clear()
-                self._scan_is_due.set()
-        return []
+                changes += more
+                if len(more) < _PAGE:
+                    break
+        return changes
 
     async def _save_place(self) -> None:
         if self._is_complete.is_set():
@@ -201,7 +226,7 @@ class RecordCatalog:
         last_id, lacking = await self._write(RecordIndex.begin_scan), []
         async for names in RecordReader(self._results).names_below():
             lacking += await self._write(lambda index: index.lacking(names))  # noqa: B023
-            if len(lacking) >= _ADD_AT_ONCE:
+            if len(lacking) >= _GROUP:
                 await self._add(lacking)
                 lacking = []
         await self._add(lacking)

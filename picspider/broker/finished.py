@@ -50,11 +50,14 @@ class FinishedTasks:
         self._peeked = entries[-1][0] if entries else self._place
         return [fields for _, fields in entries]
 
+    async def newest(self) -> bytes | None:
+        newest = await self._redis.xrevrange(keys.FINISHED, count=1)
+        return newest[0][0] if newest else None
+
     async def peek_to_the_end(self) -> None:
         """Let `advance` pass over all that has finished until now."""
-        newest = await self._redis.xrevrange(keys.FINISHED, count=1)
         # An empty stream has no entry to keep a place by, so a blank one is added.
-        self._peeked = newest[0][0] if newest else await self._redis.xadd(keys.FINISHED, {"r": ""})
+        self._peeked = await self.newest() or await self._redis.xadd(keys.FINISHED, {"r": ""})
 
     def advance(self) -> None:
         self._place = self._peeked

@@ -22,8 +22,9 @@ from picspider.cancelling import cancel_all
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.records import today
 
-ADMIT_AT_ONCE = 400
-
+# Redis serves nobody else during a script, so each takes only a few milliseconds' work.
+ADMIT_AT_ONCE = 200
+_SETTLE_AT_ONCE = 128
 _SET_POLL_SECONDS = 0.02
 
 T = TypeVar("T")
@@ -83,8 +84,8 @@ class TaskQueue:
         self.sites = RulesInForce.of(self._config, "", {})
         self.has_surplus_failures = asyncio.Event()
         self._patient = True
-        self._finishes = Batcher(self._finish_all)
-        self._deferrals = Batcher(self._defer_all)
+        self._finishes = Batcher(self._finish_all, most=_SETTLE_AT_ONCE)
+        self._deferrals = Batcher(self._defer_all, most=_SETTLE_AT_ONCE)
         self._marks = Batcher(self._mark_all_sent)
 
     async def admit(self, *, ahead_of_need: bool = False, past_lookahead: bool = False) -> int:

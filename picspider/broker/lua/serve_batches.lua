@@ -1,7 +1,7 @@
 -- Taking tasks across batches: higher priorities first, and equals in turn.
 --#include serve_lane
 
-local BATCH_VISITS = 64
+local BATCH_VISITS, CANCELLED_AT_ONCE = 64, 128
 -- When there are more batches than a claim looks at, those that can start nothing rest, so that
 -- they hide no other. The more of them rest the longer they do, which bounds what they cost.
 local REST_MS, REST_MS_FOR_EACH = 100, 1
@@ -76,7 +76,7 @@ end
 
 local function serve_batches(room)
   wake_resting_batches()
-  room = room - serve_cancelled(math.ceil(room / 2))
+  room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
   local visits, idle = BATCH_VISITS, {}
   for _, priority in ipairs(redis.call('ZRANGE', KEY.priorities, 0, BATCH_VISITS - 1, 'REV')) do
     if room == 0 or visits == 0 then break end
