@@ -3,7 +3,7 @@ CONDA ?= micromamba
 BIN := .venv/bin
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test test-fleet bench lint pins clean
+.PHONY: run setup test test-fleet test-tools fleet-tools bench lint pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -12,16 +12,20 @@ setup: .venv/.installed
 	@$(NEED) redis
 	@$(NEED) --optional chromium
 
-test: setup .tools/seneca/node_modules .tools/openapi/.installed
-	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
-	@$(BIN)/python -m compileall -q picspider
-	$(BIN)/pytest -n 3 -m "not fleet" $(ARGS)
+# Most tests wait for processes, so there are more of them at once than cores.
+test: test-tools
+	$(BIN)/pytest -n 5 --dist worksteal -m "not fleet" $(ARGS)
 
 # The tests of many machines. SeaweedFS, OpenSearch and old Redises come from conda-forge: 1 GB.
-test-fleet: setup .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
-	@$(NEED) chromium git nginx tinyproxy promtool
-	@$(BIN)/python -m compileall -q picspider
+test-fleet: fleet-tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
+
+test-tools: setup .tools/seneca/node_modules .tools/openapi/.installed
+	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
+	@$(BIN)/python -m compileall -q picspider
+
+fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
+	@$(NEED) git promtool
 
 # About an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
 bench: setup
@@ -68,7 +72,7 @@ CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge 
 	$(CONDA_CREATE) $(CURDIR)/.tools/fleet seaweedfs=4.18 opensearch=3.5
 	@touch $@
 
-.tools/redis-%:
+.tools/redis-%: | .tools/fleet/.installed
 	$(CONDA_CREATE) $(CURDIR)/$@ redis-server=$*
 
 # Rewrites the pins from pyproject.toml. Needs uv.

@@ -82,9 +82,8 @@ def _steer(served: Service, client: Client, url: str, count: int) -> None:
     slow = sorted(entry["duration"] for entry in served.redis.slowlog_get(-1))
     steps = served.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
     over = sum(one > 50_000 for one in slow)
-    print(
-        f"Redis: {over} of {steps:,} steps over 50 ms, the longest {max(slow, default=0) / 1000:.0f}"
-    )
+    longest = max(slow, default=0) / 1000
+    print(f"Redis: {over} of {steps:,} steps over 50 ms, the longest {longest:.0f}")
 
 
 def _read(served: Service, client: Client, url: str, count: int) -> None:

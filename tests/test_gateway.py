@@ -131,9 +131,13 @@ def test_a_slow_task_gets_504_and_goes_on(deployment, site):
 
 def test_the_api_is_documented(gateway):
     assert gateway.get("/docs").headers["Content-Type"].startswith("text/html")
-    operation = gateway.get("/openapi.json").json["paths"]["/picture_download"]["post"]
+    document = gateway.get("/openapi.json").json
+    operation = document["paths"]["/picture_download"]["post"]
     schema = operation["requestBody"]["content"]["application/json"]["schema"]
-    assert set(schema["required"]) == {"url", "key", "bucket"}
+    one, several = schema["anyOf"]
+    assert one == several["items"] == {"$ref": "#/components/schemas/PictureTask"}
+    required = document["components"]["schemas"]["PictureTask"]["required"]
+    assert set(required) == {"url", "key", "bucket"}
 
 
 def start_body(gateway, length):

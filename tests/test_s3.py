@@ -59,7 +59,7 @@ def test_any_gateway_serves_any_workers_files(deployment, front, site, s3, tmp_p
     folder = url.rpartition("/")[0]
     assert len(fetch(f"{folder}/").json["records"]) == 2
     assert len(fetch(f"{folder}/?after=../%00").json["records"]) == 2
-    assert not (tmp_path / "gateway").exists()
+    assert [path.name for path in (tmp_path / "gateway").iterdir()] == ["index"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _LONGEST_HEARTBEAT_SECONDS = 2
 _REFILL_SECONDS = 0.05
 # Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
 _SORTED_IN_A_FULL_REDIS = 10_000
+_STEPS_WHEN_IDLE = 5
 
 
 class Consumer(Protocol):
@@ -143,13 +144,19 @@ class Intake:
             wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
             if window - claim.admitted < wanted:
                 return False
+        admitted = 0
         with suppress(OutOfMemoryError):
-            admitted = await self._queue.admit(
-                ahead_of_need=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
-                past_lookahead=has_free_slots and claim.admitted >= window,
-            )
-            return admitted > 0
-        return False
+            # An idle worker looks further, or the first few hosts would get all of its slots.
+            for _ in range(1 if self._slots.held or window else _STEPS_WHEN_IDLE):
+                admitted += (
+                    more := await self._queue.admit(
+                        ahead_of_need=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
+                        past_lookahead=has_free_slots and claim.admitted >= window,
+                    )
+                )
+                if more < ADMIT_AT_ONCE:
+                    break
+        return admitted > 0
 
     async def _hear_wake_calls(self) -> None:
         async for _ in self._queue.wake_calls():

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
@@ -28,14 +28,23 @@ ALLOWED, FORBIDDEN = "127.0.0.0/25", "127.0.0.200"
 
 
 def wait_for(condition, seconds=40, what=None):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.1, 0.1))
     return result
 
 
-_ports = iter(range(10_000 + os.getpid() % 40 * 500, 32_000))
+def _own_ports():
+    """A process holds the first port of each block that it uses, which keeps others out of it."""
+    with ExitStack() as held:
+        for first in range(10_000, 32_000, 200):
+            with suppress(OSError):
+                held.enter_context(socket.create_server(("127.0.0.1", first)))
+                yield from range(first + 1, first + 200)
+
+
+_ports = _own_ports()
 
 
 def free_port():
@@ -218,7 +227,8 @@ class Gateway(Process):
 
     def workers(self, spider):
         children = psutil.Process(self.popen.pid).children()
-        return [child for child in children if not is_gone(child) and spider in child.cmdline()]
+        living = [child for child in children if not is_gone(child)]
+        return [child for child in living if spider in child.cmdline() or child.name() == spider[:15]]
 
 
 class Deployment:
