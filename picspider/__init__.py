@@ -1,7 +1,21 @@
 """The download tier of a crawling system. docs/architecture.md is the map of this package."""
 
+from typing import TYPE_CHECKING, Any
+
 from picspider import moved
+
+if TYPE_CHECKING:
+    from picspider.downloading import download as download
 
 __version__ = "0.1.0"
 
 moved.install()
+
+
+def __getattr__(name: str) -> Any:
+    """Every worker and the client import this package, and need none of what `download` does."""
+    if name != "download":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from picspider.downloading import download
+
+    return download

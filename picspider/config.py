@@ -52,6 +52,14 @@ def as_list(value: Any) -> Any:
     return value or []
 
 
+def resolved_location(location: str) -> str:
+    if "://" not in location:
+        return str(Path(location).expanduser().absolute())
+    if not _S3_LOCATION.fullmatch(location.rstrip("/")):
+        raise ValueError("must be a folder or s3://bucket/prefix")
+    return location.rstrip("/")
+
+
 def _as_dict(value: Any) -> Any:
     return json.loads(value or "{}") if isinstance(value, str) else dict(value)
 
@@ -131,6 +139,7 @@ class Config(BaseModel):
     backup: str
     results: str = Field(min_length=1)
     index: str
+    datasets: str = Field(min_length=1)
 
     public_url: str
     token: str = Field(repr=False)
@@ -170,6 +179,8 @@ class Config(BaseModel):
 
     max_pixels: PositiveInt
     min_side: NonNegativeInt
+    min_area: NonNegativeInt
+    max_area: NonNegativeInt
     max_aspect_ratio: NonNegativeFloat
     placeholder_hashes: Annotated[frozenset[Sha256], _List]
 
@@ -221,20 +232,14 @@ class Config(BaseModel):
             ) from None
         return url
 
-    @field_validator("output", "store", "backup", "results", "index")
+    @field_validator("output", "store", "backup", "results", "index", "datasets")
     @classmethod
     def _resolve_location(cls, location: str, info: ValidationInfo) -> str:
-        if "://" in location:
-            if info.field_name in ("output", "backup", "index"):
-                raise ValueError("must be a local folder")
-            if not _S3_LOCATION.fullmatch(location.rstrip("/")):
-                raise ValueError("must be a folder or s3://bucket/prefix")
-            resolved = location.rstrip("/")
-        elif location:
-            location = location.replace("{output}", info.data.get("output", ""))
-            resolved = str(Path(location).expanduser().absolute())
-        else:
+        if not location:
             return ""
+        if "://" in location and info.field_name in ("output", "backup", "index"):
+            raise ValueError("must be a local folder")
+        resolved = resolved_location(location.replace("{output}", info.data.get("output", "")))
         for other in ("store", "backup"):
             if resolved == info.data.get(other):
                 raise ValueError(f"must not be the same place as PICSPIDER_{other.upper()}")

@@ -14,6 +14,7 @@ from typing import Any
 # An old module, and the one that has its contents now.
 MODULES = {
     "archive.conversion": "imaging.conversion",
+    "archive.datasets": "datasets.shards",
     "broker.desk": "broker.client",
     "broker.steps": "broker.scripts",
     "broker.survey": "broker.stats",

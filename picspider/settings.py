@@ -27,6 +27,7 @@ PICSPIDER_STORE = "{output}/save"
 PICSPIDER_BACKUP = "{output}/backup"
 PICSPIDER_RESULTS = "{output}/results"
 PICSPIDER_INDEX = "{output}/index"
+PICSPIDER_DATASETS = "{output}/datasets"
 
 PICSPIDER_PUBLIC_URL = ""
 PICSPIDER_TOKEN = ""
@@ -63,6 +64,8 @@ PICSPIDER_PROXY_WAIT_SECONDS = 0
 
 PICSPIDER_MAX_PIXELS = 250_000_000
 PICSPIDER_MIN_SIDE = 0
+PICSPIDER_MIN_AREA = 0
+PICSPIDER_MAX_AREA = 0
 PICSPIDER_MAX_ASPECT_RATIO = 0
 PICSPIDER_PLACEHOLDER_HASHES = ""
 
@@ -90,6 +93,7 @@ DOWNLOAD_HANDLERS = {
 DOWNLOADER_MIDDLEWARES = {
     "picspider.middlewares.delivery.DeliveryMiddleware": 100,
     "picspider.middlewares.skip_stored.SkipStoredMiddleware": 200,
+    "picspider.middlewares.unescape.UnescapeMiddleware": 400,
     "picspider.middlewares.retry.RetryMiddleware": 500,
     "picspider.middlewares.host_health.HostHealthMiddleware": 600,
     "picspider.middlewares.proxy.ProxyMiddleware": 750,

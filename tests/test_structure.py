@@ -7,7 +7,7 @@ import shlex
 from tests.support.examples import check_pipeline_example, check_spider_example
 from tests.support.processes import ROOT
 
-LAYERS = """contract client imaging storage broker transport worker pipelines middlewares spiders archive
+LAYERS = """contract client imaging storage datasets broker transport worker pipelines middlewares spiders archive
 shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()

@@ -10,6 +10,7 @@ from picspider.archive.records import RecordReader
 from picspider.config import Config
 from picspider.storage.layout import escape, picture_name_in, stem_of
 from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 from picspider.storage.store import Store
 
 _AT_ONCE = 200
@@ -32,8 +33,9 @@ class Deletion:
 
     def __init__(self, config: Config, bucket: str, key: str | None, before: float | None) -> None:
         """`before` leaves all that is from that time or later."""
-        places = {"backups": config.backup, "pictures": config.store, "records": config.results}
+        places = {"backups": config.backup, "pictures": config.store}
         self._stores = {kind: open_store(place) for kind, place in places.items() if place}
+        self._stores["records"] = open_results(config.results)
         self._bucket = escape(bucket)
         self._key = key
         self._before = before

@@ -4,29 +4,47 @@ import asyncio
 import hashlib
 import itertools
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from picspider.archive.datasets import Dataset
+from picspider.archive.arrangement import Arrangement
+from picspider.archive.near_duplicates import merge_near_duplicates
 from picspider.archive.records import RecordReader
 from picspider.archive.samples import Sample, SampleIndex
 from picspider.config import Config, ConfigError
+from picspider.contract.datasets import Shaping
+from picspider.contract.outcomes import TaskError
 from picspider.contract.records import Record
-from picspider.imaging.conversion import Conversion
+from picspider.datasets.card import SplitSize, write_card
+from picspider.datasets.facts import facts_of
+from picspider.datasets.shards import Dataset
+from picspider.imaging.conversion import Conversion, PictureCopy
+from picspider.imaging.decoding import read_header
+from picspider.imaging.formats import EXTENSIONS
+from picspider.imaging.inspection import Picture
 from picspider.storage.layout import escape, unescape
 from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 from picspider.storage.store import Store
 
 _PREPARE_AT_ONCE = 8
 _MANIFEST_ROWS_AT_ONCE = 1000
+_AS_STORED = Arrangement()
 
 
 class _LeftOut(Exception):
     pass
+
+
+class ExportTarget(NamedTuple):
+    """Where an export's shards are moved as they end, and the flags for its card."""
+
+    store: Store
+    shaping: Shaping
 
 
 async def export_bucket(
@@ -39,53 +57,97 @@ async def export_bucket(
     caption_column: str | None,
     manifest: Path | None,
     report: Callable[[str], None],
+    arrangement: Arrangement = _AS_STORED,
+    target: ExportTarget | None = None,
 ) -> Counter[str]:
     """Counts the `samples` written, the `rows` that they stand for, and those `left out`."""
-    store, counts = open_store(config.store), Counter[str]()
+    store, counts, splits = open_store(config.store), Counter[str](), Counter[str]()
     folder = await _folder_of(bucket, store)
-    under_way: deque[tuple[Sample, asyncio.Task[tuple[bytes, dict[str, Any]]]]] = deque()
+    under_way: deque[tuple[str, Sample, asyncio.Task[tuple[Picture, PictureCopy]]]] = deque()
 
     async def write_oldest() -> None:
-        sample, prepared = under_way.popleft()
+        split, sample, prepared = under_way.popleft()
         try:
-            picture, facts = await prepared
+            original, copy = await prepared
         except _LeftOut as why:
             counts["left out"] += 1
             report(f"{sample.name} is left out: {why}.")
-        else:
-            # A loader expects every sample to have the same parts.
-            facts["caption"] = facts["caption"] or ("" if index.captions else None)
-            dataset.add(picture, facts)
-            counts.update(samples=1, rows=len(sample.rows))
+            return
+        dataset.start_split(split)
+        dataset.add(
+            copy.data,
+            facts_of(
+                sample.rows, unescape(folder), original, copy, has_captions=index.captions > 0
+            ),
+        )
+        counts.update(samples=1, rows=len(sample.rows))
+        splits[split] += 1
+        await _move_ended(dataset, target)
 
     with closing(SampleIndex(caption_column)) as index:
-        reader = RecordReader(open_store(config.results))
+        reader = RecordReader(open_results(config.results))
         async for record in _listed(reader, manifest, folder) if manifest else reader.below(folder):
             index.add(record)
         counts["left out"] += reader.unreadable + reader.missing
         if not index.pictures:
             raise ConfigError(f"No record in {config.results}/{folder} has a picture.")
-        columns = ", ".join(map(repr, index.columns[:20])) or "none"
-        if caption_column and not index.captions:
-            raise ConfigError(
-                f"--caption-column names {caption_column!r}, which no row has in its `meta`; "
-                f"the columns there are {columns}."
+        for remark in _remarks(index, caption_column, is_whole_bucket=not manifest):
+            report(remark)
+        if arrangement.drop_similar:
+            await merge_near_duplicates(index, store, config.max_pixels)
+        dataset.extension = extension = _extension_for(index.formats(), conversion)
+        samples = index.samples(drop_identical=drop_identical or arrangement.drop_similar)
+        for split, sample in arrangement.applied_to(samples):
+            under_way.append(
+                (split, sample, asyncio.create_task(_prepare(sample, store, conversion)))
             )
-        if index.columns and not index.captions:
-            report(f"No captions were found; --caption-column can name one of {columns}.")
-        if not manifest and (sharing := index.rows_sharing_a_picture()):
-            report(
-                f"Rows that repeat another's picture: {sharing:,}. If they come from an earlier "
-                "form of the list, export with --manifest."
-            )
-        for sample in index.samples(drop_identical=drop_identical):
-            under_way.append((sample, asyncio.create_task(_prepare(sample, store, conversion))))
             if len(under_way) >= _PREPARE_AT_ONCE:
                 await write_oldest()
         while under_way:
             await write_oldest()
     dataset.end_shard()
+    await _move_ended(dataset, target)
+    if target:
+        size = target.shaping.shard_size
+        await write_card(
+            *target,
+            {name: SplitSize(count, -(-count // size)) for name, count in splits.items()},
+            extension=extension,
+            has_captions=index.captions > 0,
+            more_flags=[*["--drop-identical"] * drop_identical, *arrangement.flags()],
+            is_aside=target.shaping.format == "parquet",
+        )
     return counts
+
+
+def _remarks(
+    index: SampleIndex, caption_column: str | None, *, is_whole_bucket: bool
+) -> Iterator[str]:
+    columns = ", ".join(map(repr, index.columns[:20])) or "none"
+    if caption_column and not index.captions:
+        raise ConfigError(
+            f"--caption-column names {caption_column!r}, which no row has in its `meta`; "
+            f"the columns there are {columns}."
+        )
+    if index.columns and not index.captions:
+        yield f"No captions were found; --caption-column can name one of {columns}."
+    if is_whole_bucket and (sharing := index.rows_sharing_a_picture()):
+        yield (
+            f"Rows that repeat another's picture: {sharing:,}. If they come from an earlier "
+            "form of the list, export with --manifest."
+        )
+
+
+def _extension_for(formats: list[str], conversion: Conversion | None) -> str:
+    if conversion and conversion.format:
+        return EXTENSIONS[conversion.format]
+    return EXTENSIONS[formats[0] if len(formats) == 1 else "jpeg"]
+
+
+async def _move_ended(dataset: Dataset, target: ExportTarget | None) -> None:
+    while target and dataset.ended:
+        name = dataset.ended.pop()
+        await target.store.move_in(name, dataset.folder / name)
 
 
 async def _listed(reader: RecordReader, manifest: Path, folder: str) -> AsyncIterator[Record]:
@@ -97,7 +159,7 @@ async def _listed(reader: RecordReader, manifest: Path, folder: str) -> AsyncIte
                 ]
             except (ValueError, KeyError, TypeError):
                 raise ConfigError(f"{manifest} is not a manifest.jsonl from `download`.") from None
-            names = ["/".join(path.split("/")[-3:]) for path in paths]
+            names = ["/".join(path.split("/")[-3:]) for path in paths if path]
             async for _, record in reader.named([n for n in names if n.startswith(f"{folder}/")]):
                 yield record
 
@@ -116,27 +178,19 @@ async def _folder_of(bucket: str | None, store: Store) -> str:
 
 async def _prepare(
     sample: Sample, store: Store, conversion: Conversion | None
-) -> tuple[bytes, dict[str, Any]]:
+) -> tuple[Picture, PictureCopy]:
     stored = await store.get(sample.name)
     if not stored or hashlib.sha256(stored.data).hexdigest() != sample.sha256:
         raise _LeftOut("it is missing or damaged, which `picspider verify --repair` may mend")
-    picture, width, height = stored.data, sample.width, sample.height
-    if conversion:
-        try:
-            picture, width, height = await asyncio.to_thread(
-                conversion.apply, picture, sample.format
+    data = stored.data
+    original = Picture(sample.format, sample.width, sample.height, len(data), sample.sha256)
+    if not (conversion and conversion.needs_decoding):
+        return original, PictureCopy(data, sample.format, sample.width, sample.height)
+    try:
+        return original, await asyncio.to_thread(
+            lambda: conversion.copy_of(
+                data, read_header(data, sample.format, conversion.max_pixels)
             )
-        except Exception as error:  # Decoders and encoders raise nearly every built-in kind.
-            raise _LeftOut(f"it could not be converted ({error})") from None
-    first, *others = sample.rows
-    return picture, {
-        **first._asdict(),
-        "caption": "\n".join(dict.fromkeys(row.caption for row in sample.rows if row.caption)),
-        "format": conversion.format if conversion else sample.format,
-        "width": width,
-        "height": height,
-        "original_width": sample.width,
-        "original_height": sample.height,
-        "sha256": sample.sha256,
-        "duplicates": [row._asdict() for row in others],
-    }
+        )
+    except TaskError as error:
+        raise _LeftOut(f"it could not be converted ({error.detail.rstrip('.')})") from None

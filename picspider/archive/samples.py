@@ -6,30 +6,22 @@ import sqlite3
 from collections.abc import Iterator
 from datetime import datetime
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from picspider.contract.records import Record
+from picspider.datasets.facts import SourceRow, caption_in
 from picspider.storage.layout import picture_name_in, stem_of
 
-_CAPTION_COLUMNS = ("caption", "text", "alt")
 # A refresh changes a picture for every row that names it, so its newest record describes it.
 _SCHEMA = """
     CREATE TABLE pictures (stem PRIMARY KEY, time, name, sha256, format, width, height);
     CREATE TABLE rows (stem, meta, key, url, PRIMARY KEY (stem, meta)) WITHOUT ROWID;
+    CREATE TABLE alike (sha256 PRIMARY KEY, leader) WITHOUT ROWID;
 """
 _ADD_PICTURE = """
     INSERT INTO pictures VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
     SET time = ?2, name = ?3, sha256 = ?4, format = ?5, width = ?6, height = ?7 WHERE ?2 > time
 """
-
-
-class SourceRow(NamedTuple):
-    """The row of a list that a picture came from."""
-
-    key: str
-    url: str
-    caption: str | None
-    meta: dict[str, Any] | None
 
 
 class Sample(NamedTuple):
@@ -40,7 +32,7 @@ class Sample(NamedTuple):
     format: str
     width: int
     height: int
-    rows: list[SourceRow]  # more than one only where identical pictures are dropped
+    rows: list[SourceRow]  # more than one only where pictures that are alike are dropped
 
 
 class SampleIndex:
@@ -50,7 +42,7 @@ class SampleIndex:
         # An unnamed database is a temporary file, so the index need not fit in memory.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        self._caption_columns = (caption_column,) if caption_column else _CAPTION_COLUMNS
+        self._caption_column = caption_column
         self.pictures = 0
         self.captions = 0
         self.columns: list[str] = []  # of the first row that has any
@@ -68,33 +60,42 @@ class SampleIndex:
         row = (stem, meta, data["key"], record["parames"]["url"])
         self._db.execute("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", row)
         self.pictures += 1
-        self.captions += self._caption(record["meta"]) is not None
+        self.captions += caption_in(record["meta"], self._caption_column) is not None
         self.columns = self.columns or list(record["meta"] or ())
 
     def rows_sharing_a_picture(self) -> int:
         query = "SELECT count(*) - count(DISTINCT stem) FROM rows"
         return int(self._db.execute(query).fetchone()[0])
 
+    def formats(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT DISTINCT format FROM pictures")]
+
+    def largest_first(self) -> Iterator[Sample]:
+        """Each different picture once, without its rows."""
+        found = self._db.execute(
+            "SELECT min(name), sha256, format, width, height FROM pictures GROUP BY sha256 "
+            "ORDER BY width * height DESC, sha256"
+        )
+        return (Sample._make((*row, [])) for row in found)
+
+    def count_as(self, sha256: str, leader: str) -> None:
+        """Take one picture for identical with another, which stands for both."""
+        self._db.execute("INSERT INTO alike VALUES (?, ?)", (sha256, leader))
+
     def samples(self, *, drop_identical: bool) -> Iterator[Sample]:
         """In the same order on every run."""
         found = self._db.execute(
-            "SELECT name, sha256, format, width, height, key, url, meta FROM rows JOIN pictures "
-            f"USING (stem) ORDER BY {'sha256,' if drop_identical else ''} stem, meta"
+            "SELECT ifnull(leader, sha256), name, sha256, format, width, height, key, url, meta "
+            "FROM rows JOIN pictures USING (stem) LEFT JOIN alike USING (sha256) "
+            f"ORDER BY {'1, leader IS NOT NULL,' if drop_identical else ''} stem, meta"
         )
-        for _, group in itertools.groupby(found, itemgetter(1) if drop_identical else None):
+        for _, group in itertools.groupby(found, itemgetter(0) if drop_identical else None):
             rows = list(group)
-            yield Sample._make((*rows[0][:5], [self._source_row(*row[5:]) for row in rows]))
+            yield Sample._make((*rows[0][1:6], [self._source_row(*row[6:]) for row in rows]))
 
     def close(self) -> None:
         self._db.close()
 
     def _source_row(self, key: str, url: str, encoded_meta: str) -> SourceRow:
         meta = json.loads(encoded_meta)
-        return SourceRow(key, url, self._caption(meta), meta)
-
-    def _caption(self, meta: dict[str, Any] | None) -> str | None:
-        by_name = {name.casefold(): value for name, value in (meta or {}).items()}
-        for column in self._caption_columns:
-            if (caption := by_name.get(column.casefold())) not in (None, ""):
-                return "\n".join(map(str, caption)) if isinstance(caption, list) else str(caption)
-        return None
+        return SourceRow(key, url, caption_in(meta, self._caption_column), meta)

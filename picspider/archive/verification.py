@@ -20,6 +20,7 @@ from picspider.contract.urls import parse_url
 from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.layout import picture_name_in, picture_stem, stem_of
 from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 from picspider.storage.store import Store, StoredFile
 
 _CHECK_AT_ONCE = 8
@@ -37,7 +38,7 @@ class Verifier:
     """Checks each picture's copies against its records, and can mend one from the other."""
 
     def __init__(self, config: Config, *, repair: bool, report: Callable[[str], None]) -> None:
-        self._records = RecordReader(open_store(config.results))
+        self._records = RecordReader(open_results(config.results))
         self.store = open_store(config.store)
         self._copies = {"store": self.store}
         if config.backup:
@@ -126,7 +127,7 @@ async def _replace(store: Store, name: str, whole: StoredFile) -> None:
 
 def _version_in(record: Record) -> _Version | None:
     data = record["data"]
-    if "sha256" not in data or "format" not in data:
+    if "sha256" not in data or "format" not in data or "dataset" in data:
         return None
     if data["src"]:
         return _Version(picture_name_in(data["src"]), data["sha256"], succeeded=True)

@@ -39,12 +39,14 @@ class QueueClient:
         self.queues = {spider: QueueScripts(redis, config, spider) for spider in TASK_TYPES}
         self._callers: dict[str, asyncio.Event] = {}
 
-    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> None:
-        await self.queues[spider].run(
+    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> int:
+        """Returns how many were left out, as rows that their dataset has already."""
+        known: int = await self.queues[spider].run(
             "submit",
             [ticket.message for ticket in tickets],
             tasks=[{"id": ticket.task_id, "state": ticket.state} for ticket in tickets],
         )
+        return known
 
     async def push(self, spider: str, messages: Sequence[bytes]) -> None:
         """Add messages to the start key, first in first out where its type allows."""
@@ -94,7 +96,7 @@ class QueueClient:
             for scripts in self.queues.values():
                 transaction.hexists(scripts.keys.states, task_id)
             record_name, *pending = await transaction.execute()
-        return any(pending), record_name and record_name.decode()
+        return any(pending) or record_name == b"", record_name.decode() if record_name else None
 
     async def end_lease(self, spider: str, pid: int) -> None:
         """Free the tasks of a process on this machine that is known to be dead."""

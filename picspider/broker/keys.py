@@ -32,6 +32,13 @@ BATCHES_RETRYING = "picspider:batches:retrying"  # sorted set: names by when tha
 BATCH_SERIAL = "picspider:batches:serial"  # the latest number of a batch, a lane or a seal
 ALL_SEALED = "picspider:sealed"  # sorted set: every queue's sealed start keys, by seal
 
+DATASET = "picspider:dataset:"  # + id, a hash: its spec and its packing; see lua/datasets.lua
+DATASET_BATCHES = "picspider:dataset_batches:"  # + id, a set: the batches that write it
+DATASET_ROWS = "picspider:dataset_rows:"  # + id, a hash: row id -> 0 while queued, 1 once spooled
+DATASET_SAMPLES = "picspider:dataset_samples:"  # + id, a list: JSON, samples that await a shard
+DATASET_RECORDS = "picspider:dataset_records:"  # + id, a list: JSON, records that await a file
+DATASETS_DUE = "picspider:datasets_due"  # set: the ids of those that workers have to attend to
+
 RESULTS = "picspider:results:"  # + `reply_to`, a list: records
 CALLBACKS = "picspider:callbacks"  # hash: id -> JSON, a Callback
 CALLBACK_HOSTS = "picspider:callbacks:hosts"  # sorted set: their hosts, by the time of their turn

@@ -32,6 +32,8 @@ class Receipt(NamedTuple):
     reply: bytes = b""  # for a waiting caller
     repeatable: bool = True
     recipients: Recipients = Recipients()
+    dataset_batch: str | None = None  # its batch, if the record is left to a dataset's packer
+    sample: Sequence[Any] | None = None  # where that is spooled, starting with its row's id
 
 
 async def acknowledge(
@@ -47,8 +49,15 @@ async def acknowledge(
         if callback := receipt.recipients.callback:
             task["callback"] = callback
         if reply_to := receipt.recipients.reply_to:
+            task["reply_to"] = reply_to
+        if reply_to or (callback and receipt.dataset_batch):
             payloads.append(encode(receipt.record))
-            task.update(reply_to=reply_to, copy=len(payloads) + 1)
+            task["copy"] = len(payloads) + 1
+        if batch := receipt.dataset_batch:
+            payloads.append(encode([batch, receipt.sample, receipt.record_name, receipt.record]))
+            task["entry"] = len(payloads) + 1
+            if receipt.sample:
+                task.update(row=receipt.sample[0], sample=encode([batch, receipt.sample]).decode())
         tasks.append(task)
     has_surplus = await scripts.run(
         "finish",

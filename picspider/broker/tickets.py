@@ -17,6 +17,8 @@ class TaskState(TypedDict):
     retry_of: NotRequired[str]
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
     lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled
+    dataset: NotRequired[str]  # the id of the one that its batch writes
+    row: NotRequired[str]  # its id there, if it was reserved as the task was queued
 
     # Where it waits.
     fast: NotRequired[bool]  # a caller is waiting for the reply
@@ -32,6 +34,7 @@ class TaskState(TypedDict):
     refused: NotRequired[bool]  # it has had a 429, a 503 or a hang-up
     spared: NotRequired[bool]  # its host was given up on by a route that it does not take
     failed_writes: NotRequired[int]  # while the store worked for others
+    unescaped: NotRequired[bool]  # its URL had a 4xx with `&amp;` in it
     stalls: NotRequired[int]
     last_proxy: NotRequired[str]
     proxies_blamed: NotRequired[int]  # how many working proxies have failed on it

@@ -2,9 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from picspider.archive.records import RecordReader
 from picspider.broker.client import QueueClient, new_ticket
@@ -24,6 +25,7 @@ from picspider.storage.locations import open_store
 _TASKS_BEFORE_WORKERS = 1000
 # Results are taken in by the batch, which costs the workers' cores less than one at a time.
 _COLLECT_SECONDS = 0.1
+_GONE = RowResult.of_error(TaskError(Reason.INTERNAL, "Its record was removed; run again."))
 
 
 @dataclass(slots=True)
@@ -36,10 +38,11 @@ class RowCounts:
     earlier: int = 0  # of those two, the rows that an earlier run had settled
     stored_bytes: int = 0
     unchanged: int = 0  # of the stored, those that their site answered with a 304 in this run
+    skipped: int = 0  # rows with no picture
 
     @property
     def done(self) -> int:
-        return self.stored + self.failed
+        return self.stored + self.failed + self.skipped
 
     @property
     def is_complete(self) -> bool:
@@ -62,6 +65,8 @@ class _Pending:
 class ListFeeder:
     """Queues the rows that earlier runs have not settled, and collects their results."""
 
+    keeps_files = True  # one for each picture and record
+
     def __init__(self, client: QueueClient, ledger: Ledger, *, retry_failed: bool) -> None:
         config = client.config
         self._client = client
@@ -82,14 +87,18 @@ class ListFeeder:
     def unfinished(self) -> int:
         return len(self._pending)
 
+    def chores(self) -> list[Coroutine[Any, Any, None]]:
+        """What must run beside `feed`, until cancelled."""
+        return [self.collect()]
+
     async def feed(self, entries: Iterator[ListEntry]) -> None:
-        """Returns once every row has a result. `collect` must run beside it."""
+        """Returns once every row has a result."""
         with closing(self._window):
             async for batch in _from_thread(in_batches(entries)):
                 while self._window.is_full:
                     await self._wait_for_results()
                 async with self._turn:
-                    self._ledger.add_rows(batch, [identity_of(entry) for entry in batch])
+                    self._ledger.add_rows(batch, list(map(self._identity, batch)))
                     self.tally.rows += len(batch)
                     await self._admit(self._window.sort_out(batch))
                 if self.unfinished >= _TASKS_BEFORE_WORKERS and not self._has_workers:
@@ -112,8 +121,13 @@ class ListFeeder:
     async def collect_once(self) -> None:
         async with self._turn:
             while names := await self._finished.peek():
-                await self._take_in([name for name in names if name in self._pending])
+                ours = [name for name in names if name in self._pending]
+                found = await self._outcomes(ours)
+                self._ledger.settle(self._take_in({one: found.get(one, _GONE) for one in ours}))
                 self._finished.advance()
+
+    def _identity(self, entry: ListEntry) -> bytes:
+        return identity_of(entry)
 
     async def _has_work_left(self) -> bool:
         async with self._turn:  # Rows that `collect` is admitting are in neither place.
@@ -130,10 +144,11 @@ class ListFeeder:
         await self._some_finished.wait()
 
     async def _admit(self, entries: list[ListEntry]) -> None:
-        identities = [identity_of(entry) for entry in entries]
+        identities = list(map(self._identity, entries))
         known = self._ledger.look_up(identities)
         for entry, identity in zip(entries, identities, strict=True):
-            if entry.refresh and identity in known and not known[identity].is_from_this_run:
+            is_stale = entry.refresh and self.keeps_files and identity in known
+            if is_stale and not known[identity].is_from_this_run:
                 del known[identity]
         settled = await self._settled(known)
         waiting = {identity: task.record_name for identity, task in known.items()}
@@ -141,6 +156,8 @@ class ListFeeder:
         for entry, identity in zip(entries, identities, strict=True):
             if entry.error:
                 self.tally.failed += 1
+            elif not entry.message:
+                self.tally.skipped += 1
             elif identity in settled:
                 self.tally.count(settled[identity])
                 self.tally.earlier += not known[identity].is_from_this_run
@@ -195,18 +212,17 @@ class ListFeeder:
             async for name, record in self._records.named(names, may_be_missing=True)
         }
 
-    async def _take_in(self, names: list[str]) -> None:
-        found = await self._outcomes(names)
-        gone = RowResult.of_error(TaskError(Reason.INTERNAL, "Its record was removed; run again."))
+    def _take_in(self, outcomes: Mapping[str, RowResult]) -> list[tuple[bytes, RowResult]]:
+        """Takes them by their records' names, and returns them as the ledger needs them."""
         noted = []
-        for name in dict.fromkeys(names):
-            task, outcome = self._pending.pop(name), found.get(name, gone)
+        for name, outcome in outcomes.items():
+            task = self._pending.pop(name)
             self._window.remove(task.host, task.size)
             self.tally.count(outcome, task.rows)
             self.tally.unchanged += task.rows if outcome.file and outcome.http_code == 304 else 0
             noted.append((task.identity, outcome))
-        self._ledger.settle(noted)
         self._some_finished.set()
+        return noted
 
 
 async def _from_thread(batches: Iterator[list[ListEntry]]) -> AsyncIterator[list[ListEntry]]:

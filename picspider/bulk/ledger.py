@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from picspider.bulk.outcomes import RowResult
+from picspider.bulk.outcomes import SKIPPED, RowResult
 from picspider.config import ConfigError
 from picspider.contract.messages import Fields
 from picspider.lists.entries import ListEntry
@@ -81,7 +81,8 @@ class Ledger:
         rows = []
         for entry, identity in zip(entries, identities, strict=True):
             self.column_names.update(dict.fromkeys(entry.columns))
-            refusal = entry.error and to_json(RowResult.of_error(entry.error))
+            outcome = RowResult.of_error(entry.error) if entry.error else SKIPPED
+            refusal = None if entry.message else to_json(outcome)
             rows.append((entry.number, to_json(entry.columns), entry.host, identity, refusal))
         with self._db:
             self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", rows)

@@ -1,21 +1,23 @@
-"""One row for each row of the list, in its order."""
+"""The manifest, with a row for each picture of the list, and the rows that failed."""
 
 import csv
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 from picspider.bulk.ledger import AccountedRow
-from picspider.bulk.outcomes import RowResult
+from picspider.bulk.outcomes import RowResult, failure_kind
 from picspider.config import Config
 from picspider.contract.records import encode
+from picspider.lists.entries import FILE_COLUMN, URL_COLUMN
+from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, REASON_COLUMN
 
 SUFFIXES = (".csv", ".jsonl")
 
 _RESULT_COLUMNS = ("status", *RowResult._fields)
-# A spreadsheet would run a cell that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FAILURE_COLUMNS = (f"{OWN_PREFIX}row", REASON_COLUMN, f"{OWN_PREFIX}detail", URL_COLUMN)
 
 
 def write_manifest(
@@ -36,12 +38,33 @@ def write_manifest(
         with _replacing(path, "utf-8") as file:
             file.writelines(encode(fields_of(row)).decode() + "\n" for row in rows)
         return
+    _write_csv(path, ["row", *renamed.values(), *_RESULT_COLUMNS], map(fields_of, rows))
+
+
+def write_failures(path: Path, rows: Iterable[AccountedRow], column_names: Iterable[str]) -> None:
+    """Each row with a failure, once and whole, so that the file is a list again."""
+
+    def fields_of(failures: list[AccountedRow]) -> dict[str, Any]:
+        notes = (
+            [failure_kind(one.outcome) for one in failures],
+            [str(one.outcome.detail) for one in failures],
+            [one.columns.get(URL_COLUMN, "") for one in failures],
+        )
+        added = (failures[0].number, *(" | ".join(dict.fromkeys(texts)) for texts in notes))
+        return failures[0].columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
+
+    failed = (row for row in rows if row.outcome.reason)
+    by_row = itertools.groupby(failed, lambda row: (row.number, row.columns.get(FILE_COLUMN)))
+    names = [*(name for name in column_names if name not in _FAILURE_COLUMNS), *_FAILURE_COLUMNS]
+    _write_csv(path, names, (fields_of(list(failures)) for _, failures in by_row))
+
+
+def _write_csv(path: Path, names: list[str], rows: Iterable[dict[str, Any]]) -> None:
     # Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
     with _replacing(path, "utf-8-sig") as file:
-        names = ["row", *renamed.values(), *_RESULT_COLUMNS]
         writer = csv.writer(file)
         writer.writerow(map(_as_cell, names))
-        writer.writerows(map(_as_cell, map(fields_of(row).get, names)) for row in rows)
+        writer.writerows(map(_as_cell, map(row.get, names)) for row in rows)
 
 
 def _renamed(names: list[str]) -> dict[str, str]:
@@ -62,7 +85,7 @@ def _below_output(location: str, config: Config) -> str:
 def _as_cell(value: Any) -> Any:
     if isinstance(value, dict | list):
         return encode(value).decode()
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
         return f"'{value}"
     return value
 

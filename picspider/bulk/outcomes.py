@@ -36,7 +36,7 @@ class RowResult(NamedTuple):
         if error := record["error"]:
             return cls(*start, error["reason"], error["detail"], record=name)
         facts = (data[fact] for fact in Picture._fields)
-        return cls._make((*start, None, None, picture_name_in(data["src"]), *facts, name))
+        return cls._make((*start, None, None, picture_name_in(data["src"]) or None, *facts, name))
 
     @classmethod
     def of_error(cls, error: TaskError) -> Self:
@@ -49,10 +49,24 @@ class RowResult(NamedTuple):
 
     @property
     def status(self) -> str:
-        return "pending" if self.task_result is None else "failed" if self.reason else "stored"
+        if self.task_result == Result.ACCEPTED:
+            return "skipped"
+        # A dataset's picture has no file until its shard is sealed.
+        return "failed" if self.reason else "stored" if self.file else "pending"
 
     @property
     def is_final_failure(self) -> bool:
         if self.reason == Reason.STATUS:
             return (self.http_code or 0) < 500 and self.http_code not in _PASSING_STATUSES
         return self.reason in _FINAL_REASONS
+
+
+SKIPPED = RowResult(Result.ACCEPTED.value)  # A row whose columns of pictures are all blank.
+
+
+def failure_kind(outcome: RowResult) -> str:
+    return (
+        f"{outcome.reason} {outcome.http_code}"
+        if outcome.reason == Reason.STATUS
+        else str(outcome.reason)
+    )

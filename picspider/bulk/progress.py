@@ -82,6 +82,9 @@ async def show_progress(feeder: ListFeeder, source: ListSource, config: Config) 
         while True:
             await asyncio.sleep(TICK_SECONDS)
             total, waited_for = source.estimated_rows, []
+            # A row may have several pictures, or be another part's.
+            if total and tally.rows:
+                total = tally.rows if source.is_read else total * tally.rows // source.rows_read
             with suppress(RedisError):
                 waited_for = (await feeder.stats()).waited_for(_HOSTS_SHOWN)
             display.show(
@@ -91,7 +94,7 @@ async def show_progress(feeder: ListFeeder, source: ListSource, config: Config) 
                 is_exact=source.is_read,
             )
             # While a run catches up with an earlier one, the rows left are mostly stored already.
-            if total and feeder.unfinished:
+            if total and feeder.unfinished and feeder.keeps_files:
                 has_average = tally.stored >= _PICTURES_FOR_AN_AVERAGE
                 average = tally.stored_bytes / tally.done if has_average else 0
                 for kind, warning in shortages(config, total - tally.done, average).items():

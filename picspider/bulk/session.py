@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,17 +11,20 @@ from redis.exceptions import RedisError
 
 from picspider.broker import connection
 from picspider.broker.client import QueueClient
+from picspider.bulk.dataset_feeder import DatasetFeeder
+from picspider.bulk.dataset_ledger import DatasetLedger
 from picspider.bulk.feeder import ListFeeder, RowCounts
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.progress import show_progress
-from picspider.bulk.scratch import scratch_folder
 from picspider.bulk.watchdog import guard
 from picspider.cancelling import cancel_all
 from picspider.config import Config, ConfigError
 from picspider.contract.tasks import PictureTask
+from picspider.datasets.destination import Destination
 from picspider.lists.entries import ListEntry
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
+from picspider.storage.scratch import scratch_folder
 from picspider.supervision import redis_server
 from picspider.supervision.supervisor import Supervisor, on_stop_signals
 
@@ -39,7 +42,15 @@ class Interrupted(Exception):
 class DownloadSession:
     """Starts a private Redis and workers for one list, and stops them."""
 
-    def __init__(self, config: Config, overrides: Mapping[str, str], ledger: Ledger) -> None:
+    def __init__(
+        self,
+        config: Config,
+        overrides: Mapping[str, str],
+        ledger: Ledger,
+        destination: Destination | None = None,
+    ) -> None:
+        """A `destination` needs a DatasetLedger."""
+        self._destination = destination
         self._config = config
         self._overrides = overrides
         self._ledger = ledger
@@ -56,7 +67,8 @@ class DownloadSession:
                 None if interrupted.done() else interrupted.set_exception(Interrupted(number))
             )
         )
-        await _check_stores(self._config)
+        places = (self._config.store, self._config.backup, self._config.results)
+        await _check_stores([self._destination.store.location] if self._destination else places)
         folder = Path(self._config.output, STATE_FOLDER, "redis")
         shutil.rmtree(folder, ignore_errors=True)
         # A socket's path must be short, which the output's may not be.
@@ -67,16 +79,24 @@ class DownloadSession:
                 overrides = {**self._overrides, "REDIS_URL": url, "REDIS_PARAMS": "{}"}
                 # The ledger is what a later run retries from.
                 overrides["PICSPIDER_FAILURES_KEPT"] = "0"
+                if isinstance(self._ledger, DatasetLedger):
+                    # Workers only spool, and beside the ledger, wherever the shards go.
+                    overrides["PICSPIDER_DATASETS"] = str(self._ledger.folder.parent)
                 self._supervisor.add_workers(PictureTask.spider, workers, overrides)
                 async with connection.connect(config) as redis:
                     await redis_server.wait_until_ready(self._supervisor.redis, redis, folder)
                     client = QueueClient(redis, config)
-                    feeder = ListFeeder(client, self._ledger, retry_failed=retry_failed)
+                    feeder = self._feeder(client, retry_failed)
                     self.tally = feeder.tally
                     await self._work(client, feeder, source, entries, interrupted)
             finally:
                 await self._supervisor.stop()
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def _feeder(self, client: QueueClient, retry_failed: bool) -> ListFeeder:
+        if self._destination and isinstance(self._ledger, DatasetLedger):
+            return DatasetFeeder(client, self._ledger, self._destination, retry_failed=retry_failed)
+        return ListFeeder(client, self._ledger, retry_failed=retry_failed)
 
     async def _work(
         self,
@@ -90,7 +110,7 @@ class DownloadSession:
             asyncio.ensure_future(chore)
             for chore in (
                 feeder.feed(entries),
-                feeder.collect(),
+                *feeder.chores(),
                 self._supervisor.watch(client),
                 guard(feeder, self._supervisor, client.queues[PictureTask.spider]),
                 show_progress(feeder, source, self._config),
@@ -107,8 +127,8 @@ class DownloadSession:
             chore.result()
 
 
-async def _check_stores(config: Config) -> None:
-    for location in filter(None, (config.store, config.backup, config.results)):
+async def _check_stores(locations: Sequence[str]) -> None:
+    for location in filter(None, locations):
         try:
             await open_store(location).probe()
         except OSError as error:

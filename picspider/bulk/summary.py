@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from picspider.bulk.ledger import AccountedRow
-from picspider.bulk.outcomes import RowResult
+from picspider.bulk.outcomes import RowResult, failure_kind
 from picspider.contract.outcomes import Reason
 
 _SHOWN = 10
@@ -12,7 +12,7 @@ _SHOWN = 10
 _ADVICE = {
     "status 401": "The site wants a login; give it with --header.",
     "status 403": "The site may want a Referer (--header 'Referer: …'), or a --proxy.",
-    "status 429": "The site asks for less haste; lower --per-host, or set PICSPIDER_HOST_RATES.",
+    "status 429": "The site asks for less haste; lower --per-host, or set --rate.",
     Reason.TIMEOUT: "Raise --timeout, or lower --concurrency if your connection is the limit.",
     Reason.DNS: "If these hosts do exist, your resolver is overloaded; lower --concurrency.",
     Reason.PROXY: "No proxy worked; check --proxy.",
@@ -34,8 +34,8 @@ def failure_lines(rows: Iterable[AccountedRow]) -> Iterator[str]:
             bad_count += 1
             if bad_count <= _SHOWN:
                 bad_rows.append(f"  row {number}: {outcome.detail}")
-        elif kind := outcome.reason:
-            kind += f" {outcome.http_code}" if kind == Reason.STATUS else ""
+        elif outcome.reason:
+            kind = failure_kind(outcome)
             kinds[kind] += 1
             groups[kind, host] += 1
             examples.setdefault((kind, host), outcome)

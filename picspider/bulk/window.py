@@ -54,7 +54,7 @@ class Window:
             seen[entry.host] += 1
             is_over = seen[entry.host] > self._room_for(entry.host)
             must_wait = is_over or entry.host in self._set_aside
-            (later if must_wait and not entry.error else now).append(entry)
+            (later if must_wait and entry.message else now).append(entry)
         rows = [(entry.host, pickle.dumps(entry._replace(columns={}))) for entry in later]
         self._db.executemany("INSERT INTO rows VALUES (?, ?)", rows)
         self._set_aside.update(entry.host for entry in later)

@@ -15,7 +15,7 @@ from picspider.cli import options
 from picspider.config import ConfigError
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.records import encode
-from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 
 batch = typer.Typer(help="Watch and steer batches, and read their records.", no_args_is_help=True)
 
@@ -89,7 +89,7 @@ def records(
 ) -> None:
     """Print each finished task's latest record, as JSON Lines."""
     config = options.load_config(options.parse_overrides(setting))
-    results = open_store(config.results)
+    results = open_results(config.results)
 
     async def print_all(client: QueueClient) -> None:
         with tempfile.TemporaryDirectory() as scratch:
@@ -108,7 +108,7 @@ def records(
 
 def _with_batches(setting: list[str] | None, work: Callable[[Batches], Awaitable[T]]) -> T:
     config = options.load_config(options.parse_overrides(setting))
-    results = open_store(config.results)
+    results = open_results(config.results)
     return options.with_client(config, lambda client: work(Batches(client, results)))
 
 

@@ -4,24 +4,31 @@ import os
 import sqlite3
 import time
 import urllib.request
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 import uvloop
 
-from picspider.bulk.feeder import RowCounts
+from picspider.bulk.dataset_feeder import BATCH
+from picspider.bulk.dataset_ledger import DatasetLedger
 from picspider.bulk.ledger import Ledger
-from picspider.bulk.manifest import SUFFIXES, write_manifest
+from picspider.bulk.report import RunReport
 from picspider.bulk.session import STATE_FOLDER, DownloadSession, Interrupted
-from picspider.bulk.summary import failure_lines
+from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
-from picspider.config import Config, ConfigError
+from picspider.config import Config, ConfigError, as_list
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
+from picspider.contract.records import encode
+from picspider.contract.summaries import DownloadSummary
 from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask
-from picspider.lists.entries import EntryMaker
+from picspider.datasets.destination import Destination
+from picspider.lists.entries import EntryMaker, ListEntry, Share
 from picspider.lists.source import ListSource
+from picspider.storage.locations import open_store
 from picspider.supervision.supervisor import core_count
 
 # Where a run that ends differs from a service. The environment and `-s` win over these.
@@ -79,6 +86,36 @@ def download(
         float | None, _fetching("Seconds to wait for a host that stops answering.", "120", min=0)
     ] = None,
     revalidate: lists.Revalidate = False,
+    dataset: Annotated[
+        str | None,
+        shapes.shaping_option(
+            "Write shards to this folder or s3://…, and no other copy.", metavar="DIR"
+        ),
+    ] = None,
+    dataset_format: shapes.Format = None,
+    resize: shapes.Resize = None,
+    resize_mode: shapes.ResizeMode = "keep_ratio",
+    upscale: shapes.Upscale = False,
+    convert: shapes.Convert = None,
+    quality: shapes.Quality = DEFAULT_QUALITY,
+    keep_exif: shapes.KeepExif = False,
+    strip_exif: shapes.StripExif = False,
+    caption_column: shapes.CaptionColumn = None,
+    shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
+    name: shapes.FileNames = None,
+    part: shapes.Part = None,
+    url_template: lists.UrlTemplate = None,
+    md5_column: lists.Md5Column = None,
+    min_area: Annotated[
+        int | None, typer.Option(min=0, help="Fail those with fewer pixels.")
+    ] = None,
+    max_area: Annotated[
+        int | None, typer.Option(min=1, help="Fail those with more pixels.")
+    ] = None,
+    rate: Annotated[float | None, _fetching("Requests a second to each host.", min=0.0001)] = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the counts as JSON.")
+    ] = None,
 ) -> None:
     """Download a list of pictures. Run it again to go on where it stopped.
 
@@ -86,6 +123,8 @@ def download(
     """
     flags = {
         "PICSPIDER_MIN_SIDE": min_side,
+        "PICSPIDER_MIN_AREA": min_area,
+        "PICSPIDER_MAX_AREA": max_area,
         "PICSPIDER_MAX_ASPECT_RATIO": max_aspect_ratio,
         "PICSPIDER_OBEY_NOAI": False if ignore_noai else None,
         "PICSPIDER_PROXIES": ",".join(proxy) if proxy else None,
@@ -100,37 +139,56 @@ def download(
     overrides |= {"PICSPIDER_BACKUP": ""} | options.parse_overrides(setting, output)
     overrides |= {name: str(value) for name, value in flags.items() if value is not None}
     options.allow_networks(overrides, allow_network)
-    config = options.load_config(overrides)
-    manifests = _manifests(config, manifest, path)
+    if rate:
+        rates = as_list(options.load_settings(overrides)["PICSPIDER_HOST_RATES"])
+        overrides["PICSPIDER_HOST_RATES"] = ",".join([*rates, f"*={rate:f}"])
+    config, share = options.load_config(overrides), shapes.share_of(part)
+    shaping = shapes.shaping_of(
+        is_wanted=bool(dataset or name),
+        format=dataset_format,
+        resize=resize,
+        resize_mode=resize_mode,
+        upscale=upscale,
+        convert=convert,
+        quality=quality,
+        keep_exif=keep_exif,
+        strip_exif=strip_exif,
+        caption_column=caption_column,
+        shard_size=shard_size,
+        name=name,
+        parts=share.parts,
+    )
+    location = (
+        shapes.location_of(dataset or Path(config.output, "pictures")) if dataset or name else ""
+    )
+    if location and (backup or revalidate):
+        raise ConfigError(
+            "--backup and --revalidate need originals, which a dataset does not keep."
+        )
 
     defaults = {"bucket": bucket, "header": lists.parse_headers(header), "proxy": _toggle(config)}
-    if revalidate:
-        defaults["revalidate"] = True
-    roles = (url_column, key_column, bucket_column, sha256_column)
-    reading = lists.list_options(roles, columns, encoding, sheet, format)
-    source, started = ListSource(path, reading), time.monotonic()
+    defaults |= {"revalidate": True} if revalidate else {"batch": BATCH} if location else {}
+    reading = lists.list_options(
+        *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
+        md5_column=md5_column,
+        url_template=url_template,
+        name_template=name,
+    )
+    source, maker = ListSource(path, reading), EntryMaker(PictureTask, defaults, reading)
     with lists.naming(source):
-        entries = EntryMaker(PictureTask, defaults, reading).entries(source)
-    with closing(Ledger(Path(config.output, STATE_FOLDER))) as ledger:
-        session = DownloadSession(config, overrides, ledger)
-        work = session.download(
-            source, entries, workers=workers or core_count(), retry_failed=retry_failed
-        )
-        try:
-            with lists.naming(source):
-                uvloop.run(work)
-        except Interrupted as interruption:
-            raise typer.Exit(128 + interruption.number) from None
-        except sqlite3.Error as error:
-            raise ConfigError(f"{config.output} can't be written ({error}).") from None
-        finally:
-            if session.tally.rows:
-                _account(session.tally, ledger, config, manifests, time.monotonic() - started)
-            if session.tally.rows and not (source.is_read and session.tally.is_complete):
-                typer.echo(
-                    "It stopped before the end of the list. The next run goes on from there."
-                )
-    raise typer.Exit(1 if session.tally.failed else 0)
+        entries = share.of(maker.entries(source))
+    report = RunReport(config, source, manifest, location)
+    destination = (
+        _open_dataset(location, config, shaping, maker.columns, share) if location else None
+    )
+    result = _run(
+        *(config, overrides, destination, source, entries, report),
+        workers=workers or core_count(),
+        retry_failed=retry_failed or maker.has_failed_before,
+    )
+    if summary:
+        summary.write_bytes(encode(result))
+    raise typer.Exit(1 if result.failed else 0)
 
 
 def _toggle(config: Config) -> int:
@@ -139,29 +197,57 @@ def _toggle(config: Config) -> int:
     return int(bool(has_one or config.proxy_required))
 
 
-def _manifests(config: Config, chosen: Path | None, list_path: str) -> list[Path]:
-    paths = [chosen] if chosen else [Path(config.output, f"manifest{end}") for end in SUFFIXES]
-    if chosen and not (chosen.suffix in SUFFIXES and chosen.parent.is_dir()):
-        raise ConfigError("--manifest must end in .csv or .jsonl, in a folder that exists.")
-    if Path(list_path).resolve() in [path.resolve() for path in paths]:
-        raise ConfigError(f"The manifest would overwrite {list_path}; name another --manifest.")
-    return paths
+def _open_dataset(
+    location: str, config: Config, shaping: Shaping, columns: list[str], share: Share
+) -> Destination:
+    shapes.refuse_inside_stores(location, config)
+    if Path(config.output).resolve().is_relative_to(Path(location).resolve()):
+        raise ConfigError(
+            f"The output, {config.output}, would be inside the dataset; name another --output."
+        )
+    captions = shapes.has_captions(shaping, columns)
+    spec = uvloop.run(Destination.open(open_store(location), shaping, has_captions=captions)).spec
+    # With a new store, since one belongs to the event loop that first uses it.
+    return Destination(open_store(location), spec, share.part if share.parts > 1 else 0)
 
 
-def _account(
-    tally: RowCounts, ledger: Ledger, config: Config, manifests: list[Path], seconds: float
-) -> None:
-    earlier = f" An earlier run had settled {tally.earlier:,}." if tally.earlier else ""
-    unchanged = f" Of the stored, {tally.unchanged:,} had not changed." if tally.unchanged else ""
-    typer.echo(
-        f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, "
-        f"in {seconds:,.1f} s.{earlier}{unchanged}"
-    )
-    for line in failure_lines(ledger.rows()) if tally.failed else ():
-        typer.echo(line)
-    for path in manifests:
-        write_manifest(path, ledger.rows(), ledger.column_names, config)
-    places = {"pictures": config.store, "backup": config.backup, "records": config.results}
-    for name, place in (places | {"manifest": " and ".join(map(str, manifests))}).items():
-        if place:
-            typer.echo(f"{name:<10}{place}")
+def _run(
+    config: Config,
+    overrides: dict[str, str],
+    destination: Destination | None,
+    source: ListSource,
+    entries: Iterator[ListEntry],
+    report: RunReport,
+    *,
+    workers: int,
+    retry_failed: bool,
+) -> DownloadSummary:
+    started, state = time.monotonic(), Path(config.output, STATE_FOLDER)
+    with ExitStack() as ledgers:
+        # Opened for a dataset too, since it is the lock on the whole output.
+        ledger = ledgers.enter_context(closing(Ledger(state)))
+        if destination:
+            folder = state / "datasets" / f"{destination.spec.id}-{destination.part}"
+            ledger = ledgers.enter_context(closing(DatasetLedger(folder)))
+        session = DownloadSession(config, overrides, ledger, destination)
+        is_over = False
+        try:
+            with lists.naming(source):
+                uvloop.run(
+                    session.download(source, entries, workers=workers, retry_failed=retry_failed)
+                )
+            is_over = True
+        except Interrupted as interruption:
+            raise typer.Exit(128 + interruption.number) from None
+        except sqlite3.Error as error:
+            raise ConfigError(f"{config.output} can't be written ({error}).") from None
+        finally:
+            if session.tally.rows or is_over:
+                seconds = time.monotonic() - started
+                typer.echo("\n".join(report.lines(session.tally, ledger, seconds)))
+                result = report.write(session.tally, ledger, seconds)
+            if session.tally.rows and not is_over:
+                typer.echo(
+                    "It stopped before the end of the list. The next run goes on from there."
+                )
+    return result

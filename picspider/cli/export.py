@@ -1,65 +1,94 @@
 """`picspider export`."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 import uvloop
 
-from picspider.archive.datasets import open_dataset
-from picspider.archive.exporting import export_bucket
+from picspider.archive.arrangement import Arrangement
+from picspider.archive.exporting import ExportTarget, export_bucket
+from picspider.cli import dataset_options as shapes
 from picspider.cli import options
 from picspider.config import Config, ConfigError
-from picspider.imaging.conversion import Conversion, ResizeMode, Target
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetFormat
+from picspider.datasets.shards import open_dataset
+from picspider.imaging.conversion import Conversion
+from picspider.storage.commit import TEMPORARY_FOLDER
+from picspider.storage.locations import open_store
+from picspider.storage.store import Store
 
 
 def export(
-    destination: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    destination: Annotated[
+        str, typer.Argument(metavar="DIR", help="A new or empty folder, or s3://bucket/prefix.")
+    ],
     bucket: Annotated[
         str | None, typer.Option(metavar="NAME", show_default="the only one there is")
     ] = None,
-    format: Literal["webdataset", "parquet", "folder"] = "webdataset",
-    shard_size: Annotated[int, typer.Option(min=1, help="Samples in each shard.")] = 10_000,
-    resize: Annotated[
-        int | None, typer.Option(min=1, max=16_000, metavar="PIXELS", help="See --resize-mode.")
-    ] = None,
-    resize_mode: ResizeMode = "keep_ratio",
-    convert: Annotated[
-        Target | None, typer.Option(show_default="jpeg if resized, else the original bytes")
-    ] = None,
-    quality: Annotated[int, typer.Option(min=1, max=100, help="Of JPEG and WebP.")] = 95,
+    format: DatasetFormat = "webdataset",
+    shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
+    resize: shapes.Resize = None,
+    resize_mode: shapes.ResizeMode = "keep_ratio",
+    convert: shapes.Convert = None,
+    quality: shapes.Quality = DEFAULT_QUALITY,
     drop_identical: Annotated[
         bool, typer.Option("--drop-identical", help="One sample for pictures with the same bytes.")
     ] = False,
-    caption_column: Annotated[
-        str | None, typer.Option(metavar="NAME", show_default="caption, text or alt")
-    ] = None,
+    caption_column: shapes.CaptionColumn = None,
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the rows of this manifest.jsonl.")
     ] = None,
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
+    upscale: shapes.Upscale = False,
+    keep_exif: shapes.KeepExif = False,
+    strip_exif: shapes.StripExif = False,
+    drop_similar: Annotated[
+        bool, typer.Option("--drop-similar", help="One sample for pictures that look the same.")
+    ] = False,
+    shuffle: Annotated[bool, typer.Option("--shuffle", help="Write in a random order.")] = False,
+    validation: Annotated[
+        float, typer.Option(min=0, max=0.99, metavar="SHARE", help="Of keys, for a second split.")
+    ] = 0,
+    seed: Annotated[int, typer.Option(help="For --shuffle and --validation.")] = 0,
 ) -> None:
     """Write a bucket as a dataset. Exits with 1 if some pictures had to be left out."""
     config = options.load_config(options.parse_overrides(setting, output))
-    _check_destination(destination, config)
-    if (resize_mode != "keep_ratio" and not resize) or (quality != 95 and not (resize or convert)):
-        raise ConfigError("--resize-mode needs --resize, and --quality that or --convert.")
-    conversion = None
-    if resize or convert:
-        conversion = Conversion(convert or "jpeg", quality, resize, resize_mode, config.max_pixels)
-    counts = uvloop.run(
-        export_bucket(
-            config,
-            bucket,
-            open_dataset(format, destination, shard_size),
-            conversion=conversion,
-            drop_identical=drop_identical,
-            caption_column=caption_column,
-            manifest=manifest,
-            report=lambda line: typer.echo(line, err=True),
-        )
+    shaping = shapes.shaping_of(
+        format=format,
+        shard_size=shard_size,
+        resize=resize,
+        resize_mode=resize_mode,
+        upscale=upscale,
+        convert=convert,
+        quality=quality,
+        keep_exif=keep_exif,
+        strip_exif=strip_exif,
+        caption_column=caption_column,
     )
+    if seed and not (shuffle or validation):
+        raise ConfigError("--seed needs --shuffle or --validation.")
+
+    async def write(store: Store) -> Counter[str]:
+        await _check_destination(store, config)
+        try:
+            with store.staging() as folder:
+                return await export_bucket(
+                    *(config, bucket, open_dataset(format, folder, shard_size)),
+                    conversion=Conversion.of(shaping, config.max_pixels),
+                    drop_identical=drop_identical,
+                    caption_column=caption_column,
+                    manifest=manifest,
+                    report=lambda line: typer.echo(line, err=True),
+                    arrangement=Arrangement(shuffle, validation, seed, drop_similar),
+                    target=ExportTarget(store, shaping),
+                )
+        finally:
+            await store.remove_empty_folders(TEMPORARY_FOLDER)
+
+    counts = uvloop.run(write(open_store(shapes.location_of(destination))))
     typer.echo(
         f"Wrote {counts['samples']:,} samples for {counts['rows']:,} rows to {destination}."
         + (f" Left out: {counts['left out']:,}." if counts["left out"] else "")
@@ -67,9 +96,7 @@ def export(
     raise typer.Exit(1 if counts["left out"] else 0)
 
 
-def _check_destination(destination: Path, config: Config) -> None:
-    if destination.exists() and any(destination.iterdir()):
-        raise ConfigError(f"{destination} is not empty; name a new folder.")
-    for location in filter(None, (config.store, config.backup, config.results)):
-        if destination.resolve().is_relative_to(Path(location).resolve()):
-            raise ConfigError(f"{destination} is inside {location}; name a folder outside it.")
+async def _check_destination(store: Store, config: Config) -> None:
+    if await store.page("", limit=1) or await store.folders():
+        raise ConfigError(f"{store.location} is not empty; name a new folder.")
+    shapes.refuse_inside_stores(store.location, config)

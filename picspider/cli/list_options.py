@@ -9,8 +9,9 @@ import typer
 
 from picspider.config import ConfigError
 from picspider.contract.fields import as_headers
+from picspider.contract.templates import Template
 from picspider.lists.entries import ROLES
-from picspider.lists.rows import ListError, ListOptions
+from picspider.lists.rows import ListError, ListOptions, is_url
 from picspider.lists.source import ListSource
 
 
@@ -19,10 +20,11 @@ def _reading(text: str, metavar: str | None = "NAME") -> Any:
 
 
 ListPath = Annotated[
-    str,
+    list[str],
     typer.Argument(
-        metavar="LIST",
-        help="Text, CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not; - for a pipe.",
+        metavar="LIST...",
+        help="Text, CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not: files, a folder, "
+        "a glob, s3://…, or - for a pipe.",
     ),
 ]
 Bucket = Annotated[
@@ -35,13 +37,17 @@ HeaderLines = Annotated[
 Revalidate = Annotated[
     bool, typer.Option("--revalidate", help="Fetch stored pictures again if they have changed.")
 ]
-UrlColumn = Annotated[str | None, _reading("The column of URLs.")]
+UrlColumn = Annotated[list[str] | None, _reading("A column of URLs. It may be given again.")]
+UrlTemplate = Annotated[
+    str | None, _reading("Build URLs from columns: 'https://example.org/{id}.jpg'.", "TEMPLATE")
+]
 KeyColumn = Annotated[str | None, _reading("The column of keys.")]
 BucketColumn = Annotated[str | None, _reading("The column of buckets.")]
 HashColumn = Annotated[str | None, _reading("The column of expected SHA-256 hashes.")]
+Md5Column = Annotated[str | None, _reading("The column of expected MD5 hashes.")]
 Columns = Annotated[str | None, _reading("Names for a file with no header.", "A,B")]
 Encoding = Annotated[str, _reading("The encoding of a text list.")]
-Sheet = Annotated[str | None, _reading("The sheet of a workbook.")]
+Sheet = Annotated[str | None, _reading("The sheet of a workbook, or the array of a JSON object.")]
 Format = Annotated[
     Literal["txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None,
     _reading("Only where the content is ambiguous.", None),
@@ -49,24 +55,48 @@ Format = Annotated[
 
 
 def list_options(
-    role_columns: Sequence[str | None],
+    role_columns: Sequence[str | Sequence[str] | None],
     columns: str | None,
     encoding: str,
     sheet: str | None,
     format: str | None,
+    *,
+    md5_column: str | None = None,
+    url_template: str | None = None,
+    name_template: str | None = None,
 ) -> ListOptions:
     """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
     try:
         "".encode(codecs.lookup(encoding).name)
     except LookupError:
         raise ConfigError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252.") from None
+    urls, *others = role_columns
+    first, *more = [urls] if isinstance(urls, str) else urls or [""]
+    if first and url_template:
+        raise ConfigError("Give --url-column or --url-template, not both.")
+    named = zip((*ROLES, "md5"), (first, *others, md5_column), strict=True)
     return ListOptions(
         format=format,
         encoding=encoding,
         sheet=sheet,
         columns=tuple(columns.split(",")) if columns else (),
-        named={role: name for role, name in zip(ROLES, role_columns, strict=True) if name},
+        named={role: str(name) for role, name in named if name},
+        more_url_columns=tuple(more),
+        url_template=_url_template(url_template) if url_template else None,
+        name_template=Template(name_template) if name_template else None,
     )
+
+
+def _url_template(text: str) -> Template:
+    try:
+        template = Template(text)
+    except ValueError as error:
+        raise ConfigError(f"--url-template {error}.") from None
+    if not (template.fields and is_url(text)):
+        raise ConfigError(
+            "--url-template takes a URL with a field: 'https://example.org/{id}.jpg'."
+        )
+    return template
 
 
 def parse_headers(lines: Sequence[str] | None) -> dict[str, str]:

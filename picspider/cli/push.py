@@ -10,10 +10,14 @@ import typer
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
 from picspider.bulk.batch_progress import wait_until_done
+from picspider.bulk.fleet_dataset import FleetDataset
 from picspider.bulk.pusher import ListPusher
+from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
+from picspider.config import ConfigError
 from picspider.contract.batches import Batch, BatchChanges, batch_of_bucket
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
 from picspider.contract.messages import Fields
 from picspider.contract.tasks import TASK_TYPES, PictureTask, default_bucket
 from picspider.lists.entries import EntryMaker
@@ -49,6 +53,29 @@ def push(
     wait: Annotated[
         bool, typer.Option("--wait", help="Close the batch, and wait until it is done.")
     ] = False,
+    dataset: Annotated[
+        str | None,
+        shapes.shaping_option(
+            "Have the fleet write shards, below PICSPIDER_DATASETS.", metavar="NAME"
+        ),
+    ] = None,
+    dataset_format: shapes.Format = None,
+    resize: shapes.Resize = None,
+    resize_mode: shapes.ResizeMode = "keep_ratio",
+    upscale: shapes.Upscale = False,
+    convert: shapes.Convert = None,
+    quality: shapes.Quality = DEFAULT_QUALITY,
+    keep_exif: shapes.KeepExif = False,
+    strip_exif: shapes.StripExif = False,
+    caption_column: shapes.CaptionColumn = None,
+    shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
+    name: shapes.FileNames = None,
+    part: shapes.Part = None,
+    url_template: lists.UrlTemplate = None,
+    md5_column: lists.Md5Column = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.0001, help="Queue this many tasks a second.")
+    ] = None,
 ) -> None:
     """Queue a list for a running service. Exits with 1 if some rows are not tasks, or fail."""
     config = options.load_config(options.parse_overrides(setting))
@@ -58,15 +85,48 @@ def push(
     defaults: Fields = {"bucket": bucket, "header": lists.parse_headers(header)}
     if revalidate:
         defaults["revalidate"] = True
+    shaping = shapes.shaping_of(
+        is_wanted=bool(dataset),
+        format=dataset_format,
+        resize=resize,
+        resize_mode=resize_mode,
+        upscale=upscale,
+        convert=convert,
+        quality=quality,
+        keep_exif=keep_exif,
+        strip_exif=strip_exif,
+        caption_column=caption_column,
+        shard_size=shard_size,
+        name=name,
+    )
+    if dataset and (task_type is not PictureTask or revalidate or "/" in dataset):
+        raise ConfigError(
+            "--dataset takes a name, not a path, and is for pictures without --revalidate."
+        )
+    batch = batch or options.batch_name(dataset)
     if batch or wait or changes.model_fields_set:
         batch = defaults["batch"] = batch or batch_of_bucket(bucket)
-    roles = (url_column, key_column, bucket_column, sha256_column)
-    reading = lists.list_options(roles, columns, encoding, sheet, format)
-    source = ListSource(path, reading)
-    pusher = ListPusher(spider, batch, max_backlog, partial(typer.echo, err=True))
+    reading = lists.list_options(
+        *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
+        md5_column=md5_column,
+        url_template=url_template,
+        name_template=name,
+    )
+    source, maker = ListSource(path, reading), EntryMaker(task_type, defaults, reading)
+    with lists.naming(source):
+        entries = shapes.share_of(part).of(maker.entries(source))
+    shards = None
+    if dataset:
+        shards = FleetDataset(
+            dataset, shaping, has_captions=shapes.has_captions(shaping, maker.columns)
+        )
+    say = partial(typer.echo, err=True)
+    pusher = ListPusher(spider, batch, max_backlog, say, dataset=shards, rate=rate)
 
     async def push_all(client: QueueClient) -> Batch | None:
         batches = Batches(client, open_store(config.results))
+        if batch and shards:
+            await shards.attach(client, batch)
         if batch:
             await batches.change(batch, changes)
         try:
@@ -78,13 +138,17 @@ def push(
         place = f"the batch {batch}" if batch else config.start_key(spider)
         refused = f" Rows that are not tasks: {pusher.refused:,}." if pusher.refused else ""
         typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{refused}")
+        if shards:
+            typer.echo(
+                f"The dataset is {shards.location}. Rows that it had already: {pusher.known:,}."
+            )
+            shards.close()
         if not (batch and wait):
             return None
         await batches.act(batch, "close", seconds=math.inf)
         return await wait_until_done(batches, batch, client.queues[spider])
 
     with lists.naming(source):
-        entries = EntryMaker(task_type, defaults, reading).entries(source)
         done = options.with_client(config, push_all)
     if done:
         _account(done)

@@ -19,7 +19,7 @@ from picspider.config import Config, ConfigError
 from picspider.shipping.cluster import SearchCluster
 from picspider.shipping.indices import DailyIndices
 from picspider.shipping.shipper import Shipper
-from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 from picspider.supervision.supervisor import on_stop_signals
 
 
@@ -55,7 +55,7 @@ def ship(
     cluster = SearchCluster(url, login=login, api_key=api_key, ca_file=ca_file, patience=patience)
     indices = DailyIndices(cluster, index)
     first_day = options.first_day(since)
-    shipper = Shipper(open_store(config.results), indices, since=first_day)
+    shipper = Shipper(open_results(config.results), indices, since=first_day)
 
     async def work() -> None:
         async with cluster:

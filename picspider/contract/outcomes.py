@@ -79,6 +79,7 @@ class Reason(StrEnum):
     HASH_MISMATCH = "hash_mismatch", Result.DECODE_ERROR
     PLACEHOLDER = "placeholder", Result.DECODE_ERROR
     TOO_SMALL = "too_small", Result.DECODE_ERROR
+    AREA = "area", Result.DECODE_ERROR
     ASPECT_RATIO = "aspect_ratio", Result.DECODE_ERROR
     OPTED_OUT = "opted_out", Result.DECODE_ERROR
     DROPPED = "dropped", Result.DECODE_ERROR

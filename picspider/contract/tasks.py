@@ -109,7 +109,7 @@ class PictureTask(Task):
 
     spider = "picture_download"
     platform = "picture"
-    later_fields = Task.later_fields | {"revalidate"}
+    later_fields = Task.later_fields | {"revalidate", "expected_md5", "name_fields"}
 
     url: types.PictureUrlText = Field(
         description="An http or https URL, read as a browser reads it, or `data:image/…`."
@@ -122,6 +122,12 @@ class PictureTask(Task):
     sha256: types.Sha256 | None = Field(None, description="The expected hash.")
     refresh: bool = Field(False, description="Fetch again even if the picture is stored.")
     revalidate: bool = Field(False, description="Fetch a stored picture again if it has changed.")
+    expected_md5: types.Md5 | None = Field(
+        None, description="As `sha256`, for lists that have MD5."
+    )
+    name_fields: dict[str, str] | None = Field(
+        None, description="Values for the `--name` of its batch's dataset."
+    )
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:

@@ -12,6 +12,8 @@ from picspider.gateway import schemas
 from picspider.gateway.services import Services, as_json, problem, read_file
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import is_segment, record_url
+from picspider.storage.results import task_id_in
+from picspider.storage.store import StoredFile
 
 router = APIRouter()
 
@@ -78,12 +80,12 @@ async def records(
     files = await _files_in(services, folder, after and f"{after}.json", limit + 1)
     address = record_url(services.config.base_url, folder)
     page = [
-        {"task_id": file.removesuffix(".json"), "result_url": f"{address}/{file}"}
+        {"task_id": task_id_in(f"{folder}/{file}"), "result_url": f"{address}/{file}"}
         for file in files[:limit]
     ]
     following = None
     if len(files) > limit:
-        following = f"{address}/?{urlencode({'after': page[-1]['task_id'], 'limit': limit})}"
+        following = f"{address}/?{urlencode({'after': files[limit - 1].removesuffix('.json'), 'limit': limit})}"
     return as_json({"records": page, "next": following})
 
 
@@ -92,10 +94,21 @@ async def records(
 )
 async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
     """A record's file."""
-    stored = await read_file(Services.of(request).results, bucket, date, f"{task_id}.json")
+    services = Services.of(request)
+    stored = await read_file(services.results, bucket, date, f"{task_id}.json")
+    if not stored and is_segment(bucket) and is_segment(date):
+        stored = await _packed_record(services, f"{bucket}/{date}", task_id)
     if not stored:
         return problem(404, "not_found", "No such record; its task may still be pending.")
     return as_json(stored.data, headers={"X-Content-Type-Options": "nosniff"})
+
+
+async def _packed_record(services: Services, folder: str, task_id: str) -> StoredFile | None:
+    if not (services.catalog and await services.results.has_packs(folder)):
+        return None
+    catalog = await services.complete_catalog()
+    found = await catalog.ask(lambda index: index.find({"task_id": task_id}, after="", limit=1))
+    return await services.results.get(found[0].name) if found else None
 
 
 async def _files_in(services: Services, folder: str, after: str, limit: int) -> list[str]:
@@ -103,7 +116,7 @@ async def _files_in(services: Services, folder: str, after: str, limit: int) -> 
     if catalog := services.catalog:
         with suppress(OSError):
             is_large = await catalog.ask(lambda index: index.has_more_than(_QUICKLY_LISTED, folder))
-            if is_large and await catalog.catch_up(0):
+            if (is_large or await services.results.has_packs(folder)) and await catalog.catch_up(0):
                 found = await catalog.ask(
                     lambda index: index.in_folder(folder, after=after, limit=limit)
                 )

@@ -17,6 +17,7 @@ from picspider.config import Config
 from picspider.contract.records import encode
 from picspider.storage.layout import is_segment
 from picspider.storage.locations import open_store
+from picspider.storage.results import open_results
 from picspider.storage.store import Store, StoredFile
 
 _INDEX_SECONDS = 20
@@ -40,7 +41,7 @@ class Services:
         self.spiders = spiders  # those that must have a live worker for the gateway to be healthy
         self.client = QueueClient(connect(config), config)
         self.pictures = open_store(config.store)
-        self.results = open_store(config.results)
+        self.results = open_results(config.results)
         self.bloom = SharedBloom(self.client.redis, config.store, config.bloom_capacity)
         self.batches = Batches(self.client, self.results)
         self.sites = SiteRuleStore(self.client.redis)

@@ -5,8 +5,8 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import pillow_heif
 import simplejpeg
@@ -36,7 +36,7 @@ _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "ins
 # Progressive and arithmetic JPEGs decode without complaint from any end marker on.
 _NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
 _PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
-_PNG_LOOK_CHUNKS = {b"tRNS", b"eXIf"}
+_PNG_LOOK_CHUNKS = {b"tRNS", b"eXIf", b"iCCP"}
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
@@ -48,6 +48,7 @@ class PictureHeader(NamedTuple):
     height: int
     decode_bytes: int  # about how much memory `decode` will take
     scans: int = 1
+    is_plain_jpeg: bool = False  # in colour, and of a kind that simplejpeg reads
 
 
 def format_of(data: bytes) -> str:
@@ -62,21 +63,21 @@ def format_of(data: bytes) -> str:
 
 def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
     """The picture's size, refusing one over the limit before any pixel is decoded."""
-    scans = _jpeg_scans(data) if name == "jpeg" else 1
-    with _as_damage(name, max_pixels):
+    scans, is_plain = _jpeg_scans(data) if name == "jpeg" else 1, False
+    with as_damage(name, max_pixels):
         if name == "jpeg":
-            width, height = _jpeg_size(data, max_pixels)
+            width, height, is_plain = _jpeg_size(data, max_pixels)
         else:
             with open_picture(data, name, max_pixels) as picture:
                 width, height = picture.size
         cost = _cost(data, name, width * height, max_pixels)
     _check_size(width, height, cost, max_pixels)
-    return PictureHeader(name, width, height, width * height * cost, scans)
+    return PictureHeader(name, width, height, width * height * cost, scans, is_plain)
 
 
 def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:
-    with _as_damage(header.format, max_pixels):
-        if header.format == "jpeg" and _decodes_cleanly(data):
+    with as_damage(header.format, max_pixels):
+        if header.format == "jpeg" and jpeg_pixels(data, header, 8, in_colour=False) is not None:
             return
         with open_picture(data, header.format, max_pixels) as picture:
             if header.format == "jpeg":
@@ -100,18 +101,23 @@ def open_picture(
     """Open a picture with its own format's decoder and no other."""
     # Pillow refuses at twice this. It matters for an icon, whose picture is decoded on opening.
     Image.MAX_IMAGE_PIXELS = max_pixels // 2 + 1
+    if name == "png" and for_display:
+        with suppress(ValueError, SyntaxError, UnidentifiedImageError):  # Its profile is broken.
+            return Image.open(
+                io.BytesIO(_png_without_metadata(data, _PNG_LOOK_CHUNKS)), formats=["PNG"]
+            )
     if name == "png":
-        data = _png_without_metadata(data, _PNG_LOOK_CHUNKS if for_display else set())
+        data = _png_without_metadata(data, {b"tRNS"} if for_display else set())
     return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
 
 
-def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int]:
+def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int, bool]:
     try:
-        height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
     except (ValueError, KeyError):  # It knows only the common kinds of chroma subsampling.
         with open_picture(data, "jpeg", max_pixels) as picture:
-            return picture.size
-    return width, height
+            return *picture.size, False
+    return width, height, colours in ("YCbCr", "RGB")
 
 
 def _jpeg_scans(data: bytes) -> int:
@@ -136,23 +142,27 @@ def _jpeg_scans(data: bytes) -> int:
     return max(scans, 1)
 
 
-def _decodes_cleanly(jpeg: bytes) -> bool:
-    """Decode at an eighth of the size, which still reads every byte. False leaves it to Pillow.
+def jpeg_pixels(jpeg: bytes, header: PictureHeader, shrink: int, *, in_colour: bool) -> Any:
+    """Decode at a fraction of the size, which still reads every byte. None leaves it to Pillow.
 
     Pillow passes a cut JPEG that has an end marker, and fails a whole one that has none. libjpeg's
     own warnings tell these apart.
     """
+    # Without colour it is only a check, for which the smallest size does.
+    shrink, colours = (shrink, "RGBX") if in_colour else (8, "GRAY")
+    width, height = (-(-side // shrink) for side in (header.width, header.height))
     try:
-        simplejpeg.decode_jpeg(jpeg, "GRAY", min_height=1, min_width=1, min_factor=8, strict=True)
+        return simplejpeg.decode_jpeg(
+            jpeg, colours, min_height=height, min_width=width, strict=True
+        )
     except (ValueError, KeyError) as error:
         warning = str(error).lower()
         lacks_end = "end of jpeg file" in warning and not jpeg.endswith(_JPEG_END)
         if lacks_end and not _NOT_BASELINE.search(jpeg):
-            return _decodes_cleanly(jpeg + _JPEG_END)
+            return jpeg_pixels(jpeg + _JPEG_END, header, shrink, in_colour=in_colour)
         if any(sign in warning for sign in _JPEG_DAMAGE):
             raise
-        return False
-    return True
+        return None
 
 
 def _png_without_metadata(data: bytes, also: set[bytes]) -> bytes:
@@ -200,7 +210,7 @@ def _too_many_pixels(amount: str) -> TaskError:
 
 
 @contextmanager
-def _as_damage(name: str, max_pixels: int) -> Iterator[None]:
+def as_damage(name: str, max_pixels: int) -> Iterator[None]:
     try:
         yield
     except TaskError:

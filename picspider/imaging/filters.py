@@ -1,5 +1,8 @@
 """Is a whole picture one that is wanted?"""
 
+import hashlib
+import math
+
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging.inspection import Picture
@@ -25,9 +28,24 @@ def apply_filters(picture: Picture, config: Config, expected_hash: str | None = 
             f"The picture is {picture.width} x {picture.height}; "
             "lower --min-side (PICSPIDER_MIN_SIDE) to keep it.",
         )
+    if not config.min_area <= short_side * long_side <= (config.max_area or math.inf):
+        raise TaskError(
+            Reason.AREA,
+            f"The picture is {picture.width} x {picture.height}; change --min-area or --max-area "
+            "(PICSPIDER_MIN_AREA, PICSPIDER_MAX_AREA) to keep it.",
+        )
     if config.max_aspect_ratio and long_side > short_side * config.max_aspect_ratio:
         raise TaskError(
             Reason.ASPECT_RATIO,
             f"The picture is {picture.width} x {picture.height}; "
             "raise --max-aspect-ratio (PICSPIDER_MAX_ASPECT_RATIO) to keep it.",
+        )
+
+
+def check_md5(data: bytes, expected: str | None) -> None:
+    if expected and (found := hashlib.md5(data, usedforsecurity=False).hexdigest()) != expected:
+        raise TaskError(
+            Reason.HASH_MISMATCH,
+            f"The picture's MD5 is {found}, not the task's `expected_md5`; "
+            "the site has changed or replaced it.",
         )

@@ -5,6 +5,7 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from picspider.imaging.conversion import Conversion, PictureCopy
 from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
 from picspider.imaging.formats import EXTENSIONS
 
@@ -12,8 +13,10 @@ from picspider.imaging.formats import EXTENSIONS
 _INLINE_BYTES = 256 * 1024
 _INLINE_PIXELS = 2_000_000
 _INLINE_SCANS = 16
+_INLINE_SIDE = 1024
 # A picture that needs more memory than this to decode waits until it is the only such one.
 _HEAVY_BYTES = 64 * 1024 * 1024
+_COPYING_COST = 12  # bytes for each pixel
 
 
 class Picture(NamedTuple):
@@ -40,22 +43,42 @@ class PictureInspector:
 
     async def inspect(self, data: bytes) -> Picture:
         """The facts of a whole picture; TaskError for anything else."""
+        return (await self.inspect_and_copy(data, None))[0]
+
+    async def inspect_and_copy(
+        self, data: bytes, conversion: Conversion | None
+    ) -> tuple[Picture, PictureCopy | None]:
+        """The decoding that makes the copy is the check."""
         in_thread = asyncio.get_running_loop().run_in_executor
         name = format_of(data)
         if name == "jpeg" and len(data) <= _INLINE_BYTES:
             header = read_header(data, name, self._max_pixels)
             pixels = header.width * header.height
-            if pixels <= _INLINE_PIXELS and header.scans <= _INLINE_SCANS:
-                return self._examine(data, header)
+            if pixels <= _INLINE_PIXELS and header.scans <= _INLINE_SCANS and _is_quick(conversion):
+                return self._examine(data, header, conversion)
         else:
             # An icon's header does not give the size of the PNG inside, so opening decodes it.
             threads = self._heavy if name == "ico" else self._light
             header = await in_thread(threads, read_header, data, name, self._max_pixels)
+        memory = header.decode_bytes
+        if conversion and conversion.needs_decoding and not (name == "jpeg" and conversion.size):
+            memory += header.width * header.height * _COPYING_COST
         # Later frames of these formats may be larger than the first.
-        heavy = header.decode_bytes > _HEAVY_BYTES or name in ("tiff", "gif", "heic", "jxl")
-        return await in_thread(self._heavy if heavy else self._light, self._examine, data, header)
+        heavy = memory > _HEAVY_BYTES or name in ("tiff", "gif", "heic", "jxl")
+        threads = self._heavy if heavy else self._light
+        return await in_thread(threads, self._examine, data, header, conversion)
 
-    def _examine(self, data: bytes, header: PictureHeader) -> Picture:
-        decode(data, header, self._max_pixels)
+    def _examine(
+        self, data: bytes, header: PictureHeader, conversion: Conversion | None
+    ) -> tuple[Picture, PictureCopy | None]:
+        copy = conversion.copy_of(data, header) if conversion else None
+        if not copy:
+            decode(data, header, self._max_pixels)
         digest = hashlib.sha256(data).hexdigest()
-        return Picture(header.format, header.width, header.height, len(data), digest)
+        return Picture(header.format, header.width, header.height, len(data), digest), copy
+
+
+def _is_quick(conversion: Conversion | None) -> bool:
+    return not conversion or (
+        conversion.format in (None, "jpeg") and (conversion.size or 0) <= _INLINE_SIDE
+    )

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from picspider.contract.messages import MAX_TASK_BYTES
-from picspider.lists.delimiters import find_delimiter
+from picspider.lists.cells import urls_in
+from picspider.lists.delimiters import find_delimiter, table_width
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, is_url
 from picspider.lists.tables import Line, table_rows
 from picspider.lists.text import TOO_LONG, NumberedLine
 
-# A quoted cell may run over this many lines.
-_LONGEST_CELL_LINES = 200
+# A quoted cell may run over this many lines, or over the second number if none looks like a row.
+_DOUBTFUL_CELL_LINES, _LONGEST_CELL_LINES = 200, 10_000
 _RUNS_ON = (
     "Its quoted cell runs on to line {}, over what may be another row. If the quotes are right, "
     "pass --format csv; if not, remove the stray one."
@@ -31,9 +32,12 @@ def delimited_rows(
     sample, lines = [text for _, text in start if text], itertools.chain(start, lines)
     if not (delimiter := find_delimiter(sample, named_as, options)):
         return table_rows(_whole(lines), options)
+    if delimiter == " ":
+        return table_rows(_at_first_space(lines), options)
     if len(options.columns) > 1 and sample and delimiter not in "".join(sample):
         raise ListError("--columns names several, but no tab, comma, semicolon or | separates any.")
-    width = len(options.columns) or _usual_width(sample, delimiter)
+    width = len(options.columns) or table_width(sample, delimiter, options)
+    width = width or _usual_width(sample, delimiter)
     splitter = _Splitter(lines, delimiter, width, trust_quotes=options.format == "csv")
     return table_rows(splitter, options)
 
@@ -45,7 +49,16 @@ def _whole(lines: Iterator[NumberedLine]) -> Iterator[Line]:
         elif not (text := text.strip()).startswith("#"):
             # A spreadsheet puts quotes around a URL that holds a comma.
             quoted = len(text) > 1 and text[0] == text[-1] == '"'
-            yield Line(number, [text[1:-1].replace('""', '"') if quoted else text])
+            if quoted:
+                text = text[1:-1].replace('""', '"')
+            elif text.count('"') == 1 and is_url(text.strip('"')):  # A cell of several lines.
+                text = text.strip('"')
+            yield Line(number, [text])
+
+
+def _at_first_space(lines: Iterator[NumberedLine]) -> Iterator[Line]:
+    for number, cells, problem in _whole(lines):
+        yield Line(number, cells and cells[0].split(maxsplit=1), problem)
 
 
 def _usual_width(sample: list[str], delimiter: str) -> int:
@@ -65,11 +78,12 @@ class _Splitter:
         self._width = width
         self._trust_quotes = trust_quotes
         self._put_back: deque[NumberedLine] = deque()
+        self._lines_inside_cells = 0  # which a spreadsheet does not count as rows
         self._space_after_quote = re.compile(f'" +(?={re.escape(delimiter)}|$)')
 
     def __iter__(self) -> Iterator[Line]:
         while line := self._next():
-            number, text = line
+            number, text = line[0] - self._lines_inside_cells, line[1]
             if text is None:
                 yield Line(number, [], TOO_LONG)
             else:
@@ -87,7 +101,9 @@ class _Splitter:
         def texts() -> Iterator[str]:
             nonlocal rows, has_url
             yield first
-            while len(further) < _LONGEST_CELL_LINES and (line := self._next()):
+            while len(further) < (_DOUBTFUL_CELL_LINES if rows > 1 else _LONGEST_CELL_LINES) and (
+                line := self._next()
+            ):
                 further.append(line)
                 text = line[1] or ""
                 rows, has_url = rows + self._looks_like_row(text), has_url or self._holds_url(text)
@@ -101,8 +117,9 @@ class _Splitter:
             cells = next(
                 csv.reader(tidied, delimiter=self._delimiter, skipinitialspace=True, strict=True)
             )
-            if any(map(is_url, cells)) or not has_url:
-                is_clear = rows <= 1 or self._trust_quotes
+            if any(map(is_url, cells)) or not has_url or (not rows and len(cells) == self._width):
+                is_clear = rows <= 1 or self._trust_quotes or all(map(_is_no_row, cells))
+                self._lines_inside_cells += len(further)
                 return Line(number, cells, "" if is_clear else _RUNS_ON.format(further[-1][0]))
         self._put_back.extendleft(reversed(further))
         return None
@@ -118,3 +135,11 @@ class _Splitter:
         """Captions are full of commas, but seldom hold a tab."""
         is_wide = text.count(self._delimiter) + 1 >= self._width
         return is_wide and (self._delimiter == "\t" or self._holds_url(text))
+
+
+def _is_no_row(cell: str) -> bool:
+    """It is one line, or a list of URLs and nothing else."""
+    urls = urls_in(cell)
+    return "\n" not in cell or (
+        len(urls) > cell.count("\n") and not re.search(r"[,;\s]", "".join(urls))
+    )

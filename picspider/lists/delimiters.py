@@ -8,12 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from picspider.lists.cells import PICTURE_ENDING
 from picspider.lists.rows import ListError, ListOptions, folded, is_url
 from picspider.lists.tables import names_urls
 
 _DELIMITERS = "\t,;|"
 _DATA_URL = re.compile(r"data:[\w/.+-]+;base64,[\w+/=%]*", re.I)
-_PICTURE_ENDING = re.compile(r"\.(jpe?g|png|gif|webp|avif|hei[cf]|jxl|tiff?|bmp|ico)\s*$", re.I)
+_PICTURE_ENDING = re.compile(rf"{PICTURE_ENDING}\s*$", re.I)
+_ID_AND_URL = re.compile(r"\s*(?!#|https?://)[^\s,;|]+ +https?://\S+\s*", re.I)
 
 
 def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -> str | None:
@@ -38,6 +40,11 @@ def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -
     with_urls = sum("://" in line for line in sample)
     if any(folded(line).strip('"') == options.url_column for line in sample):
         return None
+    if sum(bool(_ID_AND_URL.fullmatch(line)) for line in sample) * 2 > with_urls:
+        return " "
+    widths = {delimiter: table_width(sample, delimiter, options) for delimiter in _DELIMITERS}
+    if any(widths.values()):
+        return max(widths, key=lambda delimiter: widths[delimiter])
     if scores["\t"][1] * 2 > regular_rows:
         return "\t"
     if sample and best not in sample[0] and names_urls(sample[0]):
@@ -49,6 +56,21 @@ def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -
     rows = [cells for cells in tables[best] if len(cells) > 1]
     has_header_or_key = not is_url(rows[0][0])
     return best if has_header_or_key or _is_table(rows, best, named_as) else None
+
+
+def table_width(sample: Sequence[str], delimiter: str, options: ListOptions) -> int:
+    """Of a table with a header, whose cells may span lines and need hold no URL; 0 for any other."""
+    try:
+        header, *rows = csv.reader([f"{line}\n" for line in sample], delimiter=delimiter)
+    except (csv.Error, ValueError):
+        return 0
+    is_header = any(map(names_urls, header)) and not any("://" in name for name in header)
+    has_no_urls = options.url_template and options.columns
+    # The sample may end inside the last row.
+    is_regular = all(
+        len(cells) == len(header) for cells in rows[:-1] or rows[:1] * (len(sample) < 3)
+    )
+    return len(header) if len(header) > 1 and is_regular and (is_header or has_no_urls) else 0
 
 
 def _score(table: list[list[str]], options: ListOptions) -> tuple[bool, int, int]:

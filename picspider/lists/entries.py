@@ -1,31 +1,46 @@
 """From a list's rows to tasks."""
 
-import base64
+import hashlib
 import itertools
-import math
-import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from picspider.contract.data_urls import is_data_url, shown_url
+from picspider.contract.data_urls import shown_url
+from picspider.contract.datasets import NAME_FIELDS, cell_text, row_id
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import PictureTask, Task, key_from_url
-from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
+from picspider.lists.cells import is_blank, plain, urls_in
+from picspider.lists.columns import ColumnRoles, find_roles
+from picspider.lists.rows import (
+    FORMULA_STARTS,
+    OWN_PREFIX,
+    REASON_COLUMN,
+    SAMPLE_ROWS,
+    ListError,
+    ListOptions,
+    Row,
+    folded,
+)
 
 ROLES = ("url", "key", "bucket", "sha256")
+URL_COLUMN, FILE_COLUMN = f"{OWN_PREFIX}url", f"{OWN_PREFIX}list"
 
 # In a table these are as likely a headline and a label as a task's fields.
 _ONLY_AS_OBJECTS = ("header", "meta")
 _SECRETS = ("header", "proxyInfo")
-_SECOND_URL = re.compile(r"[\s|]https?://")
+_FIELD_OF_ROLE = {"md5": "expected_md5"}
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
+
+_folded = lru_cache(maxsize=4096)(folded)
 
 
 class ListEntry(NamedTuple):
-    """A row with its task, or with the reason that it has none."""
+    """One of a row's tasks, or the reason that it has none. With neither, it is skipped."""
 
     number: int
     columns: Fields  # the row's own, but for secrets
@@ -36,6 +51,27 @@ class ListEntry(NamedTuple):
     refresh: bool = False
     error: TaskError | None = None
     batch: str = ""
+
+    @property
+    def row_id(self) -> bytes:
+        """In a dataset."""
+        bucket, key, url, _, meta = self.identity
+        return row_id(bucket, key, url, meta)
+
+
+class Share(NamedTuple):
+    """One of several fixed shares of a list. A row's place in the list does not decide it."""
+
+    part: int = 1
+    parts: int = 1
+
+    def holds(self, entry: ListEntry) -> bool:
+        url = entry.identity[2] if entry.identity else str(entry.number)
+        digest = hashlib.blake2b(url.encode(), digest_size=8).digest()
+        return int.from_bytes(digest) % self.parts == self.part - 1
+
+    def of(self, entries: Iterator[ListEntry]) -> Iterator[ListEntry]:
+        return filter(self.holds, entries) if self.parts > 1 else entries
 
 
 class EntryMaker:
@@ -48,79 +84,146 @@ class EntryMaker:
         fields = task_type.model_fields
         self._task_fields = {field.alias or name for name, field in fields.items()}
         self._task_fields -= {*ROLES, "real", *task_type.later_fields}
-        self._roles: dict[str, str] = {}  # a column's folded name -> the field that it gives
+        # Of the first rows, once `entries` has returned.
+        self.columns: list[str] = []
+        self.has_failed_before = False  # They are from a failures.csv.
 
     def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
-        rows = iter(rows)
-        sample = list(itertools.islice(rows, SAMPLE_ROWS))
-        if not sample:
+        """Each of a list's files has columns of its own. The first is looked at straight away."""
+        files = itertools.groupby(rows, attrgetter("file"))
+        by_file = itertools.starmap(self._entries_of_file, files)
+        if not (first := next(by_file, None)):
             raise ListError("It holds no rows.")
-        self._assign_roles(sample)
-        return map(self._entry, itertools.chain(sample, rows))
+        return itertools.chain(first, itertools.chain.from_iterable(by_file))
 
-    def _assign_roles(self, sample: list[Row]) -> None:
-        names = list(dict.fromkeys(name for row in sample for name in row.cells))
-        named = self._options.named
-        for role, name in named.items():
-            if folded(name) not in map(folded, names):
-                raise ListError(f"--{role}-column names {name!r}, but {_columns_are(names)}.")
-        roles = ROLES if self._task_type is PictureTask else ROLES[:3]
-        self._roles = {role: role for role in roles if role not in named}
-        self._roles |= {folded(name): role for role, name in named.items()}
-        for row in sample:
-            _refuse_twins([name for name in row.cells if folded(name) in self._roles], row)
-        if self._options.url_column not in map(folded, names) and "queueItem" not in names:
-            self._roles[folded(_column_of_urls(sample, names))] = "url"
+    def _entries_of_file(self, file: str, rows: Iterator[Row]) -> Iterator[ListEntry]:
+        sample = list(itertools.islice(rows, SAMPLE_ROWS))
+        if REASON_COLUMN in sample[0].cells:
+            self.has_failed_before = True
+            sample, rows = list(map(_as_first_given, sample)), map(_as_first_given, rows)
+        self.columns = self.columns or list(dict.fromkeys(n for row in sample for n in row.cells))
+        try:
+            roles = find_roles(
+                sample, self._options, ROLES if self._task_type is PictureTask else ROLES[:3]
+            )
+        except ListError as error:
+            raise ListError(f"{file}: {error}" if file else error) from None
+        return (one for row in itertools.chain(sample, rows) for one in self._entries(row, roles))
 
-    def _entry(self, row: Row) -> ListEntry:
-        columns = {name: _plain(value) for name, value in row.cells.items()}
-        fields, meta = dict(self._defaults), {}
-        for name, value in list(columns.items()):
-            role = self._roles.get(folded(name))
+    def _entries(self, row: Row, roles: ColumnRoles) -> list[ListEntry]:
+        columns, fields, urls = self._read(row, roles)
+        if row.file:
+            columns[FILE_COLUMN] = row.file
+        try:
+            if row.problem:
+                raise TaskError(Reason.BAD_FIELD, row.problem)
+            if self._options.url_template:
+                urls = [self._url_from_template(columns)]
+            # In a shop's export most columns of pictures are blank, but `url` is meant to have one.
+            may_be_blank = roles.urls != ("url",) and any(
+                _folded(name) in roles.urls for name in row.cells
+            )
+            if not (urls or may_be_blank or "queueItem" in fields):
+                raise TaskError(Reason.BAD_FIELD, "It has no URL.")
+        except TaskError as error:
+            return [ListEntry(row.number, columns, error=error.detached())]
+        if "queueItem" in fields and not urls:
+            return [self._entry(row.number, columns, fields)]
+        entries = []
+        for place, url in enumerate(urls, start=1):
+            own = fields | {"url": url}
+            if "key" not in own and isinstance(url, str):
+                own["key"] = key_from_url(url)
+            if self._options.name_template:
+                own["name_fields"] = self._name_fields(own | row.cells, place)
+            says_which = len(urls) > 1 or len(roles.urls) != 1
+            shown = {URL_COLUMN: shown_url(str(url))} if says_which else {}
+            entries.append(self._entry(row.number, columns | shown, own))
+        return entries or [ListEntry(row.number, columns)]
+
+    def _read(self, row: Row, roles: ColumnRoles) -> tuple[Fields, Fields, list[Any]]:
+        """Its columns as the manifest shows them, what its tasks share, and their URLs."""
+        columns, fields, meta, urls = {}, dict(self._defaults), {}, []
+        for name, cell in row.cells.items():
+            value = columns[name] = plain(cell)
+            role, holds_urls = roles.fields.get(_folded(name)), _folded(name) in roles.urls
             is_field = name in self._task_fields and (
                 isinstance(value, dict) or name not in _ONLY_AS_OBJECTS
             )
-            if not (role or is_field):
+            found = urls_in(cell) if holds_urls or roles.may_hold_urls(_folded(name)) else []
+            if holds_urls or (found and not found[0].startswith("data:")):
+                # What is no URL becomes a task all the same, so that the failure names it.
+                urls += [url for url in found or [value] if not (is_blank(url) or url in urls)]
+                if found or isinstance(value, str):
+                    columns[name] = "|".join(map(shown_url, found or [value]))
+            elif not (role or is_field):
                 meta[name] = value
             elif name in _ONLY_AS_OBJECTS and not role:
                 fields[name] = fields.get(name, {}) | value
             elif text := value.strip() if isinstance(value, str) else value is not None:
-                fields[role or name] = text if role and isinstance(value, str) else value
+                field = _FIELD_OF_ROLE.get(role, role) if role else name
+                fields[field] = text if role and isinstance(value, str) else value
             if is_field and name in _SECRETS:
                 del columns[name]
-            elif role == "url" and isinstance(value, str):
-                columns[name] = shown_url(value)
         if meta:
             fields["meta"] = meta | fields.get("meta", {})
         if isinstance(fields.get("key"), float):
             fields["key"] = f"{fields['key']:.15g}"
-        if "key" not in fields and isinstance(fields.get("url"), str):
-            fields["key"] = key_from_url(fields["url"])
+        return columns, fields, urls
+
+    def _entry(self, number: int, columns: Fields, fields: Fields) -> ListEntry:
         try:
-            if row.problem:
-                raise TaskError(Reason.BAD_FIELD, row.problem)
-            if not ("url" in fields or "queueItem" in fields):
-                raise TaskError(Reason.BAD_FIELD, "It has no URL.")
-            if _SECOND_URL.search(str(fields.get("url"))):
-                raise TaskError(
-                    Reason.BAD_FIELD, "It has several URLs; give each a row of its own."
-                )
             message = encode(fields)
             task = self._task_type.from_message(message)
+            if "expected_md5" in fields and not getattr(task, "expected_md5", None):
+                raise TaskError(Reason.BAD_FIELD, "Its MD5 is not 32 hexadecimal digits.")
         except TaskError as error:
-            return ListEntry(row.number, columns, error=error.detached())
+            return ListEntry(number, columns, error=error.detached())
         identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
         refresh = isinstance(task, PictureTask) and (task.refresh or task.revalidate)
         return ListEntry(
-            row.number,
-            columns,
-            message,
-            task.target.host,
-            task.bucket,
-            identity,
-            refresh,
+            *(number, columns, message, task.target.host, task.bucket, identity, refresh),
             batch=task.batch_name,
         )
+
+    def _url_from_template(self, columns: Fields) -> str:
+        values = {_folded(name): value for name, value in columns.items()}
+
+        def value_of(field: str) -> str:
+            bare = values.get("column1", values.get("url"))
+            text = cell_text(values.get(_folded(field), bare)).strip()
+            # However they are escaped, dots alone would lead to another folder.
+            if text in ("", ".", ".."):
+                raise TaskError(Reason.BAD_FIELD, f"It has no {field} to build its URL from.")
+            return quote(text, safe="")
+
+        assert self._options.url_template
+        return self._options.url_template.filled(value_of)
+
+    def _name_fields(self, values: Fields, place: int) -> dict[str, str]:
+        assert self._options.name_template
+        by_name = {_folded(name): value for name, value in values.items()}
+        return {"n": str(place)} | {
+            field: cell_text(plain(by_name.get(_folded(field)))).strip()
+            for field in self._options.name_template.fields
+            if field not in NAME_FIELDS
+        }
+
+
+def _as_first_given(row: Row) -> Row:
+    """A row of failures.csv, without what was added to it."""
+    return row._replace(
+        cells={
+            _without_guard(name): _without_guard(cell)
+            for name, cell in row.cells.items()
+            if not name.startswith(OWN_PREFIX)
+        }
+    )
+
+
+def _without_guard(cell: Any) -> Any:
+    is_guarded = isinstance(cell, str) and cell[:1] == "'" and cell.startswith(FORMULA_STARTS, 1)
+    return cell[1:] if is_guarded else cell
 
 
 def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
@@ -133,64 +236,3 @@ def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _column_of_urls(sample: list[Row], names: list[str]) -> str:
-    urls = {
-        name: [row.cells[name] for row in sample if is_url(row.cells.get(name))] for name in names
-    }
-    # Beside a column of addresses, one of `data:` pictures holds their placeholders.
-    counts = {name: sum(not is_data_url(url) for url in urls[name]) for name in names}
-    if not any(counts.values()):
-        counts = {name: len(urls[name]) for name in names}
-    most = max(counts.values(), default=0)
-    # A caption is a URL now and then.
-    found = [name for name, count in counts.items() if count and count * 4 >= most]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise ListError(f"Several columns hold URLs: {_quoted(found)}. Name one with --url-column.")
-    if any(isinstance(value, dict | list) for value in sample[0].cells.values()):
-        raise ListError(
-            f"No row has a URL at its top level; {_columns_are(names)}. A JSON list is an array of "
-            'rows, or one row a line, as pandas writes with orient="records".'
-        )
-    if not names:
-        raise ListError(f"Row {sample[0].number}: {sample[0].problem or 'It is empty.'}")
-    raise ListError(
-        f"No column is called url, and none holds an http or https URL; {_columns_are(names)}."
-    )
-
-
-def _refuse_twins(names: list[str], row: Row) -> None:
-    for one, other in itertools.combinations(names, 2):
-        if folded(one) == folded(other) and row.cells[one] != row.cells[other]:
-            raise ListError(f"Two columns are called {one!r} and {other!r}; rename one of them.")
-
-
-def _plain(value: Any) -> Any:
-    """What JSON can hold, from the types that Parquet and spreadsheets have."""
-    match value:
-        case str() | int() | None:
-            return value
-        case Decimal() if value == value.to_integral_value():
-            return int(value)
-        case float() | Decimal():
-            return float(value) if math.isfinite(value) else None
-        case dict():
-            return {str(name): _plain(item) for name, item in value.items()}
-        case list() | tuple():
-            return [_plain(item) for item in value]
-        case bytes():
-            # Older Parquet writers do not mark their text as text.
-            is_text = value.isascii() and value.decode().isprintable()
-            return (value if is_text else base64.b64encode(value)).decode()
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
-
-
-def _columns_are(names: list[str]) -> str:
-    return f"its columns are {_quoted(names)}"
-
-
-def _quoted(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:20])

@@ -1,7 +1,7 @@
 """JSON arrays and JSON Lines."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import ijson
@@ -10,6 +10,8 @@ from pydantic_core import from_json
 from picspider.lists.rows import ListError, Row
 from picspider.lists.text import TOO_LONG, NumberedLine
 
+_LARGEST_VALUE_BYTES = 8 * 1024 * 1024
+
 
 def line_rows(lines: Iterable[NumberedLine]) -> Iterator[Row]:
     for number, text in lines:
@@ -17,32 +19,48 @@ def line_rows(lines: Iterable[NumberedLine]) -> Iterator[Row]:
             yield Row(number, {}, TOO_LONG)
         elif text.strip():
             try:
-                yield _row(number, from_json(text))
+                yield as_row(number, from_json(text))
             except ValueError as error:
                 yield Row(number, {}, f"It is not JSON ({error}).")
 
 
 def document_rows(chunks: Iterable[str], *, in_array: bool) -> Iterator[Row]:
     """An array's items, or objects one after another that take several lines each."""
-    values = ijson.sendable_list()
-    parser = ijson.items_coro(values, "item" if in_array else "", multiple_values=True)
-    numbers = itertools.count(1)
+    make_parser = partial(ijson.items_coro, prefix="item" if in_array else "", multiple_values=True)
+    number = 0
     try:
-        for chunk in itertools.chain(chunks, [None]):
-            if chunk is None:
-                parser.close()
-            else:
-                parser.send(chunk.encode())
-            yield from (_row(next(numbers), value) for value in values)
-            values.clear()
+        for number, value in enumerate(parsed((one.encode() for one in chunks), make_parser), 1):
+            yield as_row(number, value)
     except ijson.JSONError as error:
-        yield from (_row(next(numbers), value) for value in values)
-        cause = str(error).partition("\n")[0].rstrip(".")
-        hint = " JSON has no NaN; write null instead." if "NaN" in str(error) else ""
-        raise ListError(f"The JSON is broken at item {next(numbers)} ({cause}).{hint}") from None
+        raise broken(f" at item {number + 1}", error) from None
 
 
-def _row(number: int, value: Any) -> Row:
+def parsed(chunks: Iterable[bytes], make_parser: Callable[[list[Any]], Any]) -> Iterator[Any]:
+    """What one of ijson's parsers makes of the chunks. It holds each of those whole."""
+    values, held = ijson.sendable_list(), 0
+    parser = make_parser(values)
+    try:
+        for chunk in chunks:
+            parser.send(chunk)
+            held = 0 if values else held + len(chunk)
+            if held > _LARGEST_VALUE_BYTES:
+                raise ListError("It holds a JSON value of over 8 MiB, where a row may have 1 MiB.")
+            yield from values
+            values.clear()
+        parser.close()
+    except ijson.JSONError:
+        yield from values
+        raise
+    yield from values
+
+
+def broken(where: str, error: Exception) -> ListError:
+    cause = str(error).partition("\n")[0].rstrip(".")
+    hint = " JSON has no NaN; write null instead." if "NaN" in str(error) else ""
+    return ListError(f"The JSON is broken{where} ({cause}).{hint}")
+
+
+def as_row(number: int, value: Any) -> Row:
     if isinstance(value, str):
         return Row(number, {"url": value})
     if isinstance(value, dict):

@@ -5,9 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from picspider.contract.data_urls import is_data_url
+from picspider.contract.templates import Template
 
 # How many rows are looked at to find the header, the delimiter and the column of URLs.
 SAMPLE_ROWS = 200
+
+# Columns that picspider adds to a list's own, and so leaves out when it is given them back.
+OWN_PREFIX = "picspider_"
+REASON_COLUMN = f"{OWN_PREFIX}reason"
+# A spreadsheet would run a cell that starts with one of these as a formula.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _URL = re.compile(r"\s*https?://", re.IGNORECASE)
 
@@ -22,6 +29,7 @@ class Row(NamedTuple):
     number: int  # as the user's editor or spreadsheet shows it
     cells: dict[str, Any]
     problem: str = ""  # why it can't be a task
+    file: str = ""  # where the list has several
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +40,20 @@ class ListOptions:
     encoding: str = "utf-8"
     sheet: str | None = None
     columns: tuple[str, ...] = ()  # names for a file with no header
-    # The column that holds a task's `url`, `key`, `bucket` or `sha256`, where a flag names it.
+    # The column that holds a task's `url`, `key`, `bucket` or a hash, where a flag names it.
     named: dict[str, str] = field(default_factory=dict)
+    more_url_columns: tuple[str, ...] = ()
+    url_template: Template | None = None
+    name_template: Template | None = None  # of the files, whose fields each task has to carry
 
     @property
     def url_column(self) -> str:
-        return folded(self.named.get("url", "url"))
+        """The name that tells the header from other lines."""
+        return folded(self.url_template.fields[0] if self.url_template else self.url_columns[0])
+
+    @property
+    def url_columns(self) -> tuple[str, ...]:
+        return (self.named.get("url", "url"), *self.more_url_columns)
 
 
 def is_url(cell: Any) -> bool:

@@ -3,18 +3,18 @@
 import gzip
 import io
 import itertools
-import os
 import re
 import shutil
-import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
+from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.lists.delimited import delimited_rows
+from picspider.lists.files import ListFile, files_of
+from picspider.lists.json_documents import is_document, rows_within
 from picspider.lists.json_rows import document_rows, line_rows
 from picspider.lists.parquet import parquet_rows
 from picspider.lists.rows import ListError, ListOptions, Row
@@ -22,17 +22,20 @@ from picspider.lists.text import numbered_lines
 
 _GZIP, _OLD_EXCEL = b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_LFS_POINTER = b"version https://git-lfs."
 _CHUNK = 64 * 1024
 _JSON_ARRAY = re.compile(r'\s*\[\s*([{"\]]|$)')
-_INDENTED_JSON = re.compile(r"\s*\{\s*\n")
+_INDENTED_JSON = re.compile(r'\s*\{(\s*|\s*".*[,[{]\s*)\n(?!\{)')
 
 
 class ListSource:
-    """A file, or standard input for `-`. Its first bytes tell its format; its name breaks ties."""
+    """Files, or standard input for `-`. A file's first bytes tell its format; its name breaks ties."""
 
-    def __init__(self, path: str, options: ListOptions) -> None:
-        self.name = "standard input" if path == "-" else path
-        self._path = path
+    def __init__(self, path: str | Sequence[str], options: ListOptions) -> None:
+        self.paths = [path] if isinstance(path, str) else list(path)
+        first = "standard input" if self.paths[0] == "-" else self.paths[0]
+        self.name = first if len(self.paths) == 1 else "The list"
+        self.files: list[ListFile] = []  # once reading has begun
         self._options = options
         self._estimate: int | None = None
         self._rows_read = 0
@@ -43,24 +46,39 @@ class ListSource:
         """Exact once all are read. None for a pipe, until then."""
         return self._rows_read if self.is_read else self._estimate
 
+    @property
+    def rows_read(self) -> int:
+        return self._rows_read
+
     def __iter__(self) -> Iterator[Row]:
+        self.files = files_of(self.paths)
+        size, size_read = sum(file.size for file in self.files), 0
+        for file in self.files:
+            label = "" if [file.name] == self.paths or len(self.files) == 1 else file.name
+            try:
+                for row in self._rows_of(file, size_read, size):
+                    yield row._replace(file=label) if label else row
+            except ListError as error:
+                raise ListError(
+                    error if [file.name] == self.paths else f"{file.name}: {error}"
+                ) from None
+            size_read += file.size
+        self.is_read = True
+
+    def _rows_of(self, file: ListFile, size_before: int, size: int) -> Iterator[Row]:
+        rows_before = self._rows_read
         try:
             with ExitStack() as files:
-                # Not sys.stdin, whose lock a waiting thread would hold while Python exits.
-                raw = files.enter_context(
-                    open(sys.stdin.fileno(), "rb", closefd=False)
-                    if self._path == "-"
-                    else Path(self._path).open("rb")
-                )
-                size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
-                rows, stated = self._rows_in(raw, files)
+                raw = files.enter_context(file.open())
+                rows, stated = self._rows_in(raw, file.name, files)
                 for row in rows:
                     self._rows_read += 1
-                    if self._rows_read % 1000 == 0:
-                        by_size = self._rows_read * size // raw.tell() if size else None
-                        self._estimate = stated or by_size
+                    if self._rows_read % 1000 == 0 and stated:
+                        share = (size_before + file.size) / size if file.size else 1
+                        self._estimate = round((rows_before + stated) / share)
+                    elif self._rows_read % 1000 == 0 and file.size:
+                        self._estimate = self._rows_read * size // (size_before + raw.tell())
                     yield row
-            self.is_read = True
         except UnicodeError:
             raise self._wrong_encoding() from None
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
@@ -69,16 +87,20 @@ class ListSource:
             raise ListError(f"It can't be read ({error.strerror or error}).") from None
 
     def _rows_in(
-        self, raw: io.BufferedReader, files: ExitStack
+        self, raw: io.BufferedReader, name: str, files: ExitStack
     ) -> tuple[Iterator[Row], int | None]:
         """The rows, and their number if the file states it."""
         file: Any = files.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == _GZIP else raw
         signature = file.peek(4)[:4]
         if signature == _OLD_EXCEL:
             raise ListError("It is an old or a protected Excel file; save it as .xlsx or CSV.")
+        if file.peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
+            raise ListError("It is a Git LFS pointer, not the file itself; run `git lfs pull`.")
         kind = _SIGNATURES.get(signature, self._options.format)
         if kind not in _SIGNATURES.values():
-            return self._text_rows(io.TextIOWrapper(file, self._options.encoding)), None
+            return self._text_rows(
+                io.TextIOWrapper(file, self._options.encoding), name, files
+            ), None
         if file is not raw or not raw.seekable():
             file = _spooled(file, files)
         if kind == "parquet":
@@ -88,18 +110,24 @@ class ListSource:
 
         return workbook_rows(file, self._options)
 
-    def _text_rows(self, file: TextIO) -> Iterator[Row]:
+    def _text_rows(self, file: TextIO, name: str, files: ExitStack) -> Iterator[Row]:
         start = file.read(_CHUNK).removeprefix("\ufeff")
         if "\0" in start:
             raise ListError(f"It holds a NUL character. {self._wrong_encoding()}")
         may_be_json = self._options.format in (None, "json", "jsonl")
         in_array = bool(_JSON_ARRAY.match(start))
+        has_objects = may_be_json and start.lstrip()[:1] == "{"
+        if has_objects and "\n{" not in start:
+            start += file.read(MAX_TASK_BYTES)
+        chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
+        if has_objects and is_document(start, self._options, is_all=len(start) < MAX_TASK_BYTES):
+            copy: Any = files.enter_context(tempfile.TemporaryFile())
+            return rows_within(chunks, copy, self._options)
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
-            chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
             return document_rows(chunks, in_array=in_array)
         lines = numbered_lines(start, file)
-        named_as = self._options.format or self._path.lower().removesuffix(".gz").rpartition(".")[2]
-        if may_be_json and (start.lstrip()[:1] == "{" or named_as.endswith(("json", "jsonl"))):
+        named_as = self._options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
+        if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
             return line_rows(lines)
         return delimited_rows(lines, named_as, self._options)
 

@@ -5,7 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
+from picspider.lists.cells import urls_in
+from picspider.lists.rows import (
+    REASON_COLUMN,
+    SAMPLE_ROWS,
+    ListError,
+    ListOptions,
+    Row,
+    folded,
+    is_url,
+)
 
 _NAMES_A_URL = re.compile(
     r"[^/.]*(url|uri|link|href|src|im(a)?g|photo|pic|address|链接|地址|网址|图)[^/.]*",
@@ -32,8 +41,12 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
     header = [] if header_at is None else sample[header_at].cells
     body = sample if header_at is None else sample[header_at + 1 :]
     widest = max((len(line.cells) for line in body), default=0)
-    is_bare = widest == 1 and any(is_url(cell) for line in body for cell in line.cells)
-    given = options.columns or header or (["url"] if is_bare else [])
+    is_bare = widest == 1 and any(urls_in(cell) for line in body for cell in line.cells)
+    given = (
+        header
+        if REASON_COLUMN in header
+        else options.columns or header or (["url"] if is_bare else [])
+    )
     names = _names(given, widest)
     # Past the last name, a cell is most likely the rest of one that was split by mistake.
     width = len(given) or len(names)
@@ -58,7 +71,7 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
 
 def names_urls(name: str) -> bool:
     """Whether it could be the name of a column of URLs, such as `image_link`."""
-    return bool(_NAMES_A_URL.fullmatch(name)) and len(name.split()) < 3
+    return bool(_NAMES_A_URL.fullmatch(name)) and len(name.rstrip(" 0123456789").split()) < 3
 
 
 def _is_same_name(one: Any, other: Any) -> bool:
@@ -81,6 +94,7 @@ def _find_header(sample: list[Line], options: ListOptions) -> int | None:
     for end, line in enumerate(sample):
         named = [at for at in range(end) if wanted in map(folded, sample[at].cells)]
         urls = [column for column, cell in enumerate(line.cells) if is_url(cell)]
+        urls = urls or [at for at, cell in enumerate(line.cells) if end and urls_in(cell)]
         # A title may give the address that the list came from.
         header_width = len(sample[named[-1]].cells) if named else 0
         header_follows = header_width < len(line.cells) and any(
@@ -89,7 +103,12 @@ def _find_header(sample: list[Line], options: ListOptions) -> int | None:
         )
         if urls and not header_follows:
             return named[-1] if named else _header_above(sample, end, urls, options)
-    return next((at for at, line in enumerate(sample) if wanted in map(folded, line.cells)), None)
+    named = [at for at, line in enumerate(sample) if wanted in map(folded, line.cells)]
+    if named or options.columns or not sample:
+        return named[0] if named else None
+    # With no URL to go by, messages can at least show the columns by their names.
+    is_header = all(isinstance(cell, str) and not cell.isdigit() for cell in sample[0].cells)
+    return 0 if is_header and len(sample[0].cells) > 1 and len(sample) > 1 else None
 
 
 def _header_above(
@@ -99,7 +118,10 @@ def _header_above(
     for at in reversed(range(end)):
         tops = [cell for column, cell in enumerate(sample[at].cells) if column in urls]
         is_data = any(_NO_HEADING.fullmatch(str(cell)) for cell in sample[at].cells)
-        if any(names_urls(str(top)) for top in tops) and not is_data:
+        # A caption may be "a photo of a cat", but not in a first line that is wide and full.
+        is_full = at == 0 and len(sample[0].cells) > 3 and all(sample[0].cells)
+        is_name = _NAMES_A_URL.fullmatch if is_full else names_urls
+        if any(is_name(str(top)) for top in tops) and not is_data:
             return at
     wide = next((line for line in sample[:end] if len(line.cells) > max(urls[0], 1)), None)
     if wide and not options.columns:

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.lists.rows import ListError
 
 TOO_LONG = "It is over 1 MiB."
+
+_HOPELESS_LINE_BYTES = 64 * 1024 * 1024
 
 NumberedLine = tuple[int, str | None]  # None stands for a line that is too long
 
@@ -22,6 +25,9 @@ def numbered_lines(start: str, file: TextIO) -> Iterator[NumberedLine]:
         if len(line) <= MAX_TASK_BYTES:
             yield next(numbers), line.removesuffix("\n").removeprefix("\ufeff")
             continue
-        yield next(numbers), None
+        number, length = next(numbers), len(line)
         while line and not line.endswith("\n"):
             line = file.readline(MAX_TASK_BYTES)
+            if (length := length + len(line)) > _HOPELESS_LINE_BYTES:
+                raise ListError(f"Line {number} is over 64 MiB long, where a row may have 1 MiB.")
+        yield number, None

@@ -9,6 +9,7 @@ from scrapy.http import Response
 
 from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import PictureTask
+from picspider.imaging.filters import check_md5
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.pipelines.dedup import BloomDedupPipeline
 from picspider.storage.notes import PictureNote
@@ -28,7 +29,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
 
     async def process_request(self, request: Request) -> Response | None:
         delivery = delivery_of(request)
-        if not delivery or not isinstance(delivery.task, PictureTask):
+        if not delivery or delivery.sample or not isinstance(delivery.task, PictureTask):
             return None
         delivery.stem = request.meta.get("stem") or delivery.stem
         await self._wait_for_twin(delivery)
@@ -79,6 +80,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         if not (stored := await sink.read_picture(entry.name)):
             return None
         picture = await self.worker.inspector.inspect(stored.data)
+        check_md5(stored.data, task.expected_md5)
         if task.sha256 not in (None, picture.sha256) or not entry.name.endswith(picture.extension):
             return None
         copy, note = CheckedPicture(stored.data, picture), PictureNote.parse(stored.note)

@@ -6,7 +6,7 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 
 from picspider.contract.outcomes import TaskError
-from picspider.imaging.filters import apply_filters
+from picspider.imaging.filters import apply_filters, check_md5
 from picspider.imaging.inspection import PictureInspector
 from picspider.items import error_of
 from picspider.worker.delivery import CheckedPicture
@@ -28,6 +28,7 @@ class PictureCheckPipeline:
         fields = ItemAdapter(item)
         if await describe_body(fields, self._inspector):
             try:
+                check_md5(fields["body"], fields["job"].task.expected_md5)
                 apply_filters(fields["picture"], self._config, fields["job"].task.sha256)
             except TaskError as error:
                 fields["error"], fields["picture"], fields["name"] = error.detached(), None, ""
@@ -48,7 +49,11 @@ async def describe_body(fields: ItemAdapter, inspector: PictureInspector) -> boo
         try:
             body = fields["body"]
             body = body if type(body) is bytes else bytes(memoryview(body))
-            delivery.checked = CheckedPicture(body, await inspector.inspect(body))
+            conversion = delivery.sample and delivery.sample.dataset.conversion
+            picture, copy = await inspector.inspect_and_copy(body, conversion)
+            delivery.checked = CheckedPicture(body, picture)
+            if delivery.sample:
+                delivery.sample.copy = copy
         except TaskError as error:
             blame = "A pipeline replaced the picture. " if before else ""
             fields["error"] = TaskError(error.reason, blame + error.detail)

@@ -42,6 +42,8 @@ class BloomDedupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
+        if fields["job"].sample:
+            return item
         # A write that failed may have landed all the same, or be repaired from the backup later.
         if error is None or error.reason in (Reason.BACKUP, Reason.STORE):
             await self._marks.submit(fields["stem"])

@@ -40,7 +40,7 @@ class ImageStoragePipeline:
         if self._load.is_busy and not fields["job"].is_awaited:
             await self._gate.join()
         if is_whole and not fields["duplicate"]:
-            await _write(self._sink, fields, Reason.STORE)
+            await _write(fields["job"].sample or self._sink, fields, Reason.STORE)
         return item
 
 
@@ -60,7 +60,8 @@ class LocalBackupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
-        if not fields["job"].checked or (error and error.reason is not Reason.STORE):
+        is_kept = fields["job"].checked and not fields["job"].sample
+        if not is_kept or (error and error.reason is not Reason.STORE):
             return item
         if not (fields["duplicate"] and await self._has_copy(fields)):
             await _write(self._backup, fields, Reason.BACKUP)

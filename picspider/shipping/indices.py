@@ -15,6 +15,7 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.records import Record, encode
 from picspider.contract.urls import parse_url
 from picspider.shipping.cluster import Backoff, SearchCluster, SettingsRefused, TooLarge, is_passing
+from picspider.storage.results import task_id_in
 
 logger = logging.getLogger(__name__)
 
@@ -123,8 +124,8 @@ class DailyIndices:
         logger.warning("%s was rejected: %s", document.record_name, cause)
 
     def _address(self, record_name: str) -> dict[str, str]:
-        _, date, file = record_name.split("/")
-        return {"_index": f"{self._prefix}-{date}", "_id": file.removesuffix(".json")}
+        date = record_name.split("/")[1]
+        return {"_index": f"{self._prefix}-{date}", "_id": task_id_in(record_name)}
 
 
 def _as_source(name: str, record: Record) -> Record:

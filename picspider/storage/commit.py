@@ -69,6 +69,25 @@ def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
     return outcomes
 
 
+def commit_made(root: str, name: str, path: str) -> None:
+    """Give its name to a file, or to a folder of files, that was made on the same disk."""
+    if not os.path.isdir(path):
+        _with_folder(path, os.fsync)
+    elif _syncfs:
+        _flush_file_system(root)
+    else:
+        os.sync()
+    try:
+        _publish(path, f"{root}/{name}", replace=True)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        # The folder in its way goes aside, where it is removed with the rest of that one.
+        os.rename(f"{root}/{name}", f"{path}.replaced")
+        os.rename(path, f"{root}/{name}")
+    _flush_folders(root, [name])
+
+
 def _write(path: str, write: FileWrite, *, flush: bool) -> bool:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     try:

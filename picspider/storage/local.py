@@ -4,12 +4,14 @@ import asyncio
 import heapq
 import itertools
 import os
+import shutil
 import sys
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -21,6 +23,7 @@ from picspider.storage.commit import (
     TEMPORARY_FOLDER,
     FileWrite,
     commit,
+    commit_made,
     writer_name,
 )
 from picspider.storage.store import FileInfo, Store, StoredFile
@@ -48,6 +51,19 @@ class LocalStore(Store):
 
     async def create(self, name: str, data: bytes) -> bool:
         return await self._writes.submit(FileWrite(name, data, replace=False))
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """On the same disk, so that moving in is a rename."""
+        folder = Path(self.location, self._temporary_name())
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    async def move_in(self, name: str, path: Path) -> None:
+        await self._in_thread(lambda: commit_made(self.location, name, str(path)))
 
     async def get(self, name: str) -> StoredFile | None:
         return await self._in_thread(lambda: _read(f"{self.location}/{name}"))
@@ -83,13 +99,16 @@ class LocalStore(Store):
             yield batch
 
     async def probe(self) -> None:
-        name = f"{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-{uuid.uuid4().hex}"
+        name = self._temporary_name()
         # As large as a picture: a full disk may still have room for a few bytes.
         await self.put(name, bytes(1024 * 1024))
         await self.delete(name)
 
     async def sweep(self) -> None:
         await self._in_thread(self._sweep)
+
+    def _temporary_name(self) -> str:
+        return f"{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-{uuid.uuid4().hex}"
 
     async def _commit(self, writes: list[FileWrite]) -> list[bool | OSError]:
         return await self._in_thread(lambda: commit(self.location, writes))
@@ -131,7 +150,7 @@ class LocalStore(Store):
                 age = time.time() - entry.stat().st_mtime
                 ours = entry.name.startswith(writer_name("")) and pid.isdigit()
                 if age > _ABANDONED_AFTER_SECONDS or (ours and not _is_running(int(pid))):
-                    os.unlink(entry.path)
+                    shutil.rmtree(entry.path) if entry.is_dir() else os.unlink(entry.path)
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)

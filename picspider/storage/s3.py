@@ -9,6 +9,7 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 _REQUESTS_AT_ONCE = 128
 _LISTED_AT_ONCE = 1000
+_PARTS_AT_ONCE = 8
+_OTHER_TYPES = {"json": "application/json", "md": "text/markdown", "txt": "text/plain"}
 _URL_VARIABLES = ("AWS_ENDPOINT", "AWS_PROXY_URL")
 _NOTE = "picspider-note"
 _LACKS_CONDITIONAL_PUT = re.compile(r"\b501\b(?= Not)|<Code>NotImplemented<|If-None-Match", re.I)
@@ -44,23 +47,7 @@ class S3Store(Store):
 
     def __init__(self, location: str) -> None:
         self.location = location
-        _check_environment()
-        bucket, _, prefix = location.removeprefix("s3://").partition("/")
-        proxy = os.environ.get("AWS_PROXY_URL")
-        self._bucket = Bucket(
-            bucket,
-            prefix=prefix or None,
-            # Files are deleted one at a time, and not every server has the call for many.
-            disable_bulk_delete=True,
-            client_options={
-                # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
-                "allow_http": True,
-                "timeout": timedelta(seconds=60),
-                **({"proxy_url": proxy} if proxy else _NO_PROXY),
-            },
-            # The default is three minutes, for which a task would hold its bytes and its caller.
-            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
-        )
+        self._bucket = open_bucket(location)
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._deadlines: set[asyncio.Timeout] = set()
         self._is_abandoned = False
@@ -81,6 +68,16 @@ class S3Store(Store):
             return False
         await self.put(name, data)
         return True
+
+    async def move_in(self, name: str, path: Path) -> None:
+        if path.is_dir():
+            return await super().move_in(name, path)
+        async with self._request():
+            # Its parts become an object only once all are there.
+            await self._bucket.put_async(
+                name, path, attributes=_attributes_of(name), max_concurrency=_PARTS_AT_ONCE
+            )
+        return path.unlink()
 
     async def get(self, name: str) -> StoredFile | None:
         async with self._request():
@@ -111,7 +108,7 @@ class S3Store(Store):
     async def folders(self, folder: str = "") -> list[str]:
         async with self._request():
             listing = await self._bucket.list_with_delimiter_async(folder or None)
-        paths = filter(_is_visible, listing["common_prefixes"])
+        paths = (path for path in listing["common_prefixes"] if _is_visible(path, folder))
         return sorted(path.rpartition("/")[2] for path in paths)
 
     async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
@@ -169,7 +166,8 @@ class S3Store(Store):
                 page = await anext(pages, None)
             if page is None:
                 return
-            yield [FileInfo(one["path"], one["size"]) for one in page if _is_visible(one["path"])]
+            visible = (one for one in page if _is_visible(one["path"], folder))
+            yield [FileInfo(one["path"], one["size"]) for one in visible]
 
     @asynccontextmanager
     async def _request(self) -> AsyncIterator[None]:
@@ -181,13 +179,34 @@ class S3Store(Store):
                 async with self._turns:
                     yield
         except Exception as error:  # The library raises its own, built-in ones, and Rust's panics.
-            raise OSError(
-                errno.EAGAIN if _IS_PASSING.search(str(error)) else errno.EIO,
-                _in_brief(str(error)),
-                self.location,
-            ) from None
+            raise as_os_error(error, self.location) from None
         finally:
             self._deadlines.discard(deadline)
+
+
+def open_bucket(location: str) -> Bucket:
+    _check_environment()
+    bucket, _, prefix = location.removeprefix("s3://").partition("/")
+    proxy = os.environ.get("AWS_PROXY_URL")
+    return Bucket(
+        bucket,
+        prefix=prefix or None,
+        # Files are deleted one at a time, and not every server has the call for many.
+        disable_bulk_delete=True,
+        client_options={
+            # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
+            "allow_http": True,
+            "timeout": timedelta(seconds=60),
+            **({"proxy_url": proxy} if proxy else _NO_PROXY),
+        },
+        # The default is three minutes, for which a task would hold its bytes and its caller.
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+    )
+
+
+def as_os_error(error: Exception, location: str) -> OSError:
+    number = errno.EAGAIN if _IS_PASSING.search(str(error)) else errno.EIO
+    return OSError(number, _in_brief(str(error)), location)
 
 
 def _check_environment() -> None:
@@ -201,11 +220,12 @@ def _check_environment() -> None:
 
 def _attributes_of(name: str) -> dict[str, str]:
     """With its content type, a picture can be served straight from the bucket."""
-    return {"Content-Type": CONTENT_TYPES.get(name.rpartition(".")[2], "application/json")}
+    types = CONTENT_TYPES | _OTHER_TYPES
+    return {"Content-Type": types.get(name.rpartition(".")[2], "application/octet-stream")}
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and "/." not in name
+def _is_visible(name: str, folder: str) -> bool:
+    return not name.startswith(".", len(folder)) and "/." not in name[len(folder) :]
 
 
 def _in_brief(message: str) -> str:

@@ -1,11 +1,17 @@
 """What a store is: a folder or an S3 prefix behind one interface."""
 
 import asyncio
+import shutil
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from picspider.storage.layout import stem_of
+from picspider.storage.scratch import scratch_folder
+
+_PUT_AT_ONCE = 64
 
 
 class FileInfo(NamedTuple):
@@ -74,6 +80,29 @@ class Store(ABC):
 
     async def remove_empty_folders(self, folder: str) -> None:  # noqa: B027
         """That one and those below it, in a store whose folders outlive their files."""
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """An empty local folder in which to make what `move_in` is to be given."""
+        with scratch_folder() as folder:
+            yield folder
+
+    async def move_in(self, name: str, path: Path) -> None:
+        """Put a local file or folder under a name, and remove it."""
+        if not path.is_dir():
+            await self.put(name, await asyncio.to_thread(path.read_bytes))
+            return path.unlink()
+        # A folder can't appear at once, so the file that lists the others comes last.
+        files = sorted(path.iterdir(), key=lambda file: file.suffix == ".jsonl")
+        groups = [
+            files[at : min(at + _PUT_AT_ONCE, len(files) - 1)]
+            for at in range(0, len(files), _PUT_AT_ONCE)
+        ]
+        for group in [*groups, files[-1:]]:
+            await asyncio.gather(
+                *(self.put(f"{name}/{one.name}", one.read_bytes()) for one in group)
+            )
+        return await asyncio.to_thread(shutil.rmtree, path)
 
     async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
         """For small files, such as records."""

@@ -39,7 +39,7 @@ class ChildProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=_follow_parent_in_death,
+            preexec_fn=follow_parent_in_death,
         )
         if self.process.stdin:
             with self.process.stdin:
@@ -64,7 +64,7 @@ class ChildProcess:
             self.process.wait()
 
 
-def _follow_parent_in_death() -> None:
+def follow_parent_in_death() -> None:
     """Even `kill -9` of the parent leaves nothing behind."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

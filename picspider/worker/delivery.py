@@ -18,6 +18,7 @@ from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory, encode
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
+from picspider.datasets.sink import SampleSink
 from picspider.imaging.inspection import Picture
 from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
@@ -60,6 +61,7 @@ class Delivery:
     unconfirmed: CheckedPicture | None = None  # that one, while its site is asked about it
     note: PictureNote = PictureNote()  # noqa: RUF009
     checked: CheckedPicture | None = None  # what is, or is about to be, in the store
+    sample: SampleSink | None = None  # in the place of the worker's sink, if it is for a dataset
 
     # The end.
     outcome: Outcome | None = None  # once it is set, no further component runs but for a Done
@@ -142,7 +144,7 @@ class Delivery:
                 await self._tell_queue(outcome)
         finally:
             self.allowance.release()
-            self.stored = self.unconfirmed = self.checked = None
+            self.stored = self.unconfirmed = self.checked = self.sample = None
             while self.after_settling:
                 self.after_settling.pop(0)()
 

@@ -44,7 +44,7 @@ def check_settings(settings: Mapping[str, Any]) -> Config:
                 read_proxy_file(source)
             except ProxyListError as error:
                 raise ConfigError(f"Bad setting PICSPIDER_PROXIES: {error}.") from None
-    for location in (config.store, config.results):
+    for location in (config.store, config.results, config.datasets):
         open_store(location)
     return config
 

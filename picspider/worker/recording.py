@@ -55,16 +55,18 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
             delivery.record_name,
             host=delivery.host,
             size=size,
-            picture_name="" if fields["duplicate"] else fields["name"],
+            picture_name="" if fields["duplicate"] or delivery.sample else fields["name"],
             reply=(reply or encode(stored)) if delivery.is_awaited else b"",
             repeatable=not delivery.was_sent,
+            dataset_batch=delivery.sample and delivery.ticket.state["batch"],
+            sample=delivery.sample and delivery.sample.place,
         )
     )
 
 
 def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
     return {
-        "src": picture_url(worker.config.base_url, fields["name"]),
+        "src": "" if fields["job"].sample else picture_url(worker.config.base_url, fields["name"]),
         **(fields["picture"] or fields["job"].checked.picture)._asdict(),
         "final_url": fields["final_url"],
         "duplicate": fields["duplicate"],
@@ -74,7 +76,7 @@ def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
 async def _add(worker: Worker, delivery: Delivery, record: Record) -> Record:
     while True:
         try:
-            return await worker.sink.add_record(delivery.record_name, record)
+            return await (delivery.sample or worker.sink).add_record(delivery.record_name, record)
         except WriteError:
             if not delivery.was_sent or worker.stopping:
                 raise

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from typing import Protocol
 
 from itemadapter import ItemAdapter
+from redis.exceptions import RedisError
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -16,6 +18,7 @@ from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import PictureTask, TextTask
+from picspider.datasets.sink import SampleSink
 from picspider.items import TaskItem, delivery_in
 from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
@@ -139,6 +142,9 @@ class DeliveryRunner:
         """Leaves an outcome on the delivery, or returns why no component gave one."""
         if delivery.is_cancelled:
             self._worker.end_download(delivery)
+        if not await self._choose_sink(delivery):
+            delivery.outcome = PutOff("dataset_unknown", delay=1, free=True)
+            return None
         if delivery.ticket.state.get("redelivered") and not _caller_needs_the_body(delivery):
             delivery.outcome = await self._look_for_record(delivery)
             if delivery.outcome:
@@ -172,9 +178,20 @@ class DeliveryRunner:
             return failure
         return TaskError(Reason.PIPELINE, "No pipeline wrote its record; check ITEM_PIPELINES.")
 
+    async def _choose_sink(self, delivery: Delivery) -> bool:
+        datasets, dataset_id = self._worker.datasets, delivery.ticket.state.get("dataset")
+        if not (datasets and dataset_id):
+            return True
+        with suppress(RedisError):
+            if dataset := await datasets.open(dataset_id):
+                task = delivery.task if isinstance(delivery.task, PictureTask) else None
+                delivery.sample = SampleSink(dataset, task)
+        return delivery.sample is not None
+
     async def _look_for_record(self, delivery: Delivery) -> Outcome | None:
         try:
-            record = await self._worker.sink.earlier_record(delivery.record_name)
+            sink = delivery.sample or self._worker.sink
+            record = await sink.earlier_record(delivery.record_name)
         except OSError:
             return PutOff("store_down", delay=1, free=True)
         return AlreadyRecorded(record) if record else None

@@ -21,6 +21,7 @@ from picspider.config import Config
 from picspider.contract.tasks import PictureTask, Task
 from picspider.imaging.inspection import PictureInspector
 from picspider.storage.locations import open_store
+from picspider.storage.results import ResultStore
 from picspider.storage.sink import FileSink, Sink
 from picspider.storage.watched import WatchedStore
 from picspider.transport.budget import ByteBudget
@@ -28,6 +29,7 @@ from picspider.transport.handler import abandon_downloads
 from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
 from picspider.worker.callbacks import CallbackSender
+from picspider.worker.datasets import WorkerDatasets
 from picspider.worker.delivery import Delivery
 from picspider.worker.intake import Intake
 from picspider.worker.outcomes import Done
@@ -77,6 +79,10 @@ class Worker:
         has_pictures = issubclass(task_type, PictureTask)
         pictures = self.watched("PICSPIDER_STORE", config.store) if has_pictures else self.results
         self.sink: Sink = FileSink(pictures, self.results)
+        self.datasets: WorkerDatasets | None = None
+        if has_pictures:
+            root = self.watched("PICSPIDER_DATASETS", config.datasets)
+            self.datasets = WorkerDatasets(self.queue, root, ResultStore(self.results.store))
         self._callbacks = CallbackSender(self.queue.scripts, self.results.store)
 
     @staticmethod
@@ -103,6 +109,8 @@ class Worker:
             self.queue.scripts, self.results.store, self.queue.has_surplus_failures
         )
         chores += map(self.in_background, [*self.intake.loops(), self._callbacks.run(), spilling])
+        if self.datasets:
+            chores.append(self.in_background(self.datasets.keep_packing()))
         if self.proxies:
             chores.append(self.in_background(self.proxies.run()))
         try:
@@ -158,6 +166,7 @@ class Worker:
         return {
             "paused_by": [store.setting for store in down],
             "write_errors": {store.setting: store.cause for store in down},
+            "datasets": self.config.datasets,
             "offline": outage and {"part": outage.part, "seconds": round(outage.seconds)},
             "proxies": self.proxies.size if self.proxies else 0,
             "healthy_proxies": self.proxies.healthy if self.proxies else 0,

@@ -228,7 +228,9 @@ class Gateway(Process):
     def workers(self, spider):
         children = psutil.Process(self.popen.pid).children()
         living = [child for child in children if not is_gone(child)]
-        return [child for child in living if spider in child.cmdline() or child.name() == spider[:15]]
+        return [
+            child for child in living if spider in child.cmdline() or child.name() == spider[:15]
+        ]
 
 
 class Deployment:

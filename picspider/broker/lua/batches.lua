@@ -8,11 +8,13 @@
 --   done          it has been closed with nothing pending, and its callback queued
 --   closed_at, cancelled_at    the seal up to which unsorted messages came before that
 --   tentative     it was made only in case it has messages that are not sorted yet
+--   dataset       the id of the one that its pictures go to
+--   unpacked      how many of its samples and records wait in that dataset's lists
 --#include callbacks
 
 local BATCH_NUMBERS = {
   'number', 'lane', 'priority', 'total', 'succeeded', 'failed', 'cancelled',
-  'closed', 'paused', 'done', 'closed_at', 'cancelled_at', 'tentative',
+  'closed', 'paused', 'done', 'closed_at', 'cancelled_at', 'tentative', 'dataset', 'unpacked',
 }
 local TIDY_AT_ONCE = 200
 
@@ -69,11 +71,22 @@ local function mark_busy(batch)
   change_batch(batch, 'done', 0)
 end
 
+-- Redis forgets a dataset with its last batch. What it holds is known from its own files.
+local function leave_dataset(batch)
+  if batch.dataset == 0 then return end
+  local id = whole(batch.dataset)
+  redis.call('SREM', KEY.dataset_batches .. id, batch.name)
+  if redis.call('EXISTS', KEY.dataset_batches .. id) == 1 then return end
+  redis.call('UNLINK', KEY.dataset .. id, KEY.dataset_rows .. id)
+  redis.call('SREM', KEY.datasets_due, id)
+end
+
 -- A batch with many files of spilled failures takes several calls.
 local function forget_batch(name)
   local files = redis.call('LPOP', KEY.batch_spills .. name, TIDY_AT_ONCE)
   if files then redis.call('RPUSH', KEY.unwanted_spills, unpack(files)) end
   if files and #files == TIDY_AT_ONCE then return end
+  if read_batch(name) then leave_dataset(read_batch(name)) end
   redis.call('DEL', KEY.batch .. name, KEY.batch_queues .. name)
   redis.call('ZREM', KEY.batches, name)
   redis.call('ZREM', KEY.batches_idle, name)
@@ -82,7 +95,7 @@ end
 
 -- To be called when a batch may have nothing left to do.
 local function note_if_done(batch)
-  if pending_in(batch) > 0 or awaits_sorting(batch) then return end
+  if pending_in(batch) > 0 or batch.unpacked > 0 or awaits_sorting(batch) then return end
   if redis.call('ZSCORE', KEY.batches_retrying, batch.name) then return end
   if batch.tentative == 1 and batch.total == 0 then return forget_batch(batch.name) end
   redis.call('ZADD', KEY.batches_idle, now, batch.name)

@@ -1,8 +1,9 @@
 -- Acknowledge tasks whose records are on disk: count them, keep failures, tell those who asked.
 -- Replies and records follow the arguments in ARGV. Returns 1 if some failures are to be spilled.
 -- The gateway has no `worker`: its refusals were never queued.
---#include batches
+--#include datasets
 --#include failures
+--#include records
 
 local held = args.worker and KEY.held .. args.worker
 local counts, galleries, finished, failed = {}, {}, 0, 0
@@ -13,7 +14,11 @@ local function tell_recipients(task)
     redis.call('SET', KEY.reply .. task.id, ARGV[task.reply], 'EX', whole(args.reply_seconds))
     announce(KEY.replies, task.id)
   end
-  if task.callback then queue_callback(task.id, { url = task.callback, record = task.record }) end
+  if task.callback then
+    -- A dataset's record has no file yet.
+    local body = task.entry and ARGV[task.copy]
+    queue_callback(task.id, { url = task.callback, body = body, record = not body and task.record or nil })
+  end
   -- A caller who has put something else under that name must not stop the queue.
   if task.reply_to and type(redis.pcall('RPUSH', KEY.results .. task.reply_to, ARGV[task.copy])) == 'number' then
     redis.call('PEXPIRE', KEY.results .. task.reply_to, whole(args.batch_ms))
@@ -21,13 +26,10 @@ local function tell_recipients(task)
 end
 
 local function finish(task)
-  redis.call('XADD', KEY.finished, 'MAXLEN', '~', whole(args.finished_kept), '*', 'r', task.record)
-  if args.task_seconds > 0 then
-    redis.call('SET', KEY.done .. task.id, task.record, 'EX', whole(args.task_seconds))
-  end
+  local state = held and state_of(task.id) or {}
+  local batch = state.batch and read_batch(state.batch)
+  if task.entry then leave_for_packing(task, state, batch) else announce_record(task.id, task.record) end
   tell_recipients(task)
-  local name = held and state_of(task.id).batch
-  local batch = name and read_batch(name)
   local ending = not task.reason and 'succeeded' or task.reason == 'cancelled' and 'cancelled' or 'failed'
   if ending == 'failed' then
     failed = failed + 1

@@ -45,6 +45,9 @@ end
 -- For a task that has had its turn before.
 local function make_ready_again(id, state) make_ready(id, state, state.last and 'RPUSH' or 'LPUSH') end
 
+-- A caller who waits is told a picture's address, which a sample does not have.
+local function dataset_for(state, batch) return batch.dataset > 0 and not state.fast and whole(batch.dataset) or nil end
+
 -- Counts a task in the batch that its state names. `seal` is that of the start key that it came
 -- from; a task that was in the queue already has 0, and so neither opens the batch nor is cancelled.
 local function join_batch(state, seal)
@@ -53,4 +56,5 @@ local function join_batch(state, seal)
   add_to_batch(batch, 'total', 1)
   if not seal or seal > batch.closed_at then change_batch(batch, 'closed', 0) end
   state.lane = seal and seal > 0 and seal <= batch.cancelled_at and CANCELLED_LANE or batch.lane
+  state.dataset = dataset_for(state, batch)
 end

@@ -11,7 +11,7 @@ local function retry(task, failure)
   if not (batch and batch.number == tonumber(failure.number)) then
     return add_task(task.id, failure.message, task.state)
   end
-  task.state.batch, task.state.lane = batch.name, batch.lane
+  task.state.batch, task.state.lane, task.state.dataset = batch.name, batch.lane, dataset_for(task.state, batch)
   enqueue(task.id, failure.message, task.state)
   mark_busy(batch)
   add_to_batch(batch, 'failed', -1)

@@ -1,4 +1,4 @@
-"""A run's temporary folder, which a later run removes if this one is killed."""
+"""A temporary folder, which a later process removes if this one is killed."""
 
 import fcntl
 import os

@@ -1,0 +1,57 @@
+"""The order of an export's samples, and the split that each goes to."""
+
+import hashlib
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from picspider.archive.samples import Sample
+
+
+class Arrangement(NamedTuple):
+    """Each field is named as its flag. The same seed gives the same result on any machine."""
+
+    shuffle: bool = False
+    validation: float = 0  # the share of keys
+    seed: int = 0
+    drop_similar: bool = False
+
+    def flags(self) -> list[str]:
+        given = {name.replace("_", "-"): value for name, value in self._asdict().items() if value}
+        return [
+            f"--{name}" if value is True else f"--{name} {value}" for name, value in given.items()
+        ]
+
+    def applied_to(self, samples: Iterable[Sample]) -> Iterator[tuple[str, Sample]]:
+        """Each with its split, which is "" if there are none."""
+        if not (self.shuffle or self.validation):
+            yield from (("", sample) for sample in samples)
+            return
+        # An unnamed database is a temporary file, so the samples need not fit in memory.
+        with closing(sqlite3.connect("")) as db:
+            db.execute("CREATE TABLE samples (split, place, sample)")
+            rows = (
+                (
+                    self._split_of(sample),
+                    self._draw(number) if self.shuffle else number,
+                    pickle.dumps(sample),
+                )
+                for number, sample in enumerate(samples)
+            )
+            db.executemany("INSERT INTO samples VALUES (?, ?, ?)", rows)
+            for split, sample in db.execute(
+                "SELECT split, sample FROM samples ORDER BY split, place"
+            ):
+                yield split, pickle.loads(sample)
+
+    def _split_of(self, sample: Sample) -> str:
+        """By its key alone, so that a key stays where it is as the bucket grows."""
+        if not self.validation:
+            return ""
+        return "validation" if self._draw(sample.rows[0].key) < self.validation else "train"
+
+    def _draw(self, what: str | int) -> float:
+        digest = hashlib.blake2b(f"{self.seed} {what!r}".encode(), digest_size=6).digest()
+        return int.from_bytes(digest) / 2**48

@@ -1,0 +1,102 @@
+"""The files that a run leaves for its user, and what it says of them."""
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pydantic_core import from_json, to_json
+
+from picspider.bulk.feeder import RowCounts
+from picspider.bulk.ledger import Ledger
+from picspider.bulk.manifest import SUFFIXES, write_failures, write_manifest
+from picspider.bulk.outcomes import failure_kind
+from picspider.bulk.session import STATE_FOLDER
+from picspider.bulk.summary import failure_lines
+from picspider.config import Config, ConfigError
+from picspider.contract.summaries import DownloadSummary
+from picspider.lists.source import ListSource
+from picspider.storage.layout import escape
+
+
+class RunReport:
+    """Writes a run's manifest and failures. `dataset` is where its pictures go, if not the store."""
+
+    def __init__(
+        self, config: Config, source: ListSource, manifest: Path | None, dataset: str
+    ) -> None:
+        self._config = config.model_copy(update={"store": dataset}) if dataset else config
+        self._source = source
+        self._dataset = dataset
+        self._defaults = [Path(config.output, f"manifest{end}") for end in SUFFIXES]
+        self._manifests = [manifest] if manifest else self._defaults
+        self._failures = Path(config.output, "failures.csv")
+        self._lists = [Path(file.name).resolve() for file in source.files]
+        if manifest and not (manifest.suffix in SUFFIXES and manifest.parent.is_dir()):
+            raise ConfigError("--manifest must end in .csv or .jsonl, in a folder that exists.")
+        for path in self._manifests:
+            if path.resolve() in self._lists:
+                raise ConfigError(f"The manifest would overwrite {path}; name another --manifest.")
+
+    def write(self, tally: RowCounts, ledger: Ledger, seconds: float) -> DownloadSummary:
+        self._set_aside_another_lists(ledger)
+        for path in self._manifests:
+            write_manifest(path, ledger.rows(), ledger.column_names, self._config)
+        is_the_list = self._failures.resolve() in self._lists
+        # The rows that the user has mended stay until each has been tried.
+        if tally.failed and (not is_the_list or (self._source.is_read and tally.is_complete)):
+            write_failures(self._failures, ledger.rows(), ledger.column_names)
+        elif not is_the_list:
+            self._failures.unlink(missing_ok=True)
+        failures = (
+            row.outcome for row in (ledger.rows() if tally.failed else ()) if row.outcome.reason
+        )
+        return DownloadSummary(
+            *(tally.rows, tally.stored, tally.failed, tally.skipped, tally.earlier, seconds),
+            failures=dict(Counter(map(failure_kind, failures)).most_common()),
+            location=self._config.store,
+            manifest=str(self._manifests[-1]),
+        )
+
+    def lines(self, tally: RowCounts, ledger: Ledger, seconds: float) -> Iterator[str]:
+        remarks = {
+            "An earlier run had settled {:,}.": tally.earlier,
+            "Of the stored, {:,} had not changed.": tally.unchanged,
+            "Rows with no picture: {:,}.": tally.skipped,
+        }
+        yield (
+            f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, in {seconds:,.1f} s."
+            + "".join(f" {text.format(count)}" for text, count in remarks.items() if count)
+        )
+        yield from failure_lines(ledger.rows()) if tally.failed else ()
+        config = self._config
+        files = {"pictures": config.store, "backup": config.backup, "records": config.results}
+        places = {"dataset": self._dataset} if self._dataset else files
+        places["manifest"] = " and ".join(map(str, self._manifests))
+        places["failures"] = str(self._failures) if tally.failed else ""
+        yield from (f"{name:<10}{place}" for name, place in places.items() if place)
+
+    def _set_aside_another_lists(self, ledger: Ledger) -> None:
+        """A list's files are replaced by its own later runs, and renamed by any other's."""
+        names = [file.name for file in self._source.files]
+        first_row = [row.columns for row in itertools.islice(ledger.rows(), names == ["-"])]
+        mark = hashlib.sha256(to_json([self._source.paths, self._dataset, first_row])).hexdigest()
+        note = Path(self._config.output, STATE_FOLDER, "list.json")
+        earlier_mark, label = from_json(note.read_bytes()) if note.exists() else ("", "earlier")
+        if earlier_mark != mark:
+            files = [*self._defaults, self._failures]
+            _rename_all([file for file in files if file.resolve() not in self._lists], label)
+            label = "pipe" if names == ["-"] else escape(Path(names[0]).stem[:50])
+            (unfinished := note.with_suffix(".part")).write_bytes(to_json([mark, label]))
+            unfinished.replace(note)
+
+
+def _rename_all(files: Sequence[Path], label: str) -> None:
+    for number in itertools.count(1):
+        ending = f"-{label}" if number == 1 else f"-{label}-{number}"
+        names = {file: file.with_stem(file.stem + ending) for file in files if file.exists()}
+        if not any(name.exists() for name in names.values()):
+            for file, name in names.items():
+                file.rename(name)
+            return

@@ -1,0 +1,104 @@
+"""The options that shape a dataset, which `download`, `push` and `export` share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from picspider.cli.options import validated
+from picspider.config import Config, ConfigError, resolved_location
+from picspider.contract import datasets as types
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
+from picspider.datasets.facts import CAPTION_COLUMNS
+from picspider.extras import needing_extra
+from picspider.lists.columns import columns_are
+from picspider.lists.entries import Share
+
+# Plain files appear in groups, and nobody wants to wait for ten thousand.
+_NAMED_AT_ONCE = 100
+
+
+def shaping_option(text: str, *names: str, default: str | bool = True, **more: Any) -> Any:
+    return typer.Option(
+        *names, help=text, show_default=default, rich_help_panel="The dataset", **more
+    )
+
+
+Format = Annotated[
+    types.DatasetFormat | None, shaping_option("Of the shards.", default="webdataset")
+]
+ShardSize = Annotated[int, shaping_option("Samples in each shard.", min=1)]
+Resize = Annotated[
+    int | None, shaping_option("See --resize-mode.", min=1, max=types.MAX_SIDE, metavar="PIXELS")
+]
+ResizeMode = Annotated[types.ResizeMode, shaping_option("Which side --resize sets.")]
+Upscale = Annotated[bool, shaping_option("Enlarge smaller pictures too.", "--upscale")]
+Convert = Annotated[
+    types.Target | None,
+    shaping_option("Of the pictures.", default="jpeg if resized, else the original bytes"),
+]
+Quality = Annotated[int, shaping_option("Of JPEG and WebP.", min=1, max=100)]
+KeepExif = Annotated[bool, shaping_option("Put the original's EXIF in the facts.", "--keep-exif")]
+StripExif = Annotated[
+    bool, shaping_option("Remove EXIF from unconverted pictures too.", "--strip-exif")
+]
+CaptionColumn = Annotated[
+    str | None,
+    shaping_option("The column of captions.", metavar="NAME", default="caption, text or alt"),
+]
+FileNames = Annotated[
+    str | None, shaping_option("Write plain files, such as '{SKU}_{n}.{ext}'.", metavar="TEMPLATE")
+]
+Part = Annotated[str | None, typer.Option(metavar="I/N", help="Take only this share of the rows.")]
+
+
+def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
+    """`is_wanted` is false where the command has been given no dataset to shape."""
+    if flags.get("name"):
+        if flags["format"] not in (None, "folder"):
+            raise ConfigError(f"--name writes plain files, not the format {flags['format']}.")
+        flags["format"] = "folder"
+        if flags["shard_size"] == DEFAULT_SHARD_SIZE:
+            flags["shard_size"] = _NAMED_AT_ONCE
+    shaping = validated(Shaping, **flags)
+    if not is_wanted and (given := [name for name in shaping.flags() if name != "parts"]):
+        raise ConfigError(f"{shaping.flags()[given[0]].capitalize()} needs --dataset.")
+    if (shaping.resize_mode != "keep_ratio" or shaping.upscale) and not shaping.resize:
+        raise ConfigError("--resize-mode needs --resize, and so does --upscale.")
+    if shaping.quality != DEFAULT_QUALITY and not shaping.picture_format:
+        raise ConfigError("--quality needs --resize or --convert.")
+    if shaping.format == "parquet":
+        with needing_extra("Parquet", "pyarrow"):
+            import pyarrow  # noqa: F401
+    return shaping
+
+
+def share_of(part: str | None) -> Share:
+    numbers = re.fullmatch(r"(\d{1,6})/(\d{1,6})", (part or "1/1").strip())
+    if not (numbers and 1 <= int(numbers[1]) <= int(numbers[2])):
+        raise ConfigError(f"--part takes I/N with I from 1 to N, such as 2/4, not {part!r}.")
+    return Share(int(numbers[1]), int(numbers[2]))
+
+
+def has_captions(shaping: Shaping, columns: Sequence[str]) -> bool:
+    names = {name.casefold() for name in columns}
+    if shaping.caption_column and not names & {shaping.caption_column.casefold(), "meta"}:
+        raise ConfigError(
+            f"--caption-column names {shaping.caption_column!r}, but {columns_are(columns)}."
+        )
+    return bool(shaping.caption_column or names.intersection(CAPTION_COLUMNS))
+
+
+def location_of(destination: object) -> str:
+    try:
+        return resolved_location(str(destination))
+    except ValueError as error:
+        raise ConfigError(f"The dataset {destination} {error}.") from None
+
+
+def refuse_inside_stores(location: str, config: Config) -> None:
+    for other in filter(None, (config.store, config.backup, config.results)):
+        if Path(location).resolve().is_relative_to(Path(other).resolve()):
+            raise ConfigError(f"{location} is inside {other}; name a folder outside it.")

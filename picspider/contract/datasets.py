@@ -1,0 +1,90 @@
+"""What a dataset is to be like, and what makes a row the same row in it."""
+
+import hashlib
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+
+from picspider.contract.templates import Template
+
+DatasetFormat = Literal["webdataset", "parquet", "folder"]
+Target = Literal["jpeg", "png", "webp"]
+ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "pad"]
+
+DEFAULT_QUALITY = 95
+DEFAULT_SHARD_SIZE = 10_000
+MAX_SIDE = 16_000
+# The fields of `--name` that are not columns.
+NAME_FIELDS = ("n", "ext", "basename")
+
+
+def _as_name_template(text: str) -> str:
+    if not Template(text).fields:
+        raise ValueError("needs a field, as in {SKU}_{n}.{ext}")
+    if any(not part or part.startswith(".") for part in text.split("/")):
+        raise ValueError("must stay inside the folder: no part may be empty or start with a dot")
+    return text
+
+
+class Shaping(BaseModel):
+    """The flags that decide what samples and shards are like. Each field is named as its flag."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: DatasetFormat = "webdataset"
+    resize: int | None = Field(None, ge=1, le=MAX_SIDE)
+    resize_mode: ResizeMode = "keep_ratio"
+    upscale: bool = False
+    convert: Target | None = None
+    quality: int = Field(DEFAULT_QUALITY, ge=1, le=100)
+    keep_exif: bool = False
+    strip_exif: bool = False
+    caption_column: str | None = None
+    shard_size: int = Field(DEFAULT_SHARD_SIZE, ge=1)
+    name: Annotated[str, AfterValidator(_as_name_template)] | None = None
+    parts: int = Field(1, ge=1)
+
+    @property
+    def picture_format(self) -> Target | None:
+        """None if each picture keeps its own."""
+        return self.convert or ("jpeg" if self.resize else None)
+
+    def flags(self) -> dict[str, str]:
+        """Those that differ from the defaults, each as a command line has it."""
+        flags = {}
+        for name, value in self.model_dump(exclude_defaults=True).items():
+            flag = f"--{name.replace('_', '-')}"
+            text = {"parts": f"--part I/{value}", "format": f"the format {value}"}.get(name)
+            flags[name] = text or (flag if value is True else f"{flag} {value}")
+        return flags
+
+
+class DatasetSpec(BaseModel):
+    """A dataset that is written as its rows are fetched. It is fixed by the first run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    id: int  # tells it from an earlier one in the same place
+    shaping: Shaping
+    has_captions: bool  # A loader expects every sample to have the same parts.
+
+
+def cell_text(value: Any) -> str:
+    """A plain value as a CSV holds it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, dict | list):
+        return to_json(value).decode()
+    return "" if value is None else str(value)
+
+
+def row_id(bucket: str, key: str, url: str, meta: dict[str, Any] | None) -> bytes:
+    """It does not depend on the list's format, its order of columns, or its blank ones.
+
+    Part of the stored format: with another rule, a rerun would add every row again.
+    """
+    cells = sorted((name, cell_text(value).strip()) for name, value in (meta or {}).items())
+    text = to_json([bucket, key, url, [cell for cell in cells if cell[1]]])
+    return hashlib.blake2b(text, digest_size=12).digest()

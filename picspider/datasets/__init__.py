@@ -1,0 +1,1 @@
+"""Datasets: their samples, their shards, and packing what workers have spooled."""

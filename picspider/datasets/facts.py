@@ -1,0 +1,65 @@
+"""What a sample says of its picture and its row."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from picspider.imaging.conversion import PictureCopy
+from picspider.imaging.inspection import Picture
+
+CAPTION_COLUMNS = ("caption", "text", "alt")
+# In Parquet's order, with the types that Hugging Face's cards use.
+COLUMNS = {
+    **dict.fromkeys(("key", "url", "caption"), "string"),
+    "image": "image",
+    "format": "string",
+    **dict.fromkeys(("width", "height", "original_width", "original_height"), "int32"),
+    "sha256": "string",
+    **dict.fromkeys(("meta", "duplicates"), "json"),
+    **dict.fromkeys(("bucket", "original_format"), "string"),
+    "original_size": "int64",
+    "exif": "json",
+}
+
+
+class SourceRow(NamedTuple):
+    """The row of a list that a picture came from."""
+
+    key: str
+    url: str
+    caption: str | None
+    meta: dict[str, Any] | None
+
+
+def caption_in(meta: Mapping[str, Any] | None, column: str | None) -> str | None:
+    by_name = {name.casefold(): value for name, value in (meta or {}).items()}
+    for name in [column] if column else CAPTION_COLUMNS:
+        if (caption := by_name.get(name.casefold())) not in (None, ""):
+            return "\n".join(map(str, caption)) if isinstance(caption, list) else str(caption)
+    return None
+
+
+def facts_of(
+    rows: Sequence[SourceRow],
+    bucket: str,
+    original: Picture,
+    copy: PictureCopy,
+    *,
+    has_captions: bool,
+) -> dict[str, Any]:
+    """There are several rows only where pictures that are alike share a sample."""
+    captions = "\n".join(dict.fromkeys(row.caption for row in rows if row.caption))
+    return {
+        **rows[0]._asdict(),
+        "caption": captions if has_captions else None,
+        "format": copy.format,
+        "width": copy.width,
+        "height": copy.height,
+        "original_width": original.width,
+        "original_height": original.height,
+        "sha256": original.sha256,
+        "duplicates": [row._asdict() for row in rows[1:]],
+        "bucket": bucket,
+        "original_format": original.format,
+        "original_size": original.size,
+        "exif": copy.exif,
+    }

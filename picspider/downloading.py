@@ -1,0 +1,103 @@
+"""`picspider download` as a function."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from picspider.config import ConfigError
+from picspider.contract.records import encode
+from picspider.contract.summaries import DownloadSummary
+from picspider.lists.cells import plain
+from picspider.storage.scratch import scratch_folder
+from picspider.supervision.child import follow_parent_in_death
+
+# The arguments are in a file, because `ps` shows a command line to everyone.
+_COMMAND = (
+    "import json, pathlib, sys; sys.argv[1:] = json.loads(pathlib.Path(sys.argv[1]).read_text()); "
+    "from picspider.cli.main import main; main()"
+)
+_PAIR_SIGNS = {"header": ": ", "setting": "="}
+_LAST_LINES = 10
+
+
+def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any) -> DownloadSummary:
+    """Download a list, which is a path or rows: dicts, URLs or a data frame.
+
+    `flags` are the command's, with `_` for `-`. One that may be repeated takes a list, and `header`
+    and `setting` take a dict. Raises ConfigError if it could not run; a row that fails is counted.
+
+    It runs in a process of its own, so it leaves the caller's event loop, signals and logging alone.
+    """
+    with scratch_folder() as folder, (folder / "rows").open("w+b") as rows:
+        path = "-"
+        if isinstance(rows_or_path, str | os.PathLike):
+            path = os.fspath(rows_or_path)
+        else:
+            rows.writelines(encode(plain(row)) + b"\n" for row in _rows_of(rows_or_path))
+            rows.seek(0)
+        summary = Path(flags.pop("summary", None) or folder / "summary")
+        arguments = ["download", *_as_arguments(flags | {"summary": summary}), "--", path]
+        (folder / "arguments").write_text(json.dumps(arguments))
+        _run([sys.executable, "-P", "-c", _COMMAND, str(folder / "arguments")], rows)
+        return DownloadSummary(**json.loads(summary.read_bytes()))
+
+
+def _rows_of(rows: Any) -> Iterable[Any]:
+    """Iterating over a data frame would give its columns."""
+    for method in ("to_pylist", "to_dicts"):  # pyarrow's and polars's
+        if hasattr(rows, method):
+            return list(getattr(rows, method)())
+    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
+        return list(rows.to_dict("records"))
+    if isinstance(rows, Mapping):
+        return (dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True))
+    return (_refuse_path(row) for row in rows)
+
+
+def _refuse_path(row: Any) -> Any:
+    if isinstance(row, os.PathLike):
+        raise ConfigError("To download several files, give their folder or a glob.")
+    return row
+
+
+def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
+    for name, given in flags.items():
+        flag = "--set" if name == "setting" else f"--{name.replace('_', '-')}"
+        if isinstance(given, Mapping):
+            values = [f"{key}{_PAIR_SIGNS.get(name, '=')}{given[key]}" for key in given]
+        elif isinstance(given, list | tuple):
+            values = [",".join(given)] if name == "columns" else list(given)
+        else:
+            values = [] if given is None or given is False else [given]
+        yield from (flag if value is True else f"{flag}={value}" for value in values)
+
+
+def _run(command: list[str], rows: Any) -> None:
+    with subprocess.Popen(
+        command,
+        stdin=rows,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"TYPER_USE_RICH": "0"},
+        text=True,
+        start_new_session=True,
+        preexec_fn=follow_parent_in_death,
+    ) as process:
+        last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        try:
+            for line in process.stderr or ():
+                sys.stderr.write(line)
+                last_lines.append(line)
+        except BaseException:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+            raise
+    if process.returncode not in (0, 1):
+        cause = "".join(last_lines).rpartition("picspider: ")[2].rpartition("Error: ")[2].strip()
+        raise ConfigError(cause or f"The download ended with status {process.returncode}.")

@@ -1,0 +1,105 @@
+"""What a cell holds: its URLs, and its value as JSON."""
+
+import base64
+import math
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from picspider.contract.data_urls import is_data_url
+from picspider.lists.rows import folded, is_url
+
+PICTURE_ENDING = r"\.(?:jpe?g|png|gif|webp|avif|hei[cf]|jxl|tiff?|bmp|ico)"
+
+_SEPARATOR = re.compile(r"([\s|,;]++)(?=https?://)", re.I)
+_ENDS_AS_A_PICTURE = re.compile(rf"[^?]*{PICTURE_ENDING}(\?.*)?", re.I)
+_QUOTED = re.compile(r"""(["'])(https?://.*?)\1""", re.I)
+_ATTACHMENT = re.compile(r"[^\n]{0,255}? \((https?://\S+)\)(?:\s*[,;|]\s*|\s+|\Z)", re.I)
+_ATTACHMENTS_APART = re.compile(r"(?<=\))[,;|](?=\S[^\n]{0,255}? \(https?://)", re.I)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A workbook's cell that shows one thing and leads to another."""
+
+    shown: Any
+    address: str
+
+    def __str__(self) -> str:
+        return str(self.shown)
+
+
+def urls_in(cell: Any) -> list[str]:
+    """Empty if the cell is anything but one URL or a list of them."""
+    match cell:
+        case str():
+            return _urls_in_text(cell.strip())
+        case Link():
+            return [cell.address]
+        case list() | tuple():
+            return [url for item in cell for url in urls_in(item)]
+        case dict():
+            return urls_in([cell[name] for name in cell if folded(name) in ("url", "src")][:1])
+        case bytes():
+            return urls_in(plain(cell))
+    return []
+
+
+def _urls_in_text(text: str) -> list[str]:
+    if is_url(text):
+        return [text] if text.count("://") == 1 or is_data_url(text) else _split(text)
+    if "://" not in text:
+        return []
+    if text[0] == "[" and text[-1] == "]":  # A list, as JSON or Python writes it.
+        return [url for _, url in _QUOTED.findall(text.replace("\\/", "/"))]
+    # Airtable writes `front.jpg (https://…),back.jpg (https://…)`.
+    text, urls, position = _ATTACHMENTS_APART.sub(" ", text), [], 0
+    while attachment := _ATTACHMENT.match(text, position):
+        urls.append(attachment[1])
+        position = attachment.end()
+    return urls if position == len(text) else []
+
+
+def _split(text: str) -> list[str]:
+    first, *rest = _SEPARATOR.split(text)
+    urls = [first]
+    for separator, following in zip(rest[::2], rest[1::2], strict=True):
+        if separator.strip(",;") or _is_whole(urls[-1], following):
+            urls.append(following)
+        else:
+            urls[-1] += separator + following
+    return [url.rstrip("|,; ") for url in urls] if len(urls) > 1 else urls
+
+
+def _is_whole(url: str, following: str) -> bool:
+    """Before a bare comma. An image proxy's URL holds another's, often after one."""
+    has_same_host = url.split("/")[2] == following.split("/")[2]
+    return url.count("://") == 1 and bool(has_same_host or _ENDS_AS_A_PICTURE.fullmatch(url))
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold, from the types that Parquet and spreadsheets have."""
+    match value:
+        case str() | int() | None:
+            return value
+        case Decimal() if value == value.to_integral_value():
+            return int(value)
+        case float() | Decimal():
+            return float(value) if math.isfinite(value) else None
+        case dict():
+            return {str(name): plain(item) for name, item in value.items()}
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case Link():
+            return plain(value.shown)
+        case bytes():
+            # Older Parquet writers do not mark their text as text.
+            is_text = value.isascii() and value.decode().isprintable()
+            return (value if is_text else base64.b64encode(value)).decode()
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def is_blank(value: Any) -> bool:
+    """Of a plain value."""
+    return not value.strip() if isinstance(value, str) else value is None or value == []

@@ -1,0 +1,121 @@
+"""Which columns of a list hold its URLs, its keys and the rest of a task's fields."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from picspider.contract.data_urls import is_data_url
+from picspider.contract.datasets import NAME_FIELDS
+from picspider.contract.templates import Template
+from picspider.lists.cells import Link, urls_in
+from picspider.lists.rows import ListError, ListOptions, Row, folded, is_url
+
+_NAMES_A_PICTURE = re.compile(r"im(a)?g|photo|pic|图")
+_NUMBER = re.compile(r"[\s_.#-]*\d+")
+# Where a caption is a URL now and then, it is not taken for a picture's.
+_NAMES_A_TEXT = re.compile(r"(?<![a-z])(alt|text|caption|title|name|credit|page|licen[cs]e)")
+
+
+class ColumnRoles(NamedTuple):
+    """Columns by their folded names."""
+
+    fields: dict[str, str]  # the field that each gives
+    urls: tuple[str, ...]  # whatever these hold is taken for a URL
+    # Columns of pictures are often blank for thousands of rows, so this goes by the name.
+    may_hold_urls: Callable[[str], bool] = lambda _: False
+
+
+def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) -> ColumnRoles:
+    names = list(dict.fromkeys(name for row in sample for name in row.cells))
+    known, named = set(map(folded, names)), options.named
+    flagged = [*named.items(), *(("url", name) for name in options.more_url_columns)]
+    for role, name in flagged:
+        if folded(name) not in known:
+            raise ListError(f"--{role}-column names {name!r}, but {columns_are(names)}.")
+    _check_template("--name", options.name_template, names, {*NAME_FIELDS, "key", "bucket"})
+    fields = {role: role for role in roles if role not in named and role != "url"}
+    fields |= {folded(name): role for role, name in named.items() if role != "url"}
+    urls = () if options.url_template else tuple(map(folded, options.url_columns))
+    for row in sample:
+        _refuse_twins([name for name in row.cells if folded(name) in (*fields, *urls)], row)
+    if template := options.url_template:
+        # A list of bare ids has no name for them.
+        if not (len(template.fields) == 1 and names in (["column1"], ["url"])):
+            _check_template("--url-template", template, names, set())
+        return ColumnRoles(fields, ())
+    if urls[0] in known or "queueItem" in names:
+        return ColumnRoles(fields, urls)
+    found = tuple(map(folded, _columns_of_urls(sample, names)))
+    if "sha256" not in roles:  # They are not pictures.
+        return ColumnRoles(fields, found)
+    return ColumnRoles(fields, found, lambda name: _is_kin(name, found[0]))
+
+
+def _is_kin(name: str, column_of_urls: str) -> bool:
+    if _NUMBER.sub("", name) == _NUMBER.sub("", column_of_urls):
+        return not name.startswith("column")
+    return bool(_NAMES_A_PICTURE.search(name)) and not _NAMES_A_TEXT.search(name)
+
+
+def _columns_of_urls(sample: list[Row], names: list[str]) -> list[str]:
+    counts: dict[str, int] = {}
+    # Beside a column of addresses, one of `data:` pictures holds their placeholders, and one of
+    # links leads to pages.
+    for counts_as_url in (_is_address, is_url, _is_written_out, urls_in):
+        if not any(counts.values()):
+            counts = {
+                name: sum(bool(counts_as_url(row.cells.get(name))) for row in sample)
+                for name in names
+            }
+    most = max(counts.values(), default=0)
+    # A caption is a URL now and then.
+    found = [name for name, count in counts.items() if count and count * 4 >= most]
+    families = {_NUMBER.sub("", folded(name)) for name in found}
+    if len(found) == 1 or (len(families) == 1 and families != {"column"}):
+        return found
+    if found:
+        raise ListError(
+            f"Several columns hold URLs: {_quoted(found)}. Name each that you want with "
+            "--url-column."
+        )
+    if any(isinstance(value, dict | list) for value in sample[0].cells.values()):
+        raise ListError(
+            f"No row has a URL at its top level; {columns_are(names)}. A JSON list is an array of "
+            'rows, or one row a line, as pandas writes with orient="records".'
+        )
+    if not names:
+        raise ListError(f"Row {sample[0].number}: {sample[0].problem or 'It is empty.'}")
+    raise ListError(
+        f"No column is called url, and none holds an http or https URL in the first rows; "
+        f"{columns_are(names)}. Name one with --url-column, or build URLs with --url-template."
+    )
+
+
+def _is_address(cell: Any) -> bool:
+    return is_url(cell) and not is_data_url(cell)
+
+
+def _is_written_out(cell: Any) -> bool:
+    return not isinstance(cell, Link) and bool(urls_in(cell))
+
+
+def _check_template(flag: str, template: Template | None, names: list[str], also: set[str]) -> None:
+    for field in template.fields if template else ():
+        if field not in also and folded(field) not in map(folded, names):
+            raise ListError(f"{flag} has the field {{{field}}}, but {columns_are(names)}.")
+
+
+def _refuse_twins(names: list[str], row: Row) -> None:
+    for one, other in itertools.combinations(names, 2):
+        if folded(one) == folded(other) and row.cells[one] != row.cells[other]:
+            raise ListError(f"Two columns are called {one!r} and {other!r}; rename one of them.")
+
+
+def columns_are(names: Sequence[str]) -> str:
+    return f"its columns are {_quoted(names)}"
+
+
+def _quoted(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 60} more" if len(names) > 60 else ""
+    return ", ".join(repr(name[:40]) for name in names[:60]) + more

@@ -1,0 +1,102 @@
+"""The files of a list, which is given as files, folders, globs or addresses on S3."""
+
+import glob
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from picspider.extras import needing_extra
+from picspider.lists.rows import ListError
+
+_LIST_NAME = re.compile(
+    r"(?!(readme|licen[cs]e)\b|.*_stats\.json)"
+    r"(.*\.(txt|csv|tsv|json|jsonl|ndjson|parquet|pq|xlsx)|part-[\w-]+)(\.gz)?",
+    re.I,
+)
+_WILDCARD = re.compile(r"[*?[]")
+_S3_BUFFER_BYTES = 1024 * 1024
+
+
+class ListFile(NamedTuple):
+    """One file of a list."""
+
+    name: str
+    size: int  # 0 for a pipe
+    open: Callable[[], io.BufferedReader]
+
+
+def files_of(paths: Sequence[str]) -> list[ListFile]:
+    files = []
+    for path in paths:
+        try:
+            found = list(_on_s3(path) if path.startswith("s3://") else _on_this_machine(path))
+        except OSError as error:
+            which = path if len(paths) > 1 else "It"
+            raise ListError(f"{which} can't be read ({error.strerror or error}).") from None
+        if not found:
+            raise ListError(
+                f"No text, CSV, TSV, JSON, Parquet or xlsx file is there{f': {path}' * (len(paths) > 1)}."
+            )
+        files += found
+    return list({file.name: file for file in files}.values())
+
+
+def _on_this_machine(path: str) -> Iterator[ListFile]:
+    if path == "-":
+        # Not sys.stdin, whose lock a waiting thread would hold while Python exits.
+        yield ListFile(path, 0, lambda: open(sys.stdin.fileno(), "rb", closefd=False))
+        return
+    is_glob = _WILDCARD.search(path) and not os.path.lexists(path)
+    for match in sorted(glob.glob(path, recursive=True)) if is_glob else [path]:  # noqa: PTH207
+        names = [] if is_glob and _is_aside(Path(match).name) else [match]
+        if names and Path(match).is_dir():
+            inside = (
+                str(one.relative_to(match)) for one in Path(match).rglob("*") if one.is_file()
+            )
+            names = [str(Path(match, name)) for name in _lists_among(inside)]
+        for name in names:
+            yield ListFile(name, Path(name).stat().st_size, partial(_open, name))
+
+
+def _open(name: str) -> io.BufferedReader:
+    return Path(name).open("rb")
+
+
+def _on_s3(address: str) -> Iterator[ListFile]:
+    with needing_extra("S3", "obstore"):
+        from picspider.storage.s3_files import S3Files
+
+    bucket, _, pattern = address.removeprefix("s3://").rstrip("/").partition("/")
+    files, (fixed, *wild) = S3Files(bucket), _WILDCARD.split(pattern, maxsplit=1)
+    if pattern and (size := files.size_of(pattern)) is not None:
+        sizes, names = {pattern: size}, [pattern]
+    elif wild:
+        sizes = files.sizes_below(fixed.rpartition("/")[0])
+        matches = (name for name in sorted(sizes) if fnmatchcase(name, pattern))
+        names = [name for name in matches if not _is_aside(name.rpartition("/")[2])]
+    else:
+        sizes, start = files.sizes_below(pattern), pattern and f"{pattern}/"
+        names = [start + name for name in _lists_among(one.removeprefix(start) for one in sizes)]
+    for name in names:
+        opener = partial(files.open, name, sizes[name], _S3_BUFFER_BYTES)
+        yield ListFile(f"s3://{bucket}/{name}", sizes[name], opener)
+
+
+def _lists_among(names: Iterable[str]) -> list[str]:
+    return sorted(
+        name
+        for name in names
+        if _LIST_NAME.fullmatch(name.rpartition("/")[2])
+        and not any(map(_is_aside, name.split("/")))
+    )
+
+
+def _is_aside(name: str) -> bool:
+    """Such as Spark's `_SUCCESS` and `.crc`, and the `~$` file of a workbook that is open."""
+    return name.startswith((".", "_", "~$")) or name.endswith(".crc")

@@ -1,0 +1,82 @@
+"""The addresses behind a workbook's cells. openpyxl's streaming reader passes over them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+from zipfile import ZipFile
+
+from openpyxl.formula.tokenizer import Token, Tokenizer
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
+from openpyxl.xml.constants import REL_NS
+from openpyxl.xml.functions import iterparse
+
+from picspider.contract.datasets import cell_text
+
+_CALL = re.compile(r"=\s*(_xlfn\.)?(HYPERLINK|IMAGE)\s*\(", re.I)
+_CALL_IN_XML = re.compile(rb"(HYPERLINK|IMAGE)\s*\(", re.I)
+_CELL = re.compile(r"\$?[A-Z]{1,3}\$?\d+")
+_JOINING = ("CONCAT(", "CONCATENATE(", "_XLFN.CONCAT(")
+_CHUNK = 1024 * 1024
+_LARGEST_RANGE = 10_000
+
+
+def links_of(archive: ZipFile, sheet_path: str) -> dict[tuple[int, int], str]:
+    """By row and column. Excel allows 65,530 on a sheet."""
+    if get_rels_path(sheet_path) not in archive.namelist():
+        return {}
+    relations = get_dependents(archive, get_rels_path(sheet_path))
+    targets = {one.id: one.Target for one in relations if one.Type.endswith("/hyperlink")}
+    links = {}
+    for element in _elements(archive, sheet_path, "hyperlink") if targets else ():
+        left, top, right, bottom = (side or 1 for side in range_boundaries(element.get("ref")))
+        target = targets.get(element.get(f"{{{REL_NS}}}id"))
+        if target and (right - left + 1) * (bottom - top + 1) <= _LARGEST_RANGE:
+            for row in range(top, bottom + 1):
+                links |= {(row, column): target for column in range(left, right + 1)}
+    return links
+
+
+def may_have_link_formulas(archive: ZipFile, sheet_path: str) -> bool:
+    """Reading formulas takes a second pass, which most sheets are spared."""
+    with archive.open(sheet_path) as xml:
+        tail = b""
+        while chunk := xml.read(_CHUNK):
+            if _CALL_IN_XML.search(tail + chunk):
+                return True
+            tail = chunk[-32:]
+    return False
+
+
+def address_in(formula: Any, number: int, values: Sequence[Any]) -> str | None:
+    """Of `=HYPERLINK(…)` or `=IMAGE(…)`, which may join texts and cells of its own row.
+
+    None for any other cell, and "" where only a spreadsheet could work it out.
+    """
+    formula = getattr(formula, "text", formula)  # Excel saves IMAGE as an array formula.
+    if not (isinstance(formula, str) and _CALL.match(formula)):
+        return None
+    address, depth = "", 0
+    for token in Tokenizer(formula).items[1:]:
+        if token.type in (Token.SEP, Token.FUNC) and token.subtype != Token.OPEN and not depth:
+            break
+        if token.subtype == Token.TEXT:
+            address += token.value[1:-1].replace('""', '"')
+        elif token.subtype == Token.RANGE and _CELL.fullmatch(token.value):
+            row, column = coordinate_to_tuple(token.value.replace("$", ""))
+            if row != number:
+                return ""
+            address += cell_text(values[column - 1]) if column <= len(values) else ""
+        elif token.value.upper() in (*_JOINING, ")"):
+            depth += -1 if token.value == ")" else 1
+        elif token.value.strip() not in ("&", ",", ""):
+            return ""
+    return address
+
+
+def _elements(archive: ZipFile, path: str, tag: str) -> Iterator[Any]:
+    with archive.open(path) as xml:
+        for _, element in iterparse(xml):
+            if element.tag.endswith(f"}}{tag}"):
+                yield element
+            element.clear()
