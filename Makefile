@@ -20,7 +20,7 @@ test: test-tools
 test-fleet: fleet-tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
 
-test-tools: setup .tools/seneca/node_modules .tools/openapi/.installed
+test-tools: setup .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed
 	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
 	@$(BIN)/python -m compileall -q picspider
 
@@ -66,6 +66,12 @@ lint: .venv/.installed-dev
 	@.tools/openapi/bin/pip install --quiet openapi-python-client==0.29.1
 	@touch $@
 
+# Apart, so that it loads a dataset with none of picspider's libraries to help it.
+.tools/datasets/.installed:
+	@$(PYTHON) -m venv .tools/datasets
+	@.tools/datasets/bin/pip install --quiet datasets==5.2.0 pillow
+	@touch $@
+
 CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge --prefix
 .tools/fleet/.installed:
 	@command -v $(CONDA) >/dev/null || { echo "Install micromamba, or name another: make test-fleet CONDA=conda" >&2; exit 1; }
@@ -78,7 +84,7 @@ CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge 
 # Rewrites the pins from pyproject.toml. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(PIN) pyproject.toml --extra parquet --extra s3 --extra scrapyd --extra test -o requirements.txt
+	$(PIN) pyproject.toml --extra parquet --extra s3 --extra scrapyd --extra similar --extra test -o requirements.txt
 	$(PIN) --group dev -c requirements.txt -o requirements-dev.txt
 
 clean:

@@ -32,7 +32,7 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
     `flags` are the command's, with `_` for `-`. One that may be repeated takes a list, and `header`
     and `setting` take a dict. Raises ConfigError if it could not run; a row that fails is counted.
 
-    It runs in a process of its own, so it leaves the caller's event loop, signals and logging alone.
+    It runs in its own process, so it leaves the caller's event loop, signals and logging alone.
     """
     with scratch_folder() as folder, (folder / "rows").open("w+b") as rows:
         path = "-"
@@ -67,6 +67,7 @@ def _refuse_path(row: Any) -> Any:
 
 
 def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
+    values: list[Any]
     for name, given in flags.items():
         flag = "--set" if name == "setting" else f"--{name.replace('_', '-')}"
         if isinstance(given, Mapping):

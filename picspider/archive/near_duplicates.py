@@ -30,7 +30,8 @@ async def merge_near_duplicates(index: SampleIndex, store: Store, max_pixels: in
     # An unnamed database is a temporary file, so the hashes need not fit in memory.
     with closing(sqlite3.connect("")) as leaders:
         leaders.execute(
-            "CREATE TABLE bands (band, sha256, bits, colours, PRIMARY KEY (band, sha256)) WITHOUT ROWID"
+            "CREATE TABLE bands (band, sha256, bits, colours, PRIMARY KEY (band, sha256)) "
+            "WITHOUT ROWID"
         )
         while some := list(itertools.islice(pictures, _AT_ONCE)):
             for picture, own in zip(

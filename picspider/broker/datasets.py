@@ -105,7 +105,7 @@ class DatasetQueue:
         shard: int | None = None,
         names: Mapping[str, str] | None = None,
     ) -> bool:
-        """Take packed entries off. `names` are those of records, by task. False if they were off."""
+        """Take packed entries off. `names` are those of records, by task. False if too late."""
         return bool(
             await self._step(
                 "commit",

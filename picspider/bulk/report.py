@@ -21,7 +21,7 @@ from picspider.storage.layout import escape
 
 
 class RunReport:
-    """Writes a run's manifest and failures. `dataset` is where its pictures go, if not the store."""
+    """Writes a run's manifest and failures. `dataset` is where its pictures go, or ""."""
 
     def __init__(
         self, config: Config, source: ListSource, manifest: Path | None, dataset: str
@@ -66,7 +66,8 @@ class RunReport:
             "Rows with no picture: {:,}.": tally.skipped,
         }
         yield (
-            f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, in {seconds:,.1f} s."
+            f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, "
+            f"in {seconds:,.1f} s."
             + "".join(f" {text.format(count)}" for text, count in remarks.items() if count)
         )
         yield from failure_lines(ledger.rows()) if tally.failed else ()

@@ -53,7 +53,7 @@ async def write_card(
                 f"| {name or 'train'} | {size.samples} | {size.shards} |"
                 for name, size in splits.items()
             ),
-            f"\nMade by picspider {__version__}, with {'these' if flags else 'no'} flags{':' if flags else '.'}\n",
+            f"\nMade by picspider {__version__}, with {'these flags:' if flags else 'no flags.'}\n",
             *(f"    {flag}" for flag in flags),
             "\n`sha256` and the facts that start with `original_` are those of the file that was",
             "fetched. `meta` has the list's other columns. The pictures belong to their owners.\n",

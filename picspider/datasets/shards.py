@@ -83,7 +83,7 @@ class ParquetShard(Shard):
             import pyarrow
             import pyarrow.parquet
 
-        types = {name: kind for name, kind in COLUMNS.items()}
+        types = dict(COLUMNS)
         types |= {name: "binary" for name, kind in COLUMNS.items() if kind == "image"}
         types |= {name: "string" for name, kind in COLUMNS.items() if kind == "json"}
         self._writer = pyarrow.parquet.ParquetWriter(path, pyarrow.schema(types))

@@ -85,7 +85,8 @@ async def records(
     ]
     following = None
     if len(files) > limit:
-        following = f"{address}/?{urlencode({'after': files[limit - 1].removesuffix('.json'), 'limit': limit})}"
+        last = files[limit - 1].removesuffix(".json")
+        following = f"{address}/?{urlencode({'after': last, 'limit': limit})}"
     return as_json({"records": page, "next": following})
 
 

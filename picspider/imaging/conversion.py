@@ -130,8 +130,8 @@ class Conversion(NamedTuple):
         if size[0] * size[1] > self.max_pixels // 4 or max(size) > _LONGEST_SIDES[format]:
             raise TaskError(
                 Reason.TOO_MANY_PIXELS,
-                f"Its copy would be {size[0]} x {size[1]}, which is too large; make it smaller with "
-                "--resize and --resize-mode keep_ratio_largest.",
+                f"Its copy would be {size[0]} x {size[1]}, which is too large; make it smaller "
+                "with --resize and --resize-mode keep_ratio_largest.",
             )
         if header.format == "jpeg":
             most = min(box[2] / size[0], box[3] / size[1]) / _LEAST_SURPLUS

@@ -19,7 +19,7 @@ _LONGEST_VALUE = 1000
 
 def orientation_of(picture: Image.Image) -> int:
     with suppress(Exception):
-        if (orientation := picture.getexif().get(ExifTags.Base.Orientation)) in range(1, 9):
+        if (orientation := picture.getexif()[ExifTags.Base.Orientation]) in range(1, 9):
             return int(orientation)
     return 1
 
@@ -67,7 +67,7 @@ def may_have_metadata(data: bytes, format: str) -> bool:
 
 
 def jpeg_without_metadata(data: bytes) -> bytes:
-    """The same pixels and profile. What follows its end goes too: phones put more pictures there."""
+    """The same pixels and profile. What follows its end goes too: phones put pictures there."""
     kept, position = [data[:2]], 2
     for kind, start, position in _segments(data):
         is_previews = (

@@ -1,4 +1,4 @@
-"""A picture as an array of sRGB pixels: from its file, resized, and to a file. Everything blocks."""
+"""A picture as an array of sRGB pixels: resized, turned and encoded. Everything blocks."""
 
 import io
 from contextlib import suppress

@@ -15,7 +15,7 @@ _MOST_COLOUR_DIFFERENCE = 12
 
 
 class Fingerprint(NamedTuple):
-    """A perceptual hash, and a few colours, since the hash can't tell a red shirt from a blue one."""
+    """A perceptual hash, and a few colours, since to the hash a red shirt is a blue one."""
 
     bits: int
     colours: bytes

@@ -59,7 +59,7 @@ def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -
 
 
 def table_width(sample: Sequence[str], delimiter: str, options: ListOptions) -> int:
-    """Of a table with a header, whose cells may span lines and need hold no URL; 0 for any other."""
+    """Of a table with a header, whose cells may span lines and need hold no URL; else 0."""
     try:
         header, *rows = csv.reader([f"{line}\n" for line in sample], delimiter=delimiter)
     except (csv.Error, ValueError):

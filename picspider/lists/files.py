@@ -40,9 +40,8 @@ def files_of(paths: Sequence[str]) -> list[ListFile]:
             which = path if len(paths) > 1 else "It"
             raise ListError(f"{which} can't be read ({error.strerror or error}).") from None
         if not found:
-            raise ListError(
-                f"No text, CSV, TSV, JSON, Parquet or xlsx file is there{f': {path}' * (len(paths) > 1)}."
-            )
+            where = f"in {path}" if len(paths) > 1 else "there"
+            raise ListError(f"No text, CSV, TSV, JSON, Parquet or xlsx file is {where}.")
         files += found
     return list({file.name: file for file in files}.values())
 

@@ -68,7 +68,7 @@ def rows_within(chunks: Iterable[str], copy: BinaryIO, options: ListOptions) -> 
     if uneven and not options.sheet:
         raise ListError(
             f"{name!r} has {arrays[name].length:,} items but {uneven[0]!r} has "
-            f"{arrays[uneven[0]].length:,}. To leave out what does not match, pass --sheet {name!r}."
+            f"{arrays[uneven[0]].length:,}. To leave out the uneven, pass --sheet {name!r}."
         )
     for number, values in enumerate(zip(*(_items(copy, one) for one in names), strict=True), 1):
         yield Row(number, dict(zip(names, values, strict=True)))

@@ -29,7 +29,7 @@ _INDENTED_JSON = re.compile(r'\s*\{(\s*|\s*".*[,[{]\s*)\n(?!\{)')
 
 
 class ListSource:
-    """Files, or standard input for `-`. A file's first bytes tell its format; its name breaks ties."""
+    """Files, or standard input for `-`. First bytes tell the format; the name breaks ties."""
 
     def __init__(self, path: str | Sequence[str], options: ListOptions) -> None:
         self.paths = [path] if isinstance(path, str) else list(path)

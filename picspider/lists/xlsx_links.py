@@ -6,7 +6,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from openpyxl.formula.tokenizer import Token, Tokenizer
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.packaging.relationship import get_dependents
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.xml.constants import REL_NS
 from openpyxl.xml.functions import iterparse
@@ -23,11 +23,12 @@ _LARGEST_RANGE = 10_000
 
 def links_of(archive: ZipFile, sheet_path: str) -> dict[tuple[int, int], str]:
     """By row and column. Excel allows 65,530 on a sheet."""
-    if get_rels_path(sheet_path) not in archive.namelist():
+    folder, _, file = sheet_path.rpartition("/")
+    if (relations_path := f"{folder}/_rels/{file}.rels") not in archive.namelist():
         return {}
-    relations = get_dependents(archive, get_rels_path(sheet_path))
+    relations = get_dependents(archive, relations_path)
     targets = {one.id: one.Target for one in relations if one.Type.endswith("/hyperlink")}
-    links = {}
+    links: dict[tuple[int, int], str] = {}
     for element in _elements(archive, sheet_path, "hyperlink") if targets else ():
         left, top, right, bottom = (side or 1 for side in range_boundaries(element.get("ref")))
         target = targets.get(element.get(f"{{{REL_NS}}}id"))

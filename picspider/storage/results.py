@@ -1,6 +1,7 @@
 """The store of records, in which those of a dataset's tasks share files.
 
-Such a record is named `bucket/date/TASK_PACK.json`, and is a line of `bucket/date/.packs/PACK.jsonl`.
+Such a record is named `bucket/date/TASK_PACK.json`. It is a line of the file
+`bucket/date/.packs/PACK.jsonl`.
 """
 
 import asyncio

@@ -19,7 +19,7 @@ from urllib.parse import quote, urlsplit
 import psutil
 import redis
 
-from tests.support.warm_start import WarmPopen
+from tests.support.warm_start import SERVER_NAME, WarmPopen
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -99,9 +99,12 @@ class Process:
         return self.log_file.read_text(errors="replace")
 
     def descendants(self):
+        family = []
         with suppress(psutil.NoSuchProcess):
-            return psutil.Process(self.popen.pid).children(recursive=True)
-        return []
+            for member in psutil.Process(self.popen.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    family += [member] if member.name() != SERVER_NAME else []
+        return family
 
     def wait_for_log(self, text):
         wait_for(lambda: text in self.log or self.popen.poll() is not None, what=text)

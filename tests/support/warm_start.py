@@ -18,8 +18,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
+
+SERVER_NAME = "warm server"
 
 _LIBRARIES = """
     ada_url aiodns aiohttp aiohttp_socks attrs cachetools fastapi numpy OpenSSL.SSL PIL.Image
@@ -62,13 +64,14 @@ def _server():
 
 
 def _start_workers_warm():
-    """Leaves a server behind for them. If a test kills that one, they begin cold."""
+    """Leaves a server behind for them, which ends when this process does."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not os.fork():
         ours.close()
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         os.setsid()
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, SERVER_NAME.encode())
         _become(*_serve(theirs))
     theirs.close()
     cold = subprocess.Popen._execute_child
@@ -76,10 +79,9 @@ def _start_workers_warm():
     def start(self, command, *arguments):
         if list(command[:4]) == _WORKER:
             script, pipes = [sys.argv[0], *command[4:]], arguments[9:15]
-            with suppress(OSError, ValueError):
-                self.pid = _fork_from(ours, script, os.getcwd(), arguments[5], pipes, os.getpid())
-                self._child_created = True
-                return self._close_pipe_fds(*pipes)
+            self.pid = _fork_from(ours, script, Path.cwd(), arguments[5], pipes, os.getpid())
+            self._child_created = True
+            return self._close_pipe_fds(*pipes)
         return cold(self, command, *arguments)
 
     subprocess.Popen._execute_child = start
@@ -131,7 +133,6 @@ def _become(command, folder, environment, parent, streams):
     else:
         if command[1:2] in (["serve"], ["download"]):
             _start_workers_warm()
-        sys.modules["picspider.settings_file"].read_settings_file.cache_clear()
         importlib.reload(sys.modules["picspider.settings"])
     runpy.run_path(command[0], run_name="__main__")
     sys.exit()
