@@ -27,11 +27,13 @@ test-tools: setup .tools/seneca/node_modules .tools/openapi/.installed .tools/da
 fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
 	@$(NEED) git promtool
 
-# About an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
+# About two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
 bench: setup
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
 	@$(NEED) chromium nginx dnsmasq
 	@$(BIN)/python -m compileall -q picspider
+	$(BIN)/python -m benchmarks.dataset_race --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.long_dataset
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.many_hosts

@@ -7,9 +7,10 @@ HTTPS. A Pitman-Yor process gives the same counts.
 import random
 import shutil
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import trustme
 
@@ -43,7 +44,14 @@ def is_https(host: int) -> bool:
 
 
 @contextmanager
-def serving(pictures: Path, hosts: list[int]) -> Iterator[Work]:
+def serving(
+    pictures: Path,
+    hosts: list[int],
+    *,
+    path_of: Callable[[int], str] = corpus.path_of,
+    trust: Literal["bundle", "one certificate", "no TLS"] = "bundle",
+    dns: int = 0,
+) -> Iterator[Work]:
     """dnsmasq, and nginx with TLS 1.3 and an intermediate, trusted through the system's bundle."""
     with scratch() as folder:
         root = trustme.CA(key_type=trustme.KeyType.RSA)
@@ -51,15 +59,22 @@ def serving(pictures: Path, hosts: list[int]) -> Iterator[Work]:
         leaf = issuer.issue_cert(f"*.{DOMAIN}", key_type=trustme.KeyType.ECDSA)
         leaf.private_key_and_cert_chain_pem.write_to_path(folder / "site")
         system = Path(ssl.get_default_verify_paths().cafile).read_bytes()
-        (folder / "bundle").write_bytes(system + root.cert_pem.bytes())
-        plain, dns = free_port(), free_port()
+        (folder / "bundle").write_bytes(system * (trust == "bundle") + root.cert_pem.bytes())
+        plain, dns = free_port(), dns or free_port()
         extra = f"""
             listen 127.0.0.1:{plain} backlog=4096; ssl_protocols TLSv1.3;
             ssl_certificate "{folder}/site"; ssl_certificate_key "{folder}/site";"""
         dnsmasq = [
             shutil.which("dnsmasq") or "/usr/sbin/dnsmasq",
             *("--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"),
-            *("--pid-file=", "--bind-interfaces", "--listen-address=127.0.0.1", f"--port={dns}"),
+            *(
+                "--pid-file=",
+                "--user=root",
+                "--group=",
+                "--bind-interfaces",
+                "--listen-address=127.0.0.1",
+                f"--port={dns}",
+            ),
             *("--local=/#/", f"--address=/{DOMAIN}/127.0.0.1", "--local-ttl=300"),
         ]
         with nginx(pictures, extra=extra) as secure, running(dnsmasq, folder):
@@ -69,7 +84,7 @@ def serving(pictures: Path, hosts: list[int]) -> Iterator[Work]:
                 True: f"https://h{{}}.{DOMAIN}:{secure}",
             }
             urls = [
-                starts[is_https(host)].format(host) + corpus.path_of(row)
+                starts[is_https(host) and trust != "no TLS"].format(host) + path_of(row)
                 for row, host in enumerate(hosts)
             ]
             environment = {

@@ -173,6 +173,7 @@ class Meter:
         self._thread = threading.Thread(target=self._watch)
         self._cpu: dict[int, float] = {}
         self.peak_bytes = 0
+        self.largest_bytes = 0  # the most that any one process has had resident
 
     def __enter__(self) -> Self:
         self.sample()
@@ -195,6 +196,7 @@ class Meter:
         for process in set(self._family()) - self._left_out:
             with suppress(psutil.Error, OSError, IndexError):
                 self._cpu[process.pid] = sum(process.cpu_times()[:2])
+                self.largest_bytes = max(self.largest_bytes, process.memory_info().rss)
                 rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
                 total += int(rollup.split("Pss:")[1].split()[0]) * 1024
         self.peak_bytes = max(self.peak_bytes, total)

@@ -4,7 +4,9 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from tests.support.datasets import DatasetLoader
 from tests.support.fleet import S3Server, SearchServer
+from tests.support.lists import tasks_in
 from tests.support.nameserver import Nameserver
 from tests.support.processes import Deployment
 from tests.support.proxies import ProxyServer, TlsFront
@@ -85,6 +87,34 @@ def deployment(make_deployment):
     deployment = make_deployment()
     yield deployment
     deployment.close()
+
+
+@pytest.fixture
+def download(deployment):
+    def run(*arguments, **options):
+        return deployment.run("download", "--workers", 1, *arguments, **options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """What a list with this name and content is read as."""
+    folder = tmp_path_factory.mktemp("lists")
+
+    def read(name, content, *task_type, **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tasks_in(str(folder / name), *task_type, **options)
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def hugging_face(tmp_path_factory):
+    """`datasets.load_dataset(folder)`."""
+    loader = DatasetLoader(tmp_path_factory.mktemp("hub"))
+    yield loader.load
+    loader.close()
 
 
 @pytest.fixture(scope="session")

@@ -16,30 +16,14 @@ import pytest
 from picspider.bulk import capacity
 from picspider.cli.options import load_settings
 from picspider.config import Config
+from tests.support.lists import manifest, write_list
 from tests.support.pictures import JPEG, jpeg
 from tests.support.processes import BIN, Process, free_port, is_gone, outcome, wait_for
 from tests.support.site import hang, in_turn, reply, when
 
 
-@pytest.fixture
-def download(deployment):
-    def run(*arguments, **options):
-        return deployment.run("download", "--workers", 1, *arguments, **options)
-
-    return run
-
-
 def start(deployment, *arguments):
     return deployment.start("download", "--workers", 1, *arguments)
-
-
-def write_list(deployment, lines, name="list.txt"):
-    (deployment.folder / name).write_text("".join(f"{line}\n" for line in lines))
-    return name
-
-
-def manifest(output):
-    return [json.loads(line) for line in (output / "manifest.jsonl").read_text().splitlines()]
 
 
 def test_every_row_is_accounted_for_and_a_second_run_fetches_only_what_is_unsettled(

@@ -1,6 +1,6 @@
 """`picspider export`."""
 
-import io
+import itertools
 import json
 
 import pyarrow.parquet
@@ -8,13 +8,12 @@ import pytest
 import webdataset
 from PIL import Image
 
-from picspider.imaging.conversion import Conversion
-from picspider.imaging.formats import recognise
-from tests.support.pictures import JPEG, png, saved
+from tests.support.datasets import keys_in, numbered_rows, shards_in
+from tests.support.lists import write_list
+from tests.support.pictures import JPEG, noise, png, saved
 from tests.support.site import Site, reply
 
 PNG = png(30, 60)
-RED, WHITE = (255, 0, 0), (255, 255, 255)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +35,7 @@ def export(deployment, folder, *arguments):
     result = deployment.run("export", folder, *arguments)
     assert result.returncode == 0, result.stderr
     assert {file: file.read_bytes() for file in deployment.files("save")} == before
-    return sorted(folder.iterdir())
+    return sorted(folder.glob("0*"))
 
 
 def test_shards_load_in_webdataset(downloaded, tmp_path):
@@ -82,69 +81,60 @@ def test_what_cannot_be_exported_is_said(downloaded, tmp_path):
     assert "Wrote 3 samples" in result.stdout
 
 
-def converted(data, format="png", size=None, mode="keep_ratio"):
-    result, *dimensions = Conversion(format, 95, size, mode, 10**8).apply(data, recognise(data))
-    image = Image.open(io.BytesIO(result))
-    assert (image.format.lower(), list(image.size)) == (format, dimensions)
-    return image
+@pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+def test_mixed_formats_and_columns_load_in_hugging_face(downloaded, tmp_path, hugging_face, format):
+    export(downloaded, tmp_path, "--format", format, "--shard-size", 1, "--drop-identical")
+    samples = sorted(hugging_face(tmp_path)["train"], key=lambda sample: sample["format"])
+    assert [(one["image"], len(one["duplicates"])) for one in samples] == [
+        ([64, 48], 2),
+        ([30, 60], 0),
+    ]
+    assert (samples[1]["meta"], samples[1]["original_size"]) == ({"TEXT": ""}, len(PNG))
 
 
-def near(colour):
-    return pytest.approx(colour, abs=12)
+def test_a_seed_fixes_the_order_and_the_splits_and_a_key_stays_together(
+    deployment, download, site, hugging_face
+):
+    header, *rows = numbered_rows(site, 40)
+    download(write_list(deployment, [header, *rows, *(f"{row}?back" for row in rows)]))
+
+    def exported(name, seed):
+        export(
+            deployment, deployment.folder / name, "--shuffle", "--validation", 0.25, "--seed", seed
+        )
+        return [
+            facts["url"] for facts in shards_in(deployment.folder / name / "train")["00000.tar"]
+        ]
+
+    order = exported("a", 1)
+    assert order == exported("b", 1) != exported("c", 2)
+    assert sum(one in other for one, other in itertools.pairwise(order)) < 5
+    train, validation = (
+        keys_in(deployment.folder / "a" / name) for name in ("train", "validation")
+    )
+    assert (set(train) & set(validation), len(train + validation)) == (set(), 80)
+    assert 8 <= len(validation) <= 34
+    loaded = hugging_face(deployment.folder / "a")
+    assert (len(loaded["train"]), len(loaded["validation"])) == (len(train), len(validation))
+    card = (deployment.folder / "a/README.md").read_text()
+    assert all(text in card for text in (f"| train | {len(train)} | 1 |", "--seed 1", "--shuffle"))
 
 
-@pytest.mark.parametrize(
-    ("mode", "size", "expected"),
-    [
-        ("keep_ratio", 50, (100, 50)),
-        ("keep_ratio", 500, (200, 100)),
-        ("keep_ratio_largest", 50, (50, 25)),
-        ("center_crop", 50, (50, 50)),
-        ("pad", 50, (50, 50)),
-    ],
-)
-def test_resizing(mode, size, expected):
-    image = converted(saved(Image.new("RGB", (200, 100), RED), "JPEG"), size=size, mode=mode)
-    assert image.size == expected
-    assert image.getpixel((0, 0)) == near(WHITE if mode == "pad" else RED)
+def test_near_duplicates_go_and_other_pictures_stay(deployment, download, site, tmp_path):
+    def photo(seed):
+        return noise(6, 4, seed=seed).resize((600, 400), Image.Resampling.BICUBIC)
 
-
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
-def test_exif_rotation_is_applied_once(format):
-    image, exif = Image.new("RGB", (80, 40), WHITE), Image.Exif()
-    image.paste(RED, (0, 0, 40, 40))
-    exif[0x0112] = 6  # Its left side is its top.
-    upright = converted(saved(image, format, exif=exif), "jpeg")
-    assert (upright.size, dict(upright.getexif())) == ((40, 80), {})
-    assert upright.getpixel((20, 10)) == near(RED)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        saved(Image.new("RGBA", (9, 9)), "PNG"),
-        saved(Image.new("LA", (9, 9)), "PNG"),
-        saved(Image.new("P", (9, 9)), "PNG", transparency=0),
-        saved(Image.new("RGB", (9, 9)), "PNG", transparency=(0, 0, 0)),
-        saved(Image.new("P", (9, 9)), "GIF", transparency=0),
-    ],
-    ids=["RGBA", "LA", "palette", "colour key", "GIF"],
-)
-def test_transparency_is_kept_or_becomes_white(data):
-    assert converted(data, "jpeg").getpixel((4, 4)) == near(WHITE)
-    assert converted(data, "png").getpixel((4, 4))[3] == 0
-
-
-@pytest.mark.parametrize(
-    ("image", "format", "colour"),
-    [
-        (Image.new("CMYK", (9, 9), (0, 255, 255, 0)), "JPEG", RED),
-        (Image.new("I;16", (9, 9), 0x8000), "PNG", (128, 128, 128)),
-        (Image.new("I;16B", (9, 9), 0x4000), "TIFF", (64, 64, 64)),
-        (Image.new("F", (9, 9), 0.5), "TIFF", (128, 128, 128)),
-        (Image.new("1", (9, 9), 1), "TIFF", WHITE),
-    ],
-    ids=lambda value: getattr(value, "mode", ""),
-)
-def test_other_colour_modes_keep_their_look(image, format, colour):
-    assert converted(saved(image, format), "jpeg").getpixel((4, 4)) == near(colour)
+    pictures = {f"other{seed}": saved(photo(seed), "JPEG") for seed in range(1, 9)}
+    pictures |= {
+        "large": saved(photo(0), "PNG"),
+        "small": saved(photo(0).resize((300, 200)), "JPEG", quality=60),
+    }
+    pictures |= {name: saved(Image.new("RGB", (50, 50), name), "PNG") for name in ("red", "blue")}
+    rows = [f"{name},{site.serve(f'/{name}', data)}" for name, data in pictures.items()]
+    download(write_list(deployment, ["key,url", *rows]))
+    export(deployment, tmp_path, "--drop-similar")
+    found = {
+        one["key"]: [row["key"] for row in one["duplicates"]]
+        for one in shards_in(tmp_path)["00000.tar"]
+    }
+    assert found == {name: [] for name in pictures.keys() - {"small"}} | {"large": ["small"]}

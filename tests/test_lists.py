@@ -7,17 +7,14 @@ import io
 import json
 from decimal import Decimal
 
-import openpyxl
-import pyarrow
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from picspider.contract.tasks import InterfaceTask, PictureTask, key_from_url
-from picspider.lists.entries import EntryMaker
 from picspider.lists.rows import ListError, ListOptions
 from picspider.lists.source import ListSource
+from tests.support.lists import parquet, xlsx
 
 A, B, C = (f"https://example.org/{name}.jpg" for name in "abc")
 ROWS = [
@@ -31,41 +28,6 @@ CLEAN = [
 CSV = f'key,url,caption\n00123,{A},"a cat, asleep"\n专利,{B},"the ""B"" side"\n'
 TSV = f'key\turl\tcaption\n00123\t{A}\ta cat, asleep\n专利\t{B}\tthe "B" side\n'
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    """Each row's task, or its number and what is wrong with it."""
-    folder = tmp_path_factory.mktemp("lists")
-
-    def read(name, content, task_type=PictureTask, **options):
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        options = ListOptions(**options)
-        maker = EntryMaker(task_type, {"bucket": "b"}, options)
-        return [
-            (entry.number, entry.error.detail) if entry.error else json.loads(entry.message)
-            for entry in maker.entries(ListSource(str(folder / name), options))
-        ]
-
-    return read
-
-
-def parquet(rows):
-    file = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file)
-    return file.getvalue()
-
-
-def xlsx(formats=(), **sheets):
-    workbook, file = openpyxl.Workbook(), io.BytesIO()
-    for title, rows in sheets.items():
-        sheet = workbook.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-        for cell, number_format in formats:
-            sheet[cell].number_format = number_format
-    workbook.save(file)
-    return file.getvalue()
 
 
 TABLE = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
@@ -183,7 +145,7 @@ def test_a_bad_row_is_not_mistaken_for_a_caption_or_a_header(read):
         results = read("a.csv", f"{first}\n2,{B},dog\n", columns=("key", "url", "caption"))
         assert [type(result) for result in results] == [tuple, dict]
     results = read("a.tsv", f"url\tkey\n{A}, {B}\t1\n{A}|{B}\t2\n{A}?from={B}\t3\n")
-    assert [type(result) for result in results] == [tuple, tuple, dict]
+    assert [task["url"] for task in results] == [A, B, A, B, f"{A}?from={B}"]
     with pytest.raises(ListError, match="separates"):
         read("a.txt", f"{A} a cat\n", columns=("url", "caption"))
 
@@ -196,8 +158,8 @@ def test_a_bad_row_has_its_number_and_stops_nothing(read):
     results = read("a.csv", text)
     failures = {result[0]: result[1] for result in results if isinstance(result, tuple)}
     assert [result["url"] for result in results if isinstance(result, dict)] == [A, C]
-    assert list(failures) == [3, 6, 8, 9]
-    for number, cause in ((3, "not an http"), (6, "no URL"), (8, "3 cells"), (9, "1 MiB")):
+    assert list(failures) == [3, 5, 7, 8]  # as a spreadsheet numbers them
+    for number, cause in ((3, "not an http"), (5, "no URL"), (7, "3 cells"), (8, "1 MiB")):
         assert cause in failures[number]
     results = read("a.jsonl", f'{{"url": "{A}\n[1]\n{{"url": "{B}", "sha256": "no"}}\n"{C}"\n')
     assert [result[0] for result in results[:3]] == [1, 2, 3]
@@ -226,7 +188,7 @@ def test_another_encoding(read, encoding):
         ("a.json", json.dumps([{"url": A, "score": float("nan")}]), "no NaN"),
         ("a.csv", "https://example.org/w_1,h_2/a.jpg\n", "--format txt or --format csv"),
         ("a.txt", f"{A},cat\n", "--format txt or --format csv"),
-        ("a.json", json.dumps({"images": ROWS}), "array of rows"),
+        ("a.json", json.dumps({"url": {"0": A}}).replace("url", "link"), "array of rows"),
         ("a.json", json.dumps(ROWS)[:-9], "broken at item 2"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cut off"),
         ("a.parquet", parquet(ROWS)[:-20], "not a whole Parquet"),

@@ -64,6 +64,10 @@ class S3Server:
         """Through SeaweedFS's own interface, which knows nothing of our client's escaping."""
         return fetch(f"{self._filer}/{quote(location.split('/', 3)[3])}/{quote(name)}")
 
+    def write(self, location, name, data):
+        url = f"{self._filer}/{quote(location.split('/', 3)[3])}/{quote(name)}"
+        assert fetch(url, data, method="PUT").status < 300
+
     def names(self, location, folder=""):
         url = f"{self._filer}/{quote(location.split('/', 3)[3])}/{quote(folder)}?limit=100000"
         listing = fetch(url, headers={"Accept": "application/json"})

@@ -1,0 +1,176 @@
+"""From a list to 256-pixel shards on the real-shaped web: picspider, img2dataset and Daft.
+
+The peers use the system's resolver, so it all runs in a network and mount namespace of its own.
+"""
+
+import argparse
+import fcntl
+import io
+import json
+import math
+import os
+import socket
+import statistics
+import struct
+import subprocess
+import sys
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy
+import pyarrow.parquet
+from PIL import Image, ImageOps
+
+from benchmarks import corpus, real_web
+from benchmarks.contenders import CORES, install_peers
+from benchmarks.rig import BIN, MB, ROOT, WORK, Meter, nginx, running, scratch
+from benchmarks.sites import Work
+
+Command = Callable[[int], list[object]]  # from the number of rows
+
+_ROWS = 6000
+_INSIDE = "BENCHMARK_NAMESPACE"
+_SIOCSIFFLAGS, _UP_AND_RUNNING = 0x8914, 0x41
+_QUIET = {"NO_ALBUMENTATIONS_UPDATE": 1, "DO_NOT_TRACK": 1, "DAFT_PROGRESS_BAR": 0}
+
+
+def picspider(rows: int, mode: str = "pad") -> list[object]:
+    command = [BIN / "picspider", "download", "list.txt", "--dataset", "dataset", "--resize", 256]
+    return [*command, "--resize-mode", mode, "--timeout", 10, "--retries", 0]
+
+
+def img2dataset(rows: int, mode: str = "border") -> list[object]:
+    command = [
+        WORK / "img2dataset/bin/img2dataset",
+        "--url_list",
+        "list.txt",
+        "--resize_mode",
+        mode,
+    ]
+    command += ["--output_folder", "dataset", "--output_format", "webdataset", "--image_size", 256]
+    command += ["--processes_count", CORES, "--thread_count", 16]
+    return [*command, "--number_sample_per_shard", -(-rows // CORES)]
+
+
+def daft(rows: int) -> list[object]:
+    return [WORK / "daft/bin/python", "-P", ROOT / "benchmarks/peers/daft_pipeline.py", 32, 256]
+
+
+# For each kind of trust: the peer, how many rows it is given, and the ratio that we must reach.
+_RACES = {
+    "bundle": (img2dataset, 2000, 6),
+    "one certificate": (img2dataset, _ROWS, 2.2),
+    "no TLS": (daft, _ROWS, 1.3),
+}
+
+
+def _samples_in(folder: Path) -> Iterator[tuple[str, bytes]]:
+    for path in folder.glob("*.tar"):
+        with tarfile.open(path) as tar:
+            for member in (one for one in tar.getmembers() if one.name.endswith(".jpg")):
+                facts = json.load(tar.extractfile(member.name.replace(".jpg", ".json")))
+                yield facts["url"], tar.extractfile(member).read()
+    if not any(folder.glob("*.tar")):
+        rows = pyarrow.parquet.read_table(folder).to_pylist()
+        yield from ((row["url"], row["image"]) for row in rows if row["image"])
+
+
+def _run(command: Command, work: Work, rows: int) -> tuple[float, Meter, dict[str, bytes]]:
+    with scratch() as folder:
+        (folder / "list.txt").write_text("\n".join(work.urls[:rows]))
+        began = time.monotonic()
+        with running(command(rows), folder, work.environment | _QUIET) as process:
+            with Meter(process.pid, pause=1) as meter:
+                if process.wait(1200):
+                    raise SystemExit(f"{command(rows)[0]} failed.")
+                seconds = time.monotonic() - began
+            samples = dict(_samples_in(folder / "dataset"))
+            if len(samples) != rows:
+                raise SystemExit(f"{len(samples):,} samples instead of {rows:,}.")
+    return seconds, meter, samples
+
+
+def race(pictures: Path, trust: str, rounds: int) -> None:
+    peer, peers_rows, target = _RACES[trust]
+    field = {picspider: _ROWS, peer: peers_rows}
+    runs: dict[Command, list[tuple[float, Meter]]] = {who: [] for who in field}
+    hosts = real_web.hosts_in_order(_ROWS)
+    with real_web.serving(
+        pictures, hosts, path_of=corpus.mixed_path_of, trust=trust, dns=53
+    ) as work:
+        for number in range(rounds):
+            for who in reversed(field) if number % 2 else field:
+                seconds, meter, _ = _run(who, work, field[who])
+                runs[who].append((field[who] / seconds, meter))
+    medians = []
+    for who, figures in runs.items():
+        rates = [rate for rate, _ in figures]
+        medians.append(statistics.median(rates))
+        print(
+            f"{trust}: {who.__name__}, {medians[-1]:.0f} rows a second ({min(rates):.0f} to "
+            f"{max(rates):.0f}), {max(one.peak_bytes for _, one in figures) / MB:.0f} MB in all, "
+            f"{max(one.largest_bytes for _, one in figures) / MB:.0f} MB in its largest process"
+        )
+    ratio = medians[0] / medians[1]
+    verdict = "met" if ratio >= target else "MISSED"
+    print(f"  {ratio:.2f} times; the target of {target} is {verdict}", flush=True)
+
+
+def compare_quality(photographs: Path) -> None:
+    """PSNR against Pillow's Lanczos on the full picture, after each command's own encoding."""
+    with scratch() as files, nginx(files) as port:
+        for number, path in enumerate(corpus.photographs_in(photographs)):
+            photograph = Image.open(path).convert("RGB")
+            photograph.save(files / f"PNG-{number}.png", compress_level=1)
+            for side in (400, 620, 768, 1600):
+                ImageOps.contain(photograph, (side, side)).save(
+                    files / f"{side}-{number}.jpg", quality=90
+                )
+        urls = [f"http://127.0.0.1:{port}/{file.name}" for file in sorted(files.iterdir())]
+        work = Work(urls, len(urls), environment={"PICSPIDER_ALLOW_NETWORKS": "127.0.0.1"})
+        for who in (picspider, img2dataset):
+            by_kind: dict[str, list[float]] = {}
+            for url, data in _run(partial(who, mode="keep_ratio_largest"), work, len(urls))[
+                2
+            ].items():
+                name, copy = url.rpartition("/")[2], Image.open(io.BytesIO(data))
+                ideal = Image.open(files / name).resize(copy.size, Image.Resampling.LANCZOS)
+                error = ((numpy.asarray(copy, float) - ideal) ** 2).mean()
+                by_kind.setdefault(name.partition("-")[0], []).append(
+                    10 * math.log10(255**2 / error)
+                )
+            means = (f"{kind} {statistics.mean(by_kind[kind]):.1f}" for kind in sorted(by_kind))
+            print(f"PSNR in dB, {who.__name__}: {', '.join(means)}", flush=True)
+
+
+def _enter_namespace() -> None:
+    if _INSIDE not in os.environ:
+        command = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.geteuid() > 0)]
+        os.execvpe(command[0], [*command, *sys.orig_argv], os.environ | {_INSIDE: "1"})
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
+    (WORK / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    subprocess.run(["mount", "--bind", WORK / "resolv.conf", "/etc/resolv.conf"], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pictures", type=Path, required=True, help="a folder of photographs")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=[*_RACES, "quality"])
+    options = parser.parse_args()
+    install_peers()
+    pictures = corpus.build_mixed(options.pictures)
+    _enter_namespace()
+    for name in options.only or [*_RACES, "quality"]:
+        if name == "quality":
+            compare_quality(options.pictures)
+        else:
+            race(pictures, name, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

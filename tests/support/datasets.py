@@ -1,0 +1,61 @@
+"""Reading datasets with the libraries that their users have."""
+
+import json
+import subprocess
+import tarfile
+
+from tests.support.processes import ROOT, clean_environment
+
+_LOADER = """
+import json, sys
+import datasets
+datasets.disable_progress_bars()
+for folder in sys.stdin:
+    loaded = datasets.load_dataset(folder.strip())
+    print(json.dumps({name: list(split) for name, split in loaded.items()}, default=lambda image: image.convert("RGB").size), flush=True)
+"""
+
+
+class DatasetLoader:
+    """Hugging Face's, in its own environment. One process serves all, since it is slow to start."""
+
+    def __init__(self, cache):
+        environment = clean_environment(HF_HOME=cache, HF_HUB_OFFLINE=1, HF_HUB_DISABLE_TELEMETRY=1)
+        command = [ROOT / ".tools/datasets/bin/python", "-P", "-c", _LOADER]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen(command, env=environment, text=True, **pipes)
+
+    def load(self, folder):
+        """Each split's samples as flat facts, with the decoded picture's size as `image`."""
+        print(folder, file=self._process.stdin, flush=True)
+        splits = json.loads(self._process.stdout.readline())
+        return {name: list(map(_flat, samples)) for name, samples in splits.items()}
+
+    def close(self):
+        self._process.communicate()
+
+
+def _flat(sample):
+    if "json" not in sample:
+        return sample
+    (picture,) = sample.keys() - {"json", "txt", "__key__", "__url__"}
+    return sample["json"] | {"image": sample[picture], "caption": sample.get("txt")}
+
+
+def shards_in(folder):
+    """The facts of each tar's samples. A tar that is not whole raises."""
+    shards = {}
+    for path in sorted(folder.glob("*.tar")):
+        assert path.read_bytes().endswith(bytes(1024))
+        with tarfile.open(path) as tar:
+            facts = (member for member in tar if member.name.endswith(".json"))
+            shards[path.name] = [json.load(tar.extractfile(member)) for member in facts]
+    return shards
+
+
+def keys_in(folder):
+    return sorted(int(facts["key"]) for shard in shards_in(folder).values() for facts in shard)
+
+
+def numbered_rows(site, count):
+    return ["key,url", *(f"{number},{site.url(f'/{number}.jpg')}" for number in range(count))]

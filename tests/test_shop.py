@@ -1,0 +1,81 @@
+"""A shop's pictures under its own names, and its failures as a list to mend."""
+
+import csv
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from picspider.contract.templates import Template
+from picspider.datasets.names import name_of
+from picspider.datasets.spool import SpooledSample
+from tests.support.datasets import numbered_rows
+from tests.support.lists import manifest, write_list
+from tests.support.pictures import JPEG, jpeg, png
+from tests.support.site import reply
+
+
+def files_in(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def test_names_and_failures_that_are_mended_and_given_back(deployment, download, site):
+    gone, other = site.serve("/gone", reply(status=404)), jpeg(seed=1)
+    rows = [
+        "SKU,note,image1,image2,image3",
+        f"A/1,=1+1,{site.url()},{gone},{site.serve('/p', png())}",
+    ]
+    rows += [
+        f"B,,{site.url('/b')},,",
+        f"B,,{site.serve('/other', other)},,",
+        "C,,,,",
+        "D,,htp://oops,,",
+    ]
+    flags, folder = ["--name", "{SKU}_{n}.{ext}"], deployment.output / "pictures"
+    result = download(write_list(deployment, rows, "shop.csv"), *flags)
+    assert "4 stored and 2 failed" in result.stdout and "no picture: 1" in result.stdout
+    files = files_in(folder)
+    assert (files.pop("A_1_1.jpg"), files.pop("A_1_3.png")) == (JPEG, png())
+    assert ("B_1.jpg" in files, set(files.values())) == (True, {JPEG, other})
+    assert [(row["row"], row["status"]) for row in manifest(deployment.output)] == [
+        (2, "stored"), (2, "failed"), (2, "stored"), (3, "stored"), (4, "stored"), (5, "skipped"), (6, "failed"),
+    ]  # fmt: skip
+
+    failures = deployment.output / "failures.csv"
+    with failures.open(encoding="utf-8-sig", newline="") as file:
+        found = [
+            (row["SKU"], row["note"], row["picspider_reason"], row["picspider_url"])
+            for row in csv.DictReader(file)
+        ]
+    assert found == [("A/1", "'=1+1", "status 404", gone), ("D", "", "bad_url", "htp://oops")]
+    failures.write_bytes(failures.read_bytes().replace(b"htp://oops", site.url("/d").encode(), 1))
+    site.serve("/gone", JPEG)
+    site.visits.clear()
+    assert download(failures, *flags).returncode == 0
+    assert sorted(visit.target for visit in site.visits) == ["/d", "/gone"]
+    assert {"A_1_2.jpg", "D_1.jpg"} < files_in(folder).keys() and len(files_in(folder)) == 6
+    assert len(manifest(deployment.output, "manifest-shop.jsonl")) == 7
+
+    site.visits.clear()
+    (folder / "A_1_3.png").unlink()
+    download("shop.csv", *flags)
+    assert ([visit.target for visit in site.visits], len(files_in(folder))) == (["/p"], 6)
+
+
+@given(
+    st.text(max_size=300) | st.sampled_from(["..", "../..", "/etc", ".picspider", "NUL", "é" * 300])
+)
+def test_any_text_stays_one_visible_name(text):
+    sample = SpooledSample(
+        {"url": "https://a.test/x/..%2Fb.c.png?d", "format": "png"}, b"", {"SKU": text}
+    )
+    folder, file = name_of(Template("{SKU}/{SKU}{basename}.{ext}"), sample).split("/")
+    assert file.endswith(".png")
+    assert all(
+        0 < len(part.encode()) < 230 and part[0] != "." and "\0" not in part
+        for part in (folder, file)
+    )
+
+
+def test_a_rate_spaces_the_requests(deployment, download, site):
+    assert download(write_list(deployment, numbered_rows(site, 9)), "--rate", 4).returncode == 0
+    assert site.visits[-1].time - site.visits[0].time > 1.5
