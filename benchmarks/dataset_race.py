@@ -39,7 +39,8 @@ _QUIET = {"NO_ALBUMENTATIONS_UPDATE": 1, "DO_NOT_TRACK": 1, "DAFT_PROGRESS_BAR":
 
 def picspider(rows: int, mode: str = "pad") -> list[object]:
     command = [BIN / "picspider", "download", "list.txt", "--dataset", "dataset", "--resize", 256]
-    return [*command, "--resize-mode", mode, "--timeout", 10, "--retries", 0]
+    command += ["--resize-mode", mode, "--timeout", 10, "--retries", 0]
+    return [*command, "--shard-size", -(-rows // CORES)]
 
 
 def img2dataset(rows: int, mode: str = "border") -> list[object]:

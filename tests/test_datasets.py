@@ -23,12 +23,22 @@ from tests.support.site import in_turn, reply, when
 
 @pytest.mark.parametrize(
     ("format", "flags"),
-    [("webdataset", []), ("parquet", []), ("folder", ["--resize", 16, "--resize-mode", "pad"])],
+    [
+        ("webdataset", []),
+        ("parquet", []),
+        ("folder", []),
+        ("folder", ["--resize", 16, "--resize-mode", "pad"]),
+    ],
 )
 def test_it_loads_with_mixed_formats_and_columns(
     deployment, download, site, hugging_face, format, flags
 ):
-    kinds = [jpeg()] * 6 + [png(), saved(noise(), "WEBP"), saved(noise(), "GIF")]
+    kinds = [jpeg()] * 5 + [
+        saved(noise(), "AVIF"),
+        png(),
+        saved(noise(), "WEBP"),
+        saved(noise(), "GIF"),
+    ]
     rows = [
         {"key": n, "url": site.serve(f"/{n}", data), "caption": None, "score": None}
         for n, data in enumerate(kinds)

@@ -50,7 +50,7 @@ def test_a_shops_export(read, delimiter, lines):
 
 def test_columns_that_are_blank_in_the_first_rows_are_named_in_the_message(read):
     text = as_csv([["Handle", "Image Src"], *[["a", ""]] * 300, ["b", A]])
-    with pytest.raises(ListError, match="'Handle', 'Image Src'. Name one with --url-column"):
+    with pytest.raises(ListError, match=r"'Handle', 'Image Src'\. Name one with --url-column"):
         read("a.csv", text)
     assert urls(read("a.csv", text, named={"url": "Image Src"}))[-2:] == [301, A]
 
@@ -137,17 +137,17 @@ def test_an_id_and_a_url_with_a_space_between(read):
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize("padding", [1, 30_000])
+@pytest.mark.parametrize("padding", [1, 12_000])
 def test_the_rows_within_a_json_object(read, indent, padding):
     coco = {
         "info": {"url": "https://example.org/"},
         "licenses": [{"id": 1, "url": "https://example.org/licence"}],
-        "annotations": [{"image_id": 1, "caption": "a cat on a mat", "box": [[1.5]]}] * padding,
+        "annotations": [{"image_id": 1, "caption": "a cat on a mat" * 5, "box": [[1.5]]}] * padding,
         "images": [{"id": 1, "coco_url": A}, {"id": 2, "coco_url": B}],
     }
     results = read("a.json", json.dumps(coco, indent=indent))
     assert [(task["url"], task["meta"]) for task in results] == [(A, {"id": 1}), (B, {"id": 2})]
-    arrays = {"image_urls": [A, B] * padding, "captions": ["a", "b"] * padding, "version": 2}
+    arrays = {"image_urls": [A, B] * padding, "captions": ["a" * 40, "b"] * padding, "version": 2}
     results = read("a.json.gz", gzip.compress(json.dumps(arrays, indent=indent).encode()))
     assert (len(results), results[-1]["url"], results[-1]["meta"]) == (
         2 * padding,
@@ -185,7 +185,7 @@ def test_urls_from_a_template(read, name, content, options):
 
 def test_a_template_that_cannot_be_filled(read):
     template = Template("https://a.test/{id}/{size}")
-    with pytest.raises(ListError, match="field {size}, but its columns are 'id', 'label'"):
+    with pytest.raises(ListError, match=r"field \{size}, but its columns are 'id', 'label'"):
         read("a.csv", "id,label\n1,a\n", url_template=template)
     assert [
         number for number, _ in read("a.csv", "id,size\n..,s\n1,\n", url_template=template)

@@ -53,6 +53,7 @@ class Claim(NamedTuple):
     unadmitted: int
     admitted: int  # unfinished tasks, those in flight anywhere included
     must_admit: bool = False  # a closed batch waits for that, or tasks are left from format 1
+    has_more: bool = False  # that could start now
 
 
 def worker_id_prefix(pid: int) -> str:
@@ -96,12 +97,12 @@ class TaskQueue:
     async def claim(self, room: Capacity) -> Claim:
         while not (answer := await self._claim(room)):
             self.sites = await RulesInForce.read(self.scripts.redis, self._config)
-        flat, next_turn_ms, unadmitted, admitted, must_admit = answer
+        flat, next_turn_ms, unadmitted, admitted, *flags = answer
         tickets = [
             Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
             for index in range(0, len(flat), 3)
         ]
-        return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted, bool(must_admit))
+        return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted, *map(bool, flags))
 
     async def _claim(self, room: Capacity) -> Any:
         """None if the site rules have changed."""

@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 from picspider import __version__
 from picspider.contract.datasets import Shaping
 from picspider.datasets.facts import COLUMNS
+from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.store import Store
 
-_SHARD_FILES = {"webdataset": "*.tar", "parquet": "*.parquet", "folder": "*/*"}
+_SHARD_FILES = {
+    "webdataset": ["*.tar"],
+    "parquet": ["*.parquet"],
+    # Not the captions and facts beside the pictures, or they would be taken for the dataset.
+    "folder": [*(f"*/*.{extension}" for extension in EXTENSIONS.values()), "*/metadata.jsonl"],
+}
 
 
 class SplitSize(NamedTuple):
@@ -33,8 +39,9 @@ async def write_card(
 
     `is_aside` gives the files names that pyarrow passes over when it reads the whole folder.
     """
+    patterns = _SHARD_FILES[shaping.format]
     files = [
-        {"split": name or "train", "path": f"{name}/{_SHARD_FILES[shaping.format]}".lstrip("/")}
+        {"split": name or "train", "path": [f"{name}/{one}".lstrip("/") for one in patterns]}
         for name in splits
     ]
     features = _features(shaping, extension, has_captions)
@@ -66,7 +73,9 @@ async def write_card(
 
 def _features(shaping: Shaping, extension: str, has_captions: bool) -> list[dict[str, Any]]:
     columns = [{"name": name, "dtype": kind} for name, kind in COLUMNS.items()]
-    if shaping.format != "webdataset":
+    if shaping.format == "folder":  # Its loader takes JSON text for a string, whatever it is told.
+        return [one | {"dtype": "string"} if one["dtype"] == "json" else one for one in columns]
+    if shaping.format == "parquet":
         return columns
     return [
         {"name": extension, "dtype": "image"},

@@ -11,6 +11,7 @@ from picspider.imaging.decoding import (
     decode,
     jpeg_pixels,
     open_picture,
+    png_pixels,
     read_header,
 )
 from picspider.imaging.pixels import Box, Pixels, changes_colours
@@ -139,6 +140,8 @@ class Conversion(NamedTuple):
             array = jpeg_pixels(data, header, shrink, in_colour=header.is_plain_jpeg)
         if array is not None and header.is_plain_jpeg:
             pixels = Pixels(array)
+        elif header.format == "png" and (array := png_pixels(data)) is not None:
+            pixels = Pixels(array, has_alpha=array.shape[2] == 4)
         else:
             with open_picture(data, header.format, self.max_pixels, for_display=True) as picture:
                 picture.draft(None, (max(width // shrink, 1), max(height // shrink, 1)))

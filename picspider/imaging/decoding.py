@@ -165,6 +165,20 @@ def jpeg_pixels(jpeg: bytes, header: PictureHeader, shrink: int, *, in_colour: b
         return None
 
 
+def png_pixels(png: bytes) -> Any:
+    """Of the usual kind of PNG, in half of Pillow's time. None leaves it to Pillow."""
+    # The bytes after the size: 8 bits a channel, and RGB or RGBA.
+    if png[24:26] not in (b"\x08\x02", b"\x08\x06"):
+        return None
+    before_pixels = png[: png.find(b"IDAT")]
+    if b"tRNS" not in before_pixels and b"acTL" not in before_pixels:
+        import imagecodecs  # Here, because workers that resize nothing never need it.
+
+        with suppress(imagecodecs.SpngError):
+            return imagecodecs.spng_decode(_png_without_metadata(png, set()))
+    return None
+
+
 def _png_without_metadata(data: bytes, also: set[bytes]) -> bytes:
     """The chunks that make the pixels, checksums verified, and those of `also` that are whole.
 

@@ -23,7 +23,7 @@ class JpegXlImageFile(ImageFile.ImageFile):
 
     def load(self) -> Any:
         if self._data:
-            # Here, because importing it costs a worker 15 MB, and few lists hold such a picture.
+            # Here, because few lists hold such a picture.
             import imagecodecs
 
             pixels = imagecodecs.jpegxl_decode(self._data, index=0, numthreads=1)

@@ -28,7 +28,7 @@ _TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (
 
 
 class Pixels(NamedTuple):
-    """Rows of four bytes a pixel. The fourth means something only if `has_alpha`."""
+    """Four bytes a pixel, or three until it is resized. The fourth counts only if `has_alpha`."""
 
     array: numpy.ndarray[Any, numpy.dtype[numpy.uint8]]
     has_alpha: bool = False
@@ -52,12 +52,14 @@ class Pixels(NamedTuple):
         return self.array.shape[1], self.array.shape[0]
 
     def resized(self, size: tuple[int, int], box: Box) -> Self:
-        if size == self.size == box[2:]:
-            return self
-        source = ImageData(*self.size, PixelType.U8x4, self.array.tobytes())
-        options = ResizeOptions(_LANCZOS, use_alpha=self.has_alpha, crop_box=CropBox(*box))
-        Resizer().resize(source, result := ImageData(*size, PixelType.U8x4), options)
-        return self._replace(array=_as_array(result.get_buffer(), *size))
+        array, channels = self.array, self.array.shape[2]
+        if not size == self.size == box[2:]:
+            kind = PixelType.U8x4 if channels == 4 else PixelType.U8x3
+            source, result = ImageData(*self.size, kind, array.tobytes()), ImageData(*size, kind)
+            options = ResizeOptions(_LANCZOS, use_alpha=self.has_alpha, crop_box=CropBox(*box))
+            Resizer().resize(source, result, options)
+            array = _as_array(result.get_buffer(), *size)
+        return self._replace(array=array if channels == 4 else numpy.dstack((array, array[..., 0])))
 
     def in_srgb(self, profile: bytes | None) -> Self:
         if not (transform := _to_srgb(profile, "RGBA")):
@@ -104,7 +106,7 @@ def changes_colours(profile: bytes | None) -> bool:
 
 
 def _as_array(data: bytes, width: int, height: int) -> Any:
-    return numpy.frombuffer(data, numpy.uint8).reshape(height, width, 4)
+    return numpy.frombuffer(data, numpy.uint8).reshape(height, width, -1)
 
 
 def _with_8_bits(image: Image.Image) -> Image.Image:

@@ -49,10 +49,10 @@ def urls_in(cell: Any) -> list[str]:
 def _urls_in_text(text: str) -> list[str]:
     if is_url(text):
         return [text] if text.count("://") == 1 or is_data_url(text) else _split(text)
+    if text[:1] == "[" and text[-1] == "]":  # A list, as JSON or Python writes it.
+        return [url for _, url in _QUOTED.findall(text.replace("\\/", "/"))]
     if "://" not in text:
         return []
-    if text[0] == "[" and text[-1] == "]":  # A list, as JSON or Python writes it.
-        return [url for _, url in _QUOTED.findall(text.replace("\\/", "/"))]
     # Airtable writes `front.jpg (https://…),back.jpg (https://…)`.
     text, urls, position = _ATTACHMENTS_APART.sub(" ", text), [], 0
     while attachment := _ATTACHMENT.match(text, position):

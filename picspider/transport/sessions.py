@@ -72,7 +72,8 @@ class ConnectionPools:
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)
         self._own_tls: ssl.SSLContext | None = None
-        self._idle = IdleConnections(max(config.concurrency, _LEAST_IDLE_CONNECTIONS))
+        # One with TLS keeps buffers as large as its last body, up to half a megabyte.
+        self._idle = IdleConnections(max(config.concurrency // 4, _LEAST_IDLE_CONNECTIONS))
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
         self._resolver = DnsResolver(**options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)

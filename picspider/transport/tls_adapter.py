@@ -43,6 +43,7 @@ class TlsContext(ssl.SSLContext):
     def __init__(self, context: SSL.Context, *, verifies: bool, groups: bytes) -> None:
         context.set_verify(SSL.VERIFY_PEER if verifies else SSL.VERIFY_NONE, _judge_certificate)
         _require(_LIB.SSL_CTX_set1_curves_list(context._context, groups))
+        context.set_mode(SSL.MODE_RELEASE_BUFFERS)
         self._context = context
 
     @property
@@ -128,13 +129,16 @@ class TlsObject:
 
     def _decrypt(self) -> None:
         """All that has come, since the loop can't see what waits inside the connection."""
-        self._feed()
         records = []
         try:
             while not (self._is_closed or self._error):
-                records.append(self._connection.recv(_RECORD_BYTES))
-        except SSL.WantReadError:
-            pass
+                # A little at a time, since the connection's buffer never shrinks again.
+                has_more = self._feed(_RECORD_BYTES)
+                try:
+                    records.append(self._connection.recv(_RECORD_BYTES))
+                except SSL.WantReadError:
+                    if not has_more:
+                        break
         except SSL.ZeroReturnError:
             self._is_closed = True
         except SSL.Error as error:
@@ -142,9 +146,11 @@ class TlsObject:
         self._plain = b"".join(records)
         self._flush()  # A server may ask for new keys.
 
-    def _feed(self) -> None:
-        if data := self._incoming.read():
+    def _feed(self, most: int = -1) -> bool:
+        """Returns whether more is waiting."""
+        if data := self._incoming.read(most):
             self._connection.bio_write(data)
+        return self._incoming.pending > 0
 
     def _flush(self) -> None:
         with suppress(SSL.WantReadError):

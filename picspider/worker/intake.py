@@ -127,7 +127,8 @@ class Intake:
                     self._consumer.start(ticket)
             self.backlog = claim.unadmitted + claim.admitted
             self._empty_since = None if self.backlog else self._empty_since or time.monotonic()
-            if await self._admit(claim, has_free_slots=len(claim.tickets) < room.backlog):
+            has_free_slots = len(claim.tickets) < room.backlog and not claim.has_more
+            if await self._admit(claim, has_free_slots=has_free_slots):
                 return
             pause = min(pause, claim.next_turn_seconds)
         timer = asyncio.get_running_loop().call_later(pause, self.wake)

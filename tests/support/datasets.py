@@ -7,12 +7,15 @@ import tarfile
 from tests.support.processes import ROOT, clean_environment
 
 _LOADER = """
-import json, sys
+import json, sys, traceback
 import datasets
 datasets.disable_progress_bars()
 for folder in sys.stdin:
-    loaded = datasets.load_dataset(folder.strip())
-    print(json.dumps({name: list(split) for name, split in loaded.items()}, default=lambda image: image.convert("RGB").size), flush=True)
+    try:
+        splits = {name: list(split) for name, split in datasets.load_dataset(folder.strip()).items()}
+    except Exception:
+        splits = traceback.format_exc()
+    print(json.dumps(splits, default=lambda image: image.convert("RGB").size), flush=True)
 """
 
 
@@ -29,6 +32,7 @@ class DatasetLoader:
         """Each split's samples as flat facts, with the decoded picture's size as `image`."""
         print(folder, file=self._process.stdin, flush=True)
         splits = json.loads(self._process.stdout.readline())
+        assert isinstance(splits, dict), splits
         return {name: list(map(_flat, samples)) for name, samples in splits.items()}
 
     def close(self):
@@ -37,7 +41,8 @@ class DatasetLoader:
 
 def _flat(sample):
     if "json" not in sample:
-        return sample
+        as_text = [name for name in ("meta", "duplicates") if isinstance(sample[name], str)]
+        return sample | {name: json.loads(sample[name]) for name in as_text}
     (picture,) = sample.keys() - {"json", "txt", "__key__", "__url__"}
     return sample["json"] | {"image": sample[picture], "caption": sample.get("txt")}
 

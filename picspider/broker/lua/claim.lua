@@ -21,7 +21,7 @@ if (redis.call('GET', KEY.sites_version) or '') ~= args.sites_version then retur
 promote_waiting_tasks()
 if args.downloading then read_slots() end
 local backlog_room = args.backlog_room - serve_lane({ name = 'fast' }, args.fast_room, args.busy_fast)
-if backlog_room > 0 and not serve_suspects(backlog_room) then serve_batches(backlog_room) end
+local has_more = backlog_room > 0 and not serve_suspects(backlog_room) and serve_batches(backlog_room)
 if args.downloading then report_slots() end
 
 return {
@@ -30,4 +30,5 @@ return {
   count_unsorted() + redis.call('EXISTS', hosts_key('backlog')),
   redis.call('HLEN', KEY.states),
   redis.call('EXISTS', KEY.seals, hosts_key('backlog')),
+  has_more and 1 or 0,
 }

@@ -2,6 +2,9 @@
 --#include serve_lane
 
 local BATCH_VISITS, CANCELLED_AT_ONCE = 64, 128
+-- A worker comes back for more as fast as its event loop turns. So one that waits for the network
+-- soon has every slot filled, and one that is short of CPU does not pile up bodies in memory.
+local STARTED_AT_ONCE = 32
 -- When there are more batches than a claim looks at, those that can start nothing rest, so that
 -- they hide no other. The more of them rest the longer they do, which bounds what they cost.
 local REST_MS, REST_MS_FOR_EACH = 100, 1
@@ -74,9 +77,8 @@ local function share_out(lanes, room, share, step)
   return room
 end
 
-local function serve_batches(room)
-  wake_resting_batches()
-  room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
+-- Returns the room that is left.
+local function serve_by_priority(room)
   local visits, idle = BATCH_VISITS, {}
   for _, priority in ipairs(redis.call('ZRANGE', KEY.priorities, 0, BATCH_VISITS - 1, 'REV')) do
     if room == 0 or visits == 0 then break end
@@ -100,11 +102,21 @@ local function serve_batches(room)
     end
     if redis.call('EXISTS', turns) == 0 then redis.call('ZREM', KEY.priorities, priority) end
   end
-  if visits > 0 or room == 0 then return end
+  if visits > 0 or room == 0 then return room end
   local wakes = now + REST_MS + REST_MS_FOR_EACH * redis.call('ZCARD', KEY.resting)
   for _, pair in ipairs(idle) do
     redis.call('ZADD', KEY.resting, wakes, pair[2].last_turn .. ' ' .. pair[2].batch)
     redis.call('ZREM', pair[1], pair[2].batch)
   end
   come_back_at(now)
+  return room
+end
+
+-- Returns whether more tasks could have started.
+local function serve_batches(room)
+  wake_resting_batches()
+  room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
+  local has_more = serve_by_priority(math.min(room, STARTED_AT_ONCE)) == 0 and room > STARTED_AT_ONCE
+  if has_more then come_back_at(now) end
+  return has_more
 end
