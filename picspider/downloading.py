@@ -41,6 +41,7 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
         else:
             rows.writelines(encode(plain(row)) + b"\n" for row in _rows_of(rows_or_path))
             rows.seek(0)
+            flags["format"] = "jsonl"
         summary = Path(flags.pop("summary", None) or folder / "summary")
         arguments = ["download", *_as_arguments(flags | {"summary": summary}), "--", path]
         (folder / "arguments").write_text(json.dumps(arguments))

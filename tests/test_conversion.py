@@ -193,3 +193,8 @@ def test_the_decoding_that_resizes_is_the_check(data, size):
 def test_a_strip_is_not_enlarged_past_the_limit():
     with pytest.raises(TaskError, match="would be 2560000 x 256"):
         copy_of(jpeg(10_000, 1), size=256, upscale=True)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_whole_jpeg_without_its_end_marker_is_converted(mode):
+    assert copy_of(saved(noise(mode=mode), "JPEG")[:-2], size=20).height == 20

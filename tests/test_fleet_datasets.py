@@ -96,6 +96,16 @@ def test_a_batch_is_done_only_once_its_shards_are_sealed(deployment, site):
     assert json.loads(site.visits_to("/hook")[0].body)["data"]["key"] == "3"
 
 
+def test_a_worker_that_leaves_when_idle_packs_first(deployment, site):
+    deployment.run("push", write_list(deployment, numbered_rows(site, 3)), "--dataset", "set")
+    worker = deployment.crawl(MAX_IDLE_TIME_BEFORE_CLOSE=1)
+    deployment.wait_until_drained()
+    time.sleep(2)
+    deployment.run("batch", "close", "set")
+    assert worker.popen.wait(40) == 0
+    assert keys_in(deployment.output / "datasets/set") == [0, 1, 2]
+
+
 @pytest.fixture
 def fetched(s3, deployment, tmp_path):
     """A copy of what is on S3, made without picspider."""

@@ -156,6 +156,11 @@ def test_the_rows_within_a_json_object(read, indent, padding):
     )
 
 
+def test_a_single_row_is_not_taken_for_a_document(read):
+    for row in ({"poster": A, "tags": [{"name": "cat"}]}, {"link": A, "related": [B, C]}):
+        assert urls(read("a.jsonl", json.dumps(row))) == [A]
+
+
 def test_a_json_object_that_could_be_read_in_two_ways(read):
     splits = json.dumps({"train": [{"url": A}], "test": [{"url": B}]})
     with pytest.raises(ListError, match=r"'train', 'test'.*--sheet"):

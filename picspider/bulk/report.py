@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
@@ -80,24 +80,22 @@ class RunReport:
 
     def _set_aside_another_lists(self, ledger: Ledger) -> None:
         """A list's files are replaced by its own later runs, and renamed by any other's."""
-        names = [file.name for file in self._source.files]
-        first_row = [row.columns for row in itertools.islice(ledger.rows(), names == ["-"])]
+        is_piped = self._source.paths == ["-"]
+        first_row = [row.columns for row in itertools.islice(ledger.rows(), is_piped)]
         mark = hashlib.sha256(to_json([self._source.paths, self._dataset, first_row])).hexdigest()
-        note = Path(self._config.output, STATE_FOLDER, "list.json")
-        earlier_mark, label = from_json(note.read_bytes()) if note.exists() else ("", "earlier")
-        if earlier_mark != mark:
-            files = [*self._defaults, self._failures]
-            _rename_all([file for file in files if file.resolve() not in self._lists], label)
-            label = "pipe" if names == ["-"] else escape(Path(names[0]).stem[:50])
-            (unfinished := note.with_suffix(".part")).write_bytes(to_json([mark, label]))
-            unfinished.replace(note)
+        label = "pipe" if is_piped else escape(Path(self._source.files[0].name).stem[:50])
+        note = Path(self._config.output, STATE_FOLDER, "lists.json")
+        owners = from_json(note.read_bytes()) if note.exists() else {}
+        for file in (*(one for one in self._manifests if one in self._defaults), self._failures):
+            earlier_mark, earlier_label = owners.get(file.name, ("", "earlier"))
+            if earlier_mark != mark and file.exists() and file.resolve() not in self._lists:
+                file.rename(_free_name(file, earlier_label))
+            owners[file.name] = mark, label
+        (unfinished := note.with_suffix(".part")).write_bytes(to_json(owners))
+        unfinished.replace(note)
 
 
-def _rename_all(files: Sequence[Path], label: str) -> None:
-    for number in itertools.count(1):
-        ending = f"-{label}" if number == 1 else f"-{label}-{number}"
-        names = {file: file.with_stem(file.stem + ending) for file in files if file.exists()}
-        if not any(name.exists() for name in names.values()):
-            for file, name in names.items():
-                file.rename(name)
-            return
+def _free_name(file: Path, label: str) -> Path:
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (file.with_stem(f"{file.stem}-{label}{ending}") for ending in endings)
+    return next(name for name in names if not name.exists())

@@ -200,7 +200,7 @@ async def _has_no_shards(store: Store) -> bool:
     """Nor anything else that a loader would take for one, or that the card would replace."""
     files = await store.page("", limit=1000)
     return not (
-        await store.folders()
+        set(await store.folders()) - {"lost+found"}
         or any(name.endswith((".tar", ".parquet", "README.md")) for name in files)
     )
 

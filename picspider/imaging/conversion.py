@@ -6,6 +6,7 @@ from picspider.contract.datasets import DEFAULT_QUALITY, ResizeMode, Shaping, Ta
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging import metadata
 from picspider.imaging.decoding import (
+    JPEG_END,
     PictureHeader,
     as_damage,
     decode,
@@ -143,6 +144,8 @@ class Conversion(NamedTuple):
         elif header.format == "png" and (array := png_pixels(data)) is not None:
             pixels = Pixels(array, has_alpha=array.shape[2] == 4)
         else:
+            # Pillow fails a whole JPEG that lacks its end marker.
+            data += b"" if array is None else JPEG_END
             with open_picture(data, header.format, self.max_pixels, for_display=True) as picture:
                 picture.draft(None, (max(width // shrink, 1), max(height // shrink, 1)))
                 picture.load()

@@ -30,8 +30,8 @@ _LEAST_FRAME_PIXELS = 25_000
 # Each scan is a pass over every pixel, and can be a few bytes long. Encoders write about ten.
 MAX_JPEG_SCANS = 100
 
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_JPEG_END = b"\xff\xd9"
+JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+JPEG_END = b"\xff\xd9"
 _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 # Progressive and arithmetic JPEGs decode without complaint from any end marker on.
 _NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
@@ -123,7 +123,7 @@ def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int, bool]:
 def _jpeg_scans(data: bytes) -> int:
     """Refuses too many. It steps over segments, since a thumbnail has scans of its own."""
     scans, position, components = 0, 2, -1
-    while (marker := _JPEG_MARKER.search(data, position)) and marker[0] != _JPEG_END:
+    while (marker := JPEG_MARKER.search(data, position)) and marker[0] != JPEG_END:
         segment = data[marker.end() : marker.end() + 8]
         position = marker.end() + max(int.from_bytes(segment[:2]), 2)
         if marker[0] in (b"\xff\xc0", b"\xff\xc1") and components < 0:
@@ -157,9 +157,9 @@ def jpeg_pixels(jpeg: bytes, header: PictureHeader, shrink: int, *, in_colour: b
         )
     except (ValueError, KeyError) as error:
         warning = str(error).lower()
-        lacks_end = "end of jpeg file" in warning and not jpeg.endswith(_JPEG_END)
+        lacks_end = "end of jpeg file" in warning and not jpeg.endswith(JPEG_END)
         if lacks_end and not _NOT_BASELINE.search(jpeg):
-            return jpeg_pixels(jpeg + _JPEG_END, header, shrink, in_colour=in_colour)
+            return jpeg_pixels(jpeg + JPEG_END, header, shrink, in_colour=in_colour)
         if any(sign in warning for sign in _JPEG_DAMAGE):
             raise
         return None

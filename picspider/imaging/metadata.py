@@ -9,11 +9,12 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
+from picspider.imaging.decoding import JPEG_END, JPEG_MARKER
+
 _JPEG_SEGMENT = re.compile(rb"\xff+([^\x00\xda\xd9])")
 # EXIF and XMP, Photoshop's and IPTC's, and comments.
 _DESCRIPTIVE = (0xE1, 0xED, 0xFE)
 _PROFILE_OR_PREVIEWS = 0xE2
-_JPEG_END = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _LONGEST_VALUE = 1000
 
 
@@ -76,9 +77,9 @@ def jpeg_without_metadata(data: bytes) -> bytes:
         if not (kind in _DESCRIPTIVE or is_previews):
             kept.append(data[start:position])
     end = position
-    while (marker := _JPEG_END.search(data, end)) and marker[0] != b"\xff\xd9":
+    while (marker := JPEG_MARKER.search(data, end)) and marker[0] != JPEG_END:
         end = marker.end() + max(int.from_bytes(data[marker.end() : marker.end() + 2]), 2)
-    return b"".join([*kept, data[position : marker.start() if marker else None], b"\xff\xd9"])
+    return b"".join([*kept, data[position : marker.start() if marker else None], JPEG_END])
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:

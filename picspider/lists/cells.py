@@ -97,6 +97,8 @@ def plain(value: Any) -> Any:
             # Older Parquet writers do not mark their text as text.
             is_text = value.isascii() and value.decode().isprintable()
             return (value if is_text else base64.b64encode(value)).decode()
+    if hasattr(value, "tolist"):  # NumPy's, from a data frame.
+        return plain(value.tolist())
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 

@@ -11,7 +11,8 @@ import ijson
 
 from picspider.lists.cells import urls_in
 from picspider.lists.json_rows import as_row, broken, parsed
-from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded
+from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, folded, is_url
+from picspider.lists.tables import names_urls
 
 Event = tuple[str, Any]
 
@@ -38,11 +39,12 @@ def is_document(start: str, options: ListOptions, *, is_all: bool) -> bool:
         return not (is_all or re.search(r"\n\{", start))
     if start[end:].strip() or _TASK_FIELDS & set(map(folded, first)):
         return False
-    own = [value for name, value in first.items() if folded(name) == options.url_column]
-    if any(isinstance(value, str) for value in own):
-        return False
+    for name, value in first.items():
+        is_wanted = folded(name) == options.url_column
+        if (is_wanted and not isinstance(value, list)) or (names_urls(name) and is_url(value)):
+            return False
     arrays = [value for value in first.values() if isinstance(value, list)]
-    return any(isinstance(item, dict) or urls_in(item) or own for one in arrays for item in one)
+    return bool(arrays and (options.url_template or "://" in json.dumps(arrays)))
 
 
 def rows_within(chunks: Iterable[str], copy: BinaryIO, options: ListOptions) -> Iterator[Row]:

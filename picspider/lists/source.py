@@ -120,7 +120,8 @@ class ListSource:
         if has_objects and "\n{" not in start:
             start += file.read(MAX_TASK_BYTES)
         chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
-        if has_objects and is_document(start, self._options, is_all=len(start) < MAX_TASK_BYTES):
+        may_be_one = has_objects and self._options.format != "jsonl"
+        if may_be_one and is_document(start, self._options, is_all=len(start) < MAX_TASK_BYTES):
             copy: Any = files.enter_context(tempfile.TemporaryFile())
             return rows_within(chunks, copy, self._options)
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):

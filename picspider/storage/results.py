@@ -19,7 +19,7 @@ from picspider.storage.store import FileInfo, Store, StoredFile
 _PACKS = ".packs"
 _PACKED_NAME = re.compile(r"(.*)/([0-9a-f-]{36})_([0-9a-f-]{36})\.json")
 # Those who read records do so a few at a time, in the order in which they were packed.
-_PACKS_KEPT, _KEPT_SECONDS = 4, 2
+_RECORDS_KEPT, _KEPT_SECONDS = 10_000, 2
 
 
 def open_results(location: str) -> "ResultStore":
@@ -37,7 +37,9 @@ class ResultStore(Store):
     def __init__(self, files: Store) -> None:
         self.location = files.location
         self._files = files
-        self._packs: TTLCache[str, dict[str, bytes]] = TTLCache(_PACKS_KEPT, _KEPT_SECONDS)
+        self._packs: TTLCache[str, dict[str, bytes]] = TTLCache(
+            _RECORDS_KEPT, _KEPT_SECONDS, getsizeof=len
+        )
         self._deletions = Batcher(self._delete_packed)
 
     async def put_packed(self, records: Sequence[tuple[str, bytes]]) -> list[str]:

@@ -41,6 +41,12 @@ class WorkerDatasets:
         self._open: LRUCache[str, OpenDataset] = LRUCache(_KEPT_OPEN)
         self._openings = Batcher(self._open_all)
         self._logged: TTLCache[str, bool] = TTLCache(_KEPT_OPEN, _LOG_AGAIN_SECONDS)
+        self._packers: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether some dataset still has something to pack."""
+        return bool(self._packers)
 
     async def open(self, dataset_id: str) -> OpenDataset | None:
         """None if Redis does not know it. Raises RedisError."""
@@ -48,7 +54,7 @@ class WorkerDatasets:
 
     async def keep_packing(self) -> None:
         """Runs until cancelled."""
-        packers: dict[str, asyncio.Task[None]] = {}
+        packers = self._packers
         try:
             while True:
                 for name in [name for name, packer in packers.items() if packer.done()]:

@@ -219,7 +219,8 @@ class Worker:
         await delivery.settle(terms.outcome)
 
     def _has_idled(self, seconds: float) -> bool:
-        return 0 < seconds <= self.intake.idle_seconds and not self._callbacks.is_busy
+        is_busy = self._callbacks.is_busy or (self.datasets and self.datasets.is_busy)
+        return 0 < seconds <= self.intake.idle_seconds and not is_busy
 
     def _stop(self) -> None:
         if not self.stopping:
