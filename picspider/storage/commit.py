@@ -114,7 +114,11 @@ def _publish(temporary: str, path: str, replace: bool) -> bool:
     try:
         return move(temporary, path)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        # Usually only the key's own folder is new, and makedirs would first look at those above.
+        try:
+            os.mkdir(os.path.dirname(path))
+        except (FileNotFoundError, FileExistsError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
         return move(temporary, path)
 
 
