@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from picspider.config import ConfigError
-from picspider.contract.records import encode
 from picspider.contract.summaries import DownloadSummary
 from picspider.lists.cells import plain
 from picspider.storage.scratch import scratch_folder
@@ -39,7 +38,9 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
         if isinstance(rows_or_path, str | os.PathLike):
             path = os.fspath(rows_or_path)
         else:
-            rows.writelines(encode(plain(row)) + b"\n" for row in _rows_of(rows_or_path))
+            rows.writelines(
+                f"{json.dumps(plain(row))}\n".encode() for row in _rows_of(rows_or_path)
+            )
             rows.seek(0)
             flags["format"] = "jsonl"
         summary = Path(flags.pop("summary", None) or folder / "summary")

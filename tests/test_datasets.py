@@ -84,7 +84,7 @@ def test_it_loads_with_mixed_formats_and_columns(
         )
 
 
-def test_reruns_add_only_what_is_new(deployment, download, site):
+def test_reruns_add_only_what_is_new(deployment, download, site, hugging_face):
     folder, flags = (
         deployment.folder / "set",
         ["--dataset", "set", "--resize", 32, "--shard-size", 4],
@@ -93,6 +93,7 @@ def test_reruns_add_only_what_is_new(deployment, download, site):
     assert download(write_list(deployment, numbered_rows(site, 10)), *flags).returncode == 1
     first = shards_in(folder)
     assert list(map(len, first.values())) == [4, 4, 1]
+    assert len(hugging_face(folder)["train"]) == 9
 
     def fetched_by(*arguments):
         site.visits.clear()
@@ -114,6 +115,7 @@ def test_reruns_add_only_what_is_new(deployment, download, site):
     shutil.rmtree(deployment.output)
     assert fetched_by("longer.parquet") == []
     assert keys_in(folder) == list(range(12))
+    assert len(hugging_face(folder)["train"]) == 12  # and not what its cache had
     assert {row["status"] for row in manifest(deployment.output)} == {"stored"}
 
     other = download("list.txt", "--dataset", "set", "--resize", 64, "--shard-size", 4)
@@ -196,6 +198,7 @@ def test_md5_area_exif_and_an_escaped_ampersand(deployment, download, site):
     ]
     rows += [f"{site.serve(f'/{side}', jpeg(side, side))}," for side in (10, 100)]
     rows += [f"{site.url(path)}?w=1&amp;h=2," for path in ("/strict", "/kind", "/gone")]
+    rows += [f"{site.url()},{hashlib.md5(JPEG).hexdigest()}"]
     flags = [
         "--md5-column",
         "sum",
@@ -208,7 +211,7 @@ def test_md5_area_exif_and_an_escaped_ampersand(deployment, download, site):
     ]
     download(write_list(deployment, ["url,sum", *rows]), "--dataset", "set", *flags)
     assert [row["reason"] for row in manifest(deployment.output)] == [
-        None, "hash_mismatch", "bad_field", "area", "area", None, None, "status",
+        None, "hash_mismatch", "bad_field", "area", "area", None, None, "status", None,
     ]  # fmt: skip
     asked = {
         path: [visit.target.partition("?")[2] for visit in site.visits_to(path)]
@@ -218,8 +221,8 @@ def test_md5_area_exif_and_an_escaped_ampersand(deployment, download, site):
     assert asked == {"/strict": both, "/kind": both[:1], "/gone": both}
     assert sorted(
         str(one["exif"]) for one in shards_in(deployment.folder / "set")["00000.tar"]
-    ) == ["{'Make': 'Kamera'}", "{}", "{}"]
-    assert (deployment.folder / "set/00000.tar").read_bytes().count(JPEG) == 3
+    ) == ["{'Make': 'Kamera'}", "{}", "{}", "{}"]
+    assert (deployment.folder / "set/00000.tar").read_bytes().count(JPEG) == 4
 
 
 @pytest.mark.parametrize(

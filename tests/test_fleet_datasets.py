@@ -31,7 +31,9 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
         "set",
     ]
     command += ["--resize", 20, "--shard-size", 60]
-    assert deployment.run(*command, "--part", "1/2").returncode == 0
+    header, *rows = numbered_rows(site, 400)
+    some = write_list(deployment, [header, *rows[10:]], "some.txt")
+    assert deployment.run("push", some, *command[2:], "--part", "1/2").returncode == 0
     push = deployment.start(*command, "--wait", PICSPIDER_OUTPUT=deployment.folder / "elsewhere")
     for visits in (100, 250, 350):
         wait_for(lambda: len(site.visits) >= visits)  # noqa: B023
@@ -67,7 +69,7 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
     # What is sealed is known even to a new Redis.
     deployment.redis.flushall()
     write_list(deployment, numbered_rows(site, 402))
-    assert "had already: 400" in deployment.run(*command, "--wait").stdout
+    assert "has or awaits: 400" in deployment.run(*command, "--wait").stdout
     assert keys_in(folder) == list(range(402))
     assert "was begun with" in deployment.run(*command, "--quality", 50).stderr
 

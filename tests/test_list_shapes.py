@@ -83,6 +83,8 @@ def test_a_cell_with_several_urls(read, separator, header):
         ([{"url": A, "filename": "a"}, {"src": B}], [A, B]),
         ("https://a.test/1,https://a.test/2", ["https://a.test/1", "https://a.test/2"]),
         (f"see ({A}) for more", []),
+        (json.dumps([A, "/2.jpg"]), [A, "/2.jpg"]),
+        (f"{A},", [A]),
     ],
 )
 def test_other_ways_to_write_urls(cell, expected):
@@ -96,6 +98,7 @@ def test_other_ways_to_write_urls(cell, expected):
         f"https://cdn.test/fetch/w_1,{A}",
         f"https://cdn.test/collage?of={A},{B}",
         "https://cdn.test/a b.jpg",
+        "https://cdn.test/fetch/w_1,https://cdn.test/a.jpg",
     ],
 )
 def test_one_url_stays_whole(url):
@@ -120,6 +123,35 @@ def test_the_address_behind_a_workbooks_cell(read):
     *good, (number, cause) = read("a.xlsx", xlsx(links=links, list=rows))
     assert (urls(good), number, "only a spreadsheet" in cause) == ([A, B, C, A, B], 7, True)
     assert urls(read("a.xlsx", xlsx(links=links[:1], list=rows[:2]))) == [A]
+
+
+def test_a_formula_inside_another_is_read_or_fails(read):
+    rows = [["key", "photo"], ["1", f'=IFERROR(IMAGE("{A}"),"")'], ["2", f'=IF(A3,IMAGE("{B}"))']]
+    task, (number, _) = read("a.xlsx", xlsx(list=rows))
+    assert (task["url"], number) == (A, 3)
+
+
+def test_an_airtable_export(read):
+    rows = [
+        ["Name", "Notes", "Attachments"],
+        ["n", "x", f"a.jpg ({A}),b.jpg ({B})"],
+        ["m", "y", f"c.jpg ({C})"],
+    ]
+    results = read("a.csv", as_csv(rows))
+    assert (urls(results), results[2]["meta"]) == ([A, B, C], {"Name": "m", "Notes": "y"})
+
+
+@pytest.mark.parametrize("header", ["image1,image2", "Image Src,Variant Image"])
+def test_a_mistyped_url_in_a_second_column_is_a_failure(read, header):
+    results = read("a.csv", f"sku,{header}\n1,{A},www.a.test/4.jpg\n2,,htp://a.test/5.jpg\n")
+    assert [type(result) for result in results] == [dict, tuple, tuple]
+
+
+def test_pages_are_not_taken_for_pictures(read):
+    with pytest.raises(ListError, match="'link', 'images'"):
+        read("a.json", json.dumps([{"link": "https://a.test/hat", "images": [A, B]}]))
+    text = "image_url,photographer_url,topic,image_path\n" + f"{A},,,s3://a/b.jpg\n" * 9
+    assert urls(read("a.csv", f"{text}{A},{B},{C},\n")) == [A] * 10
 
 
 def test_a_link_to_a_products_page_is_not_its_picture(read):
@@ -158,7 +190,9 @@ def test_the_rows_within_a_json_object(read, indent, padding):
 
 def test_a_single_row_is_not_taken_for_a_document(read):
     for row in ({"poster": A, "tags": [{"name": "cat"}]}, {"link": A, "related": [B, C]}):
-        assert urls(read("a.jsonl", json.dumps(row))) == [A]
+        assert urls(read("a.json", json.dumps(row))) == [A]
+    row = {"images": [A, B], "tags": ["x", "y"]}
+    assert [task["meta"] for task in read("a.jsonl", json.dumps(row))] == [{"tags": ["x", "y"]}] * 2
 
 
 def test_a_json_object_that_could_be_read_in_two_ways(read):

@@ -1,17 +1,19 @@
 """A shop's pictures under its own names, and its failures as a list to mend."""
 
 import csv
+import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from picspider.contract.templates import Template
 from picspider.datasets.names import name_of
 from picspider.datasets.spool import SpooledSample
-from tests.support.datasets import numbered_rows
+from tests.support.datasets import numbered_rows, shards_in
 from tests.support.lists import manifest, write_list
 from tests.support.pictures import JPEG, jpeg, png
-from tests.support.site import reply
+from tests.support.site import in_turn, reply
 
 
 def files_in(folder):
@@ -59,6 +61,32 @@ def test_names_and_failures_that_are_mended_and_given_back(deployment, download,
     (folder / "A_1_3.png").unlink()
     download("shop.csv", *flags)
     assert ([visit.target for visit in site.visits], len(files_in(folder))) == (["/p"], 6)
+
+
+@pytest.mark.parametrize("kind", ["typed", "two columns", "no header"])
+def test_a_row_comes_back_from_its_failure_as_it_was(deployment, download, site, kind):
+    good, bad = site.url(), site.serve("/bad", in_turn(reply(status=404), reply(JPEG)))
+    typed = {"images": [good, bad], "id": 1, "ok": True, "tags": ["a"], "meta": {"caption": "cat"}}
+    lines = {
+        "typed": [json.dumps(typed)],
+        "two columns": ["id,Image Src,Variant Image", *[f"0,{good},"] * 9, f"1,{good},{bad}"],
+        "no header": [f"a cat\t{good}", f"a dog\t{bad}"],
+    }[kind]
+    assert (
+        download(
+            write_list(deployment, lines, "a.jsonl" if kind == "typed" else "a"), "--dataset", "set"
+        ).returncode
+        == 1
+    )
+    result = download(deployment.output / "failures.csv", "--dataset", "set")
+    assert result.returncode == 0, result.stderr
+    (mended,) = shards_in(deployment.folder / "set")["00001.tar"]
+    assert (mended["url"], mended["meta"]) == (bad, {
+        "typed": {"id": 1, "ok": True, "tags": ["a"], "caption": "cat"},
+        "two columns": {"id": "1"},
+        "no header": {"column1": "a dog"},
+    }[kind])  # fmt: skip
+    assert mended["caption"] == ("cat" if kind == "typed" else None)
 
 
 @given(

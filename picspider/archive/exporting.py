@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from picspider.archive.arrangement import Arrangement
 from picspider.archive.near_duplicates import merge_near_duplicates
@@ -62,7 +62,7 @@ async def export_bucket(
 ) -> Counter[str]:
     """Counts the `samples` written, the `rows` that they stand for, and those `left out`."""
     store, counts, splits = open_store(config.store), Counter[str](), Counter[str]()
-    folder = await _folder_of(bucket, store)
+    folder, contents = await _folder_of(bucket, store), hashlib.sha256(to_json(conversion))
     under_way: deque[tuple[str, Sample, asyncio.Task[tuple[Picture, PictureCopy]]]] = deque()
 
     async def write_oldest() -> None:
@@ -80,6 +80,7 @@ async def export_bucket(
                 sample.rows, unescape(folder), original, copy, has_captions=index.captions > 0
             ),
         )
+        contents.update(to_json([split, sample, len(copy.data)]))
         counts.update(samples=1, rows=len(sample.rows))
         splits[split] += 1
         await _move_ended(dataset, target)
@@ -114,6 +115,7 @@ async def export_bucket(
             {name: SplitSize(count, -(-count // size)) for name, count in splits.items()},
             extension=extension,
             has_captions=index.captions > 0,
+            contents=contents.hexdigest(),
             more_flags=[*["--drop-identical"] * drop_identical, *arrangement.flags()],
             is_aside=target.shaping.format == "parquet",
         )

@@ -12,12 +12,19 @@ from picspider.bulk.outcomes import RowResult, failure_kind
 from picspider.config import Config
 from picspider.contract.records import encode
 from picspider.lists.entries import FILE_COLUMN, URL_COLUMN
+from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
 from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, REASON_COLUMN
 
 SUFFIXES = (".csv", ".jsonl")
 
 _RESULT_COLUMNS = ("status", *RowResult._fields)
-_FAILURE_COLUMNS = (f"{OWN_PREFIX}row", REASON_COLUMN, f"{OWN_PREFIX}detail", URL_COLUMN)
+_FAILURE_COLUMNS = (
+    f"{OWN_PREFIX}row",
+    REASON_COLUMN,
+    f"{OWN_PREFIX}detail",
+    URL_COLUMN,
+    LAYOUT_COLUMN,
+)
 
 
 def write_manifest(
@@ -41,7 +48,12 @@ def write_manifest(
     _write_csv(path, ["row", *renamed.values(), *_RESULT_COLUMNS], map(fields_of, rows))
 
 
-def write_failures(path: Path, rows: Iterable[AccountedRow], column_names: Iterable[str]) -> None:
+def write_failures(
+    path: Path,
+    rows: Iterable[AccountedRow],
+    column_names: Iterable[str],
+    url_columns: Iterable[str],
+) -> None:
     """Each row with a failure, once and whole, so that the file is a list again."""
 
     def fields_of(failures: list[AccountedRow]) -> dict[str, Any]:
@@ -50,8 +62,11 @@ def write_failures(path: Path, rows: Iterable[AccountedRow], column_names: Itera
             [str(one.outcome.detail) for one in failures],
             [one.columns.get(URL_COLUMN, "") for one in failures],
         )
-        added = (failures[0].number, *(" | ".join(dict.fromkeys(texts)) for texts in notes))
-        return failures[0].columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
+        number, columns = failures[0][:2]
+        typed = [name for name, value in columns.items() if not isinstance(value, str)]
+        layout = RowLayout(urls=list(url_columns), typed=typed).model_dump(exclude_defaults=True)
+        added = (number, *(" | ".join(dict.fromkeys(texts)) for texts in notes), layout)
+        return columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
 
     failed = (row for row in rows if row.outcome.reason)
     by_row = itertools.groupby(failed, lambda row: (row.number, row.columns.get(FILE_COLUMN)))

@@ -16,6 +16,7 @@ from picspider.bulk.session import STATE_FOLDER
 from picspider.bulk.summary import failure_lines
 from picspider.config import Config, ConfigError
 from picspider.contract.summaries import DownloadSummary
+from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.layout import escape
 
@@ -24,10 +25,16 @@ class RunReport:
     """Writes a run's manifest and failures. `dataset` is where its pictures go, or ""."""
 
     def __init__(
-        self, config: Config, source: ListSource, manifest: Path | None, dataset: str
+        self,
+        config: Config,
+        source: ListSource,
+        maker: EntryMaker,
+        manifest: Path | None,
+        dataset: str,
     ) -> None:
         self._config = config.model_copy(update={"store": dataset}) if dataset else config
         self._source = source
+        self._maker = maker
         self._dataset = dataset
         self._defaults = [Path(config.output, f"manifest{end}") for end in SUFFIXES]
         self._manifests = [manifest] if manifest else self._defaults
@@ -46,7 +53,9 @@ class RunReport:
         is_the_list = self._failures.resolve() in self._lists
         # The rows that the user has mended stay until each has been tried.
         if tally.failed and (not is_the_list or (self._source.is_read and tally.is_complete)):
-            write_failures(self._failures, ledger.rows(), ledger.column_names)
+            write_failures(
+                self._failures, ledger.rows(), ledger.column_names, list(self._maker.url_columns)
+            )
         elif not is_the_list:
             self._failures.unlink(missing_ok=True)
         failures = (

@@ -84,7 +84,7 @@ def share_of(part: str | None) -> Share:
 
 def has_captions(shaping: Shaping, columns: Sequence[str]) -> bool:
     names = {name.casefold() for name in columns}
-    if shaping.caption_column and not names & {shaping.caption_column.casefold(), "meta"}:
+    if shaping.caption_column and shaping.caption_column.casefold() not in names:
         raise ConfigError(
             f"--caption-column names {shaping.caption_column!r}, but {columns_are(columns)}."
         )
@@ -98,7 +98,9 @@ def location_of(destination: object) -> str:
         raise ConfigError(f"The dataset {destination} {error}.") from None
 
 
-def refuse_inside_stores(location: str, config: Config) -> None:
+def check_location(location: str, config: Config) -> None:
+    if Path(location).is_file():
+        raise ConfigError(f"{location} is a file; name a folder.")
     for other in filter(None, (config.store, config.backup, config.results)):
         if Path(location).resolve().is_relative_to(Path(other).resolve()):
             raise ConfigError(f"{location} is inside {other}; name a folder outside it.")

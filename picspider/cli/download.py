@@ -177,7 +177,7 @@ def download(
     source, maker = ListSource(path, reading), EntryMaker(PictureTask, defaults, reading)
     with lists.naming(source):
         entries = share.of(maker.entries(source))
-    report = RunReport(config, source, manifest, location)
+    report = RunReport(config, source, maker, manifest, location)
     destination = (
         _open_dataset(location, config, shaping, maker.columns, share) if location else None
     )
@@ -200,7 +200,7 @@ def _toggle(config: Config) -> int:
 def _open_dataset(
     location: str, config: Config, shaping: Shaping, columns: list[str], share: Share
 ) -> Destination:
-    shapes.refuse_inside_stores(location, config)
+    shapes.check_location(location, config)
     if Path(config.output).resolve().is_relative_to(Path(location).resolve()):
         raise ConfigError(
             f"The output, {config.output}, would be inside the dataset; name another --output."

@@ -99,4 +99,4 @@ def export(
 async def _check_destination(store: Store, config: Config) -> None:
     if await store.page("", limit=1) or await store.folders():
         raise ConfigError(f"{store.location} is not empty; name a new folder.")
-    shapes.refuse_inside_stores(store.location, config)
+    shapes.check_location(store.location, config)

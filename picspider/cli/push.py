@@ -140,7 +140,7 @@ def push(
         typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{refused}")
         if shards:
             typer.echo(
-                f"The dataset is {shards.location}. Rows that it had already: {pusher.known:,}."
+                f"The dataset is {shards.location}. Rows that it has or awaits: {pusher.known:,}."
             )
             shards.close()
         if not (batch and wait):

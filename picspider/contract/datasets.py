@@ -80,11 +80,21 @@ def cell_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def row_id(bucket: str, key: str, url: str, meta: dict[str, Any] | None) -> bytes:
+def row_id(
+    bucket: str, key: str, url: str, meta: dict[str, Any] | None, *hashes: str | None
+) -> bytes:
     """It does not depend on the list's format, its order of columns, or its blank ones.
 
     Part of the stored format: with another rule, a rerun would add every row again.
     """
     cells = sorted((name, cell_text(value).strip()) for name, value in (meta or {}).items())
-    text = to_json([bucket, key, url, [cell for cell in cells if cell[1]]])
+    text = to_json(
+        [
+            bucket,
+            key,
+            url,
+            [cell for cell in cells if cell[1]],
+            *(one.lower() for one in hashes if one),
+        ]
+    )
     return hashlib.blake2b(text, digest_size=12).digest()

@@ -32,10 +32,14 @@ async def write_card(
     *,
     extension: str,
     has_captions: bool,
+    contents: str,
     more_flags: Sequence[str] = (),
     is_aside: bool = False,
 ) -> None:
     """A split with no name is `train`, and has no folder.
+
+    `contents` must change whenever the shards do. Hugging Face knows a dataset in its cache only by
+    its folder's name and its config, and would go on loading the old one.
 
     `is_aside` gives the files names that pyarrow passes over when it reads the whole folder.
     """
@@ -46,7 +50,7 @@ async def write_card(
     ]
     features = _features(shaping, extension, has_captions)
     loading = {
-        "configs": [{"config_name": "default", "data_files": files}],
+        "configs": [{"config_name": "default", "description": contents, "data_files": files}],
         "dataset_info": {"features": features},
     }
     # JSON is YAML too.

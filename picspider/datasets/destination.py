@@ -5,6 +5,7 @@ is what seals it. Until then its number is used again, so no row is ever in two 
 """
 
 import asyncio
+import hashlib
 import re
 import secrets
 from collections.abc import Sequence
@@ -138,6 +139,7 @@ class Destination:
                 *(self.store, self.spec.shaping, {"": size}),
                 extension=self._extension,
                 has_captions=self.spec.has_captions,
+                contents=hashlib.sha256(to_json([self.spec.id, shards])).hexdigest(),
             )
             written = shards
 
@@ -153,7 +155,7 @@ class Destination:
 
         with self.store.staging() as folder:
             shard = await asyncio.to_thread(self._kind, folder / "shard")
-            shard.extension = self._extension
+            shard.extension, shard.has_captions = self._extension, self.spec.has_captions
             async for samples in spool.read(places):
                 await asyncio.to_thread(add, shard, samples)
             await asyncio.to_thread(shard.close)

@@ -50,7 +50,7 @@ def facts_of(
     captions = "\n".join(dict.fromkeys(row.caption for row in rows if row.caption))
     return {
         **rows[0]._asdict(),
-        "caption": captions if has_captions else None,
+        "caption": captions or ("" if has_captions else None),
         "format": copy.format,
         "width": copy.width,
         "height": copy.height,

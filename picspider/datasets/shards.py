@@ -21,6 +21,7 @@ class Shard(ABC):
     suffix = ""
     # Of every picture, where a loader would take another extension for another column.
     extension: str | None = None
+    has_captions = True  # as files of their own, which a loader expects of all samples or none
 
     @abstractmethod
     def __init__(self, path: Path) -> None: ...
@@ -31,6 +32,11 @@ class Shard(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _files_beside(self, name: str, facts: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
+        if self.has_captions and facts["caption"] is not None:
+            yield f"{name}.txt", facts["caption"].encode()
+        yield f"{name}.json", encode(facts)
 
 
 class TarShard(Shard):
@@ -43,7 +49,7 @@ class TarShard(Shard):
 
     def add(self, name: str, picture: bytes, facts: dict[str, Any]) -> str:
         picture_name = f"{name}.{self.extension or EXTENSIONS[facts['format']]}"
-        for file_name, data in [(picture_name, picture), *_files_beside(name, facts)]:
+        for file_name, data in [(picture_name, picture), *self._files_beside(name, facts)]:
             member = tarfile.TarInfo(file_name)
             member.size = len(data)
             self._tar.addfile(member, io.BytesIO(data))
@@ -63,7 +69,7 @@ class FolderShard(Shard):
 
     def add(self, name: str, picture: bytes, facts: dict[str, Any]) -> str:
         picture_name = f"{name}.{EXTENSIONS[facts['format']]}"
-        for file_name, data in [(picture_name, picture), *_files_beside(name, facts)]:
+        for file_name, data in [(picture_name, picture), *self._files_beside(name, facts)]:
             (self._folder / file_name).write_bytes(data)
         columns = _as_columns(facts) | {"caption": facts["caption"] or ""}
         self._metadata.write(encode({"file_name": picture_name, **columns}) + b"\n")
@@ -157,12 +163,6 @@ class Dataset:
 
 def open_dataset(format: str, folder: Path, shard_size: int) -> Dataset:
     return Dataset(SHARD_KINDS[format], folder, shard_size)
-
-
-def _files_beside(name: str, facts: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
-    if facts["caption"] is not None:
-        yield f"{name}.txt", facts["caption"].encode()
-    yield f"{name}.json", encode(facts)
 
 
 def _as_columns(facts: dict[str, Any]) -> dict[str, Any]:

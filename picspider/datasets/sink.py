@@ -32,7 +32,12 @@ class SampleSink(Sink):
         self.place: SamplePlace | None = None
         self._task = task
         # Now, since a pipeline may change `meta`, and the row must keep its id.
-        self._row = task and row_id(task.bucket, task.key, task.target.href, task.meta).hex()
+        self._row = (
+            task
+            and row_id(
+                task.bucket, task.key, task.target.href, task.meta, task.sha256, task.expected_md5
+            ).hex()
+        )
 
     async def add_picture(self, name: str, body: bytes, *, note: str, replaces: str) -> None:
         """It waits for the record, which has the facts as the last pipeline left them."""

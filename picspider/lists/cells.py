@@ -1,11 +1,15 @@
 """What a cell holds: its URLs, and its value as JSON."""
 
+import ast
 import base64
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from pydantic_core import from_json
 
 from picspider.contract.data_urls import is_data_url
 from picspider.lists.rows import folded, is_url
@@ -14,7 +18,6 @@ PICTURE_ENDING = r"\.(?:jpe?g|png|gif|webp|avif|hei[cf]|jxl|tiff?|bmp|ico)"
 
 _SEPARATOR = re.compile(r"([\s|,;]++)(?=https?://)", re.I)
 _ENDS_AS_A_PICTURE = re.compile(rf"[^?]*{PICTURE_ENDING}(\?.*)?", re.I)
-_QUOTED = re.compile(r"""(["'])(https?://.*?)\1""", re.I)
 _ATTACHMENT = re.compile(r"[^\n]{0,255}? \((https?://\S+)\)(?:\s*[,;|]\s*|\s+|\Z)", re.I)
 _ATTACHMENTS_APART = re.compile(r"(?<=\))[,;|](?=\S[^\n]{0,255}? \(https?://)", re.I)
 
@@ -38,7 +41,11 @@ def urls_in(cell: Any) -> list[str]:
         case Link():
             return [cell.address]
         case list() | tuple():
-            return [url for item in cell for url in urls_in(item)]
+            found = [urls_in(item) for item in cell]
+            # Beside URLs, any other text is one that has gone wrong, and must not just vanish.
+            texts = [[item] if isinstance(item, str) and item.strip() else [] for item in cell]
+            pairs = zip(found, texts, strict=True) if any(found) else ()
+            return [url for urls, text in pairs for url in urls or text]
         case dict():
             return urls_in([cell[name] for name in cell if folded(name) in ("url", "src")][:1])
         case bytes():
@@ -48,9 +55,11 @@ def urls_in(cell: Any) -> list[str]:
 
 def _urls_in_text(text: str) -> list[str]:
     if is_url(text):
-        return [text] if text.count("://") == 1 or is_data_url(text) else _split(text)
+        is_single = text.count("://") == 1 and text[-1] not in "|,;"
+        return [text] if is_single or is_data_url(text) else _split(text)
     if text[:1] == "[" and text[-1] == "]":  # A list, as JSON or Python writes it.
-        return [url for _, url in _QUOTED.findall(text.replace("\\/", "/"))]
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            return urls_in(from_json(text) if "'" not in text[:3] else ast.literal_eval(text))
     if "://" not in text:
         return []
     # Airtable writes `front.jpg (https://…),back.jpg (https://…)`.
@@ -69,13 +78,16 @@ def _split(text: str) -> list[str]:
             urls.append(following)
         else:
             urls[-1] += separator + following
-    return [url.rstrip("|,; ") for url in urls] if len(urls) > 1 else urls
+    trimmed = [url.rstrip("|,; ") for url in urls]
+    return trimmed if len(urls) > 1 or _ENDS_AS_A_PICTURE.fullmatch(trimmed[0]) else urls
 
 
 def _is_whole(url: str, following: str) -> bool:
     """Before a bare comma. An image proxy's URL holds another's, often after one."""
-    has_same_host = url.split("/")[2] == following.split("/")[2]
-    return url.count("://") == 1 and bool(has_same_host or _ENDS_AS_A_PICTURE.fullmatch(url))
+    is_alike = url.split("/")[2] == following.split("/")[2] and not _ENDS_AS_A_PICTURE.fullmatch(
+        following
+    )
+    return url.count("://") == 1 and bool(is_alike or _ENDS_AS_A_PICTURE.fullmatch(url))
 
 
 def plain(value: Any) -> Any:
@@ -104,4 +116,4 @@ def plain(value: Any) -> Any:
 
 def is_blank(value: Any) -> bool:
     """Of a plain value."""
-    return not value.strip() if isinstance(value, str) else value is None or value == []
+    return value.strip() in ("", "[]") if isinstance(value, str) else value is None or value == []

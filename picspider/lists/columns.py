@@ -3,15 +3,17 @@
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from picspider.contract.data_urls import is_data_url
 from picspider.contract.datasets import NAME_FIELDS
 from picspider.contract.templates import Template
-from picspider.lists.cells import Link, urls_in
+from picspider.lists.cells import Link, is_blank, plain, urls_in
 from picspider.lists.rows import ListError, ListOptions, Row, folded, is_url
 
-_NAMES_A_PICTURE = re.compile(r"im(a)?g|photo|pic|图")
+_NAMES_A_PICTURE = re.compile(r"image|img|(?<![a-z])(photo|picture|pic|attachment)s?(?![a-z])|图")
+_MEANT_AS_URL = re.compile(r"\s*(?!s3:|gs:|file:)(\w+:/|www\.|//)", re.I)
 _NUMBER = re.compile(r"[\s_.#-]*\d+")
 # Where a caption is a URL now and then, it is not taken for a picture's.
 _NAMES_A_TEXT = re.compile(r"(?<![a-z])(alt|text|caption|title|name|credit|page|licen[cs]e)")
@@ -49,12 +51,28 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
     found = tuple(map(folded, _columns_of_urls(sample, names)))
     if "sha256" not in roles:  # They are not pictures.
         return ColumnRoles(fields, found)
-    return ColumnRoles(fields, found, lambda name: _is_kin(name, found[0]))
+    family = _NUMBER.sub("", found[0])
+    if family != "column":
+        found = tuple(name for name in map(folded, names) if _NUMBER.sub("", name) == family)
+    taken = {
+        folded(name)
+        for row in sample
+        for name, cell in row.cells.items()
+        if not (urls_in(cell) or is_meant_as_url(cell) or is_blank(plain(cell)))
+    }
+
+    def is_kin(name: str) -> bool:
+        is_named_so = _names_a_picture(name) and _names_a_picture(family)
+        return (is_named_so and name not in taken) or _NUMBER.sub("", name) == family != "column"
+
+    return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_kin))
 
 
-def _is_kin(name: str, column_of_urls: str) -> bool:
-    if _NUMBER.sub("", name) == _NUMBER.sub("", column_of_urls):
-        return not name.startswith("column")
+def is_meant_as_url(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_MEANT_AS_URL.match(cell))
+
+
+def _names_a_picture(name: str) -> bool:
     return bool(_NAMES_A_PICTURE.search(name)) and not _NAMES_A_TEXT.search(name)
 
 
@@ -71,6 +89,14 @@ def _columns_of_urls(sample: list[Row], names: list[str]) -> list[str]:
     most = max(counts.values(), default=0)
     # A caption is a URL now and then.
     found = [name for name, count in counts.items() if count and count * 4 >= most]
+    if len(found) == 1 and not _names_a_picture(folded(found[0])):
+        # It may be the products' pages, beside their pictures in lists or behind links.
+        found += [
+            name
+            for name in names
+            if _names_a_picture(folded(name))
+            and sum(_leads_to_a_site(row.cells.get(name)) for row in sample) * 4 >= most
+        ]
     families = {_NUMBER.sub("", folded(name)) for name in found}
     if len(found) == 1 or (len(families) == 1 and families != {"column"}):
         return found
@@ -94,6 +120,10 @@ def _columns_of_urls(sample: list[Row], names: list[str]) -> list[str]:
 
 def _is_address(cell: Any) -> bool:
     return is_url(cell) and not is_data_url(cell)
+
+
+def _leads_to_a_site(cell: Any) -> bool:
+    return any(map(_is_address, urls_in(cell)))
 
 
 def _is_written_out(cell: Any) -> bool:

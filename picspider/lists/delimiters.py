@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from picspider.lists.cells import PICTURE_ENDING
+from picspider.lists.cells import PICTURE_ENDING, urls_in
 from picspider.lists.rows import ListError, ListOptions, folded, is_url
 from picspider.lists.tables import names_urls
 
@@ -76,7 +76,7 @@ def table_width(sample: Sequence[str], delimiter: str, options: ListOptions) -> 
 def _score(table: list[list[str]], options: ListOptions) -> tuple[bool, int, int]:
     """Best is a header that names the URLs, then most rows of one width, then the shortest URLs."""
     rows = [cells for cells in table if len(cells) > 1]
-    widths = Counter(len(cells) for cells in rows if any(map(is_url, cells)))
+    widths = Counter(len(cells) for cells in rows if any(map(urls_in, cells)))
     length = sum(len(cell) for cells in table for cell in cells if is_url(cell))
     has_header = any(options.url_column in map(folded, cells) for cells in rows)
     return has_header, max(widths.values(), default=0), -length

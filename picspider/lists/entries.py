@@ -15,9 +15,9 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import PictureTask, Task, key_from_url
 from picspider.lists.cells import is_blank, plain, urls_in
-from picspider.lists.columns import ColumnRoles, find_roles
+from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url
+from picspider.lists.given_back import as_first_given, options_of_first_run
 from picspider.lists.rows import (
-    FORMULA_STARTS,
     OWN_PREFIX,
     REASON_COLUMN,
     SAMPLE_ROWS,
@@ -55,8 +55,8 @@ class ListEntry(NamedTuple):
     @property
     def row_id(self) -> bytes:
         """In a dataset."""
-        bucket, key, url, _, meta = self.identity
-        return row_id(bucket, key, url, meta)
+        bucket, key, url, sha256, meta, *md5 = self.identity
+        return row_id(bucket, key, url, meta, sha256, *md5)
 
 
 class Share(NamedTuple):
@@ -87,6 +87,7 @@ class EntryMaker:
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.has_failed_before = False  # They are from a failures.csv.
+        self.url_columns: dict[str, None] = {}  # of all the rows so far
 
     def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
         """Each of a list's files has columns of its own. The first is looked at straight away."""
@@ -98,13 +99,15 @@ class EntryMaker:
 
     def _entries_of_file(self, file: str, rows: Iterator[Row]) -> Iterator[ListEntry]:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
+        options = self._options
         if REASON_COLUMN in sample[0].cells:
-            self.has_failed_before = True
-            sample, rows = list(map(_as_first_given, sample)), map(_as_first_given, rows)
-        self.columns = self.columns or list(dict.fromkeys(n for row in sample for n in row.cells))
+            self.has_failed_before, options = True, options_of_first_run(sample[0], options)
+            sample, rows = list(map(as_first_given, sample)), map(as_first_given, rows)
+        names = (name for row in sample for name in (*row.cells, *_names_in_meta(row)))
+        self.columns = self.columns or list(dict.fromkeys(names))
         try:
             roles = find_roles(
-                sample, self._options, ROLES if self._task_type is PictureTask else ROLES[:3]
+                sample, options, ROLES if self._task_type is PictureTask else ROLES[:3]
             )
         except ListError as error:
             raise ListError(f"{file}: {error}" if file else error) from None
@@ -150,8 +153,11 @@ class EntryMaker:
             is_field = name in self._task_fields and (
                 isinstance(value, dict) or name not in _ONLY_AS_OBJECTS
             )
-            found = urls_in(cell) if holds_urls or roles.may_hold_urls(_folded(name)) else []
-            if holds_urls or (found and not found[0].startswith("data:")):
+            may_hold_urls = holds_urls or roles.may_hold_urls(_folded(name))
+            found = urls_in(cell) if may_hold_urls else []
+            is_address = not found[0].startswith("data:") if found else is_meant_as_url(cell)
+            if holds_urls or (may_hold_urls and is_address):
+                self.url_columns[name] = None
                 # What is no URL becomes a task all the same, so that the failure names it.
                 urls += [url for url in found or [value] if not (is_blank(url) or url in urls)]
                 if found or isinstance(value, str):
@@ -179,7 +185,8 @@ class EntryMaker:
                 raise TaskError(Reason.BAD_FIELD, "Its MD5 is not 32 hexadecimal digits.")
         except TaskError as error:
             return ListEntry(number, columns, error=error.detached())
-        identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta)
+        md5 = [fields["expected_md5"]] if "expected_md5" in fields else []
+        identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta, *md5)
         refresh = isinstance(task, PictureTask) and (task.refresh or task.revalidate)
         return ListEntry(
             *(number, columns, message, task.target.host, task.bucket, identity, refresh),
@@ -210,20 +217,8 @@ class EntryMaker:
         }
 
 
-def _as_first_given(row: Row) -> Row:
-    """A row of failures.csv, without what was added to it."""
-    return row._replace(
-        cells={
-            _without_guard(name): _without_guard(cell)
-            for name, cell in row.cells.items()
-            if not name.startswith(OWN_PREFIX)
-        }
-    )
-
-
-def _without_guard(cell: Any) -> Any:
-    is_guarded = isinstance(cell, str) and cell[:1] == "'" and cell.startswith(FORMULA_STARTS, 1)
-    return cell[1:] if is_guarded else cell
+def _names_in_meta(row: Row) -> Iterable[str]:
+    return meta if isinstance(meta := row.cells.get("meta"), dict) else ()
 
 
 def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:

@@ -120,14 +120,14 @@ class ListSource:
         if has_objects and "\n{" not in start:
             start += file.read(MAX_TASK_BYTES)
         chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
-        may_be_one = has_objects and self._options.format != "jsonl"
+        named_as = self._options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
+        may_be_one = has_objects and named_as not in ("jsonl", "ndjson")
         if may_be_one and is_document(start, self._options, is_all=len(start) < MAX_TASK_BYTES):
             copy: Any = files.enter_context(tempfile.TemporaryFile())
             return rows_within(chunks, copy, self._options)
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
             return document_rows(chunks, in_array=in_array)
         lines = numbered_lines(start, file)
-        named_as = self._options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
         if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
             return line_rows(lines)
         return delimited_rows(lines, named_as, self._options)

@@ -17,7 +17,7 @@ from picspider.lists.rows import (
 )
 
 _NAMES_A_URL = re.compile(
-    r"[^/.]*(url|uri|link|href|src|im(a)?g|photo|pic|address|链接|地址|网址|图)[^/.]*",
+    r"[^/.]*(url|uri|link|href|src|im(a)?g|photo|pic|address|attachment|链接|地址|网址|图)[^/.]*",
     re.IGNORECASE,
 )
 # A line with such a cell is a row whose URL is missing, though "no image" names a picture too.
@@ -91,6 +91,8 @@ def _trimmed(line: Line) -> Line:
 def _find_header(sample: list[Line], options: ListOptions) -> int | None:
     """The header's place in the sample. What stands above it is a title."""
     wanted = options.url_column
+    if sample and REASON_COLUMN in sample[0].cells:
+        return 0
     for end, line in enumerate(sample):
         named = [at for at in range(end) if wanted in map(folded, sample[at].cells)]
         urls = [column for column, cell in enumerate(line.cells) if is_url(cell)]

@@ -13,7 +13,8 @@ from openpyxl.xml.functions import iterparse
 
 from picspider.contract.datasets import cell_text
 
-_CALL = re.compile(r"=\s*(_xlfn\.)?(HYPERLINK|IMAGE)\s*\(", re.I)
+_CALL = re.compile(r"(_xlfn\.)?\b(HYPERLINK|IMAGE)\s*\(", re.I)
+_BEFORE_THE_CALL = re.compile(r"=\s*(IFERROR\s*\(\s*)?", re.I)
 _CALL_IN_XML = re.compile(rb"(HYPERLINK|IMAGE)\s*\(", re.I)
 _CELL = re.compile(r"\$?[A-Z]{1,3}\$?\d+")
 _JOINING = ("CONCAT(", "CONCATENATE(", "_XLFN.CONCAT(")
@@ -55,10 +56,12 @@ def address_in(formula: Any, number: int, values: Sequence[Any]) -> str | None:
     None for any other cell, and "" where only a spreadsheet could work it out.
     """
     formula = getattr(formula, "text", formula)  # Excel saves IMAGE as an array formula.
-    if not (isinstance(formula, str) and _CALL.match(formula)):
+    if not (isinstance(formula, str) and formula[:1] == "=" and (call := _CALL.search(formula))):
         return None
+    if not (before := _BEFORE_THE_CALL.fullmatch(formula, 0, call.start())):
+        return ""
     address, depth = "", 0
-    for token in Tokenizer(formula).items[1:]:
+    for token in Tokenizer(formula).items[2 if before[1] else 1 :]:
         if token.type in (Token.SEP, Token.FUNC) and token.subtype != Token.OPEN and not depth:
             break
         if token.subtype == Token.TEXT:

@@ -44,7 +44,10 @@ def _flat(sample):
         as_text = [name for name in ("meta", "duplicates") if isinstance(sample[name], str)]
         return sample | {name: json.loads(sample[name]) for name in as_text}
     (picture,) = sample.keys() - {"json", "txt", "__key__", "__url__"}
-    return sample["json"] | {"image": sample[picture], "caption": sample.get("txt")}
+    return sample["json"] | {
+        "image": sample[picture],
+        "caption": sample.get("txt", sample["json"]["caption"]),
+    }
 
 
 def shards_in(folder):
