@@ -1,9 +1,12 @@
 PYTHON ?= python3
 CONDA ?= micromamba
 BIN := .venv/bin
+# `make UV=uv` installs with uv, in a tenth of the time.
+install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install) --quiet
+VENV = $(PYTHON) -m venv $(if $(UV),--without-pip)
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test test-fleet test-tools fleet-tools bench lint pins clean
+.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench lint pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -14,18 +17,28 @@ setup: .venv/.installed
 
 # Most tests wait for processes, so there are more of them at once than cores.
 test: test-tools
-	$(BIN)/pytest -n 5 --dist worksteal -m "not fleet" $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not fleet and not long" $(ARGS)
 
 # The tests of many machines. SeaweedFS, OpenSearch and old Redises come from conda-forge: 1 GB.
 test-fleet: fleet-tools
-	$(BIN)/pytest -n 2 --dist loadgroup -m fleet $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m "fleet and not long" $(ARGS)
 
-test-tools: setup .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed
-	@$(NEED) chromium tinyproxy microsocks nginx curl certutil
-	@$(BIN)/python -m compileall -q picspider
+# The fault drill, and rules of the queue at sizes that take minutes.
+test-long: fleet-tools
+	$(BIN)/pytest -n 2 -m long $(ARGS)
+
+test-tools: test-programs .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed .venv/.compiled
 
 fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
 	@$(NEED) git promtool
+
+test-programs:
+	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm
+
+# Or each of the tests' processes would compile the same modules.
+.venv/.compiled: .venv/.installed
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only --quiet >/dev/null
+	@touch $@
 
 # About two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
 bench: setup
@@ -50,28 +63,27 @@ lint: .venv/.installed-dev
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "picspider needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(NEED) --force venv
 	@echo "Installing picspider into .venv (a minute or so, once)"
-	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --no-deps -r requirements.txt -e .
+	@$(VENV) .venv
+	@$(call install,.venv) --no-deps -r requirements.txt -e .
 	@touch $@
 
 .venv/.installed-dev: .venv/.installed requirements-dev.txt
-	@$(BIN)/pip install --quiet --no-deps -r requirements-dev.txt
+	@$(call install,.venv) --no-deps -r requirements-dev.txt
 	@touch $@
 
-.tools/seneca/node_modules:
-	@$(NEED) npm
+.tools/seneca/node_modules: | test-programs
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
 
 # Apart, because it needs an older typer than picspider does.
 .tools/openapi/.installed:
-	@$(PYTHON) -m venv .tools/openapi
-	@.tools/openapi/bin/pip install --quiet openapi-python-client==0.29.1
+	@$(VENV) .tools/openapi
+	@$(call install,.tools/openapi) openapi-python-client==0.29.1
 	@touch $@
 
 # Apart, so that it loads a dataset with none of picspider's libraries to help it.
 .tools/datasets/.installed:
-	@$(PYTHON) -m venv .tools/datasets
-	@.tools/datasets/bin/pip install --quiet datasets==5.2.0 pillow
+	@$(VENV) .tools/datasets
+	@$(call install,.tools/datasets) datasets==5.2.0 pillow
 	@touch $@
 
 CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge --prefix

@@ -1,3 +1,4 @@
+import gc
 import ssl
 
 import pytest
@@ -14,6 +15,11 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """What the imports built lives to the end, so the collector need not look at it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

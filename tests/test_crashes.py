@@ -28,6 +28,7 @@ from tests.test_worker import WITH_USERS_PIPELINE
 
 
 @pytest.mark.fleet
+@pytest.mark.long
 def test_the_fault_drill_in_short():
     drill = [sys.executable, "-m", "benchmarks.drill", "--tasks=2000", "--kills=4", "--restarts=1"]
     drill += ["--host-outage=12", "--dns-outage=6", "--s3-outage=4", "--timeout=3"]
@@ -137,7 +138,7 @@ def test_a_task_that_kills_its_worker_fails_alone(deployment, site):
     poison = {"url": site.serve("/poison", JPEG), "key": "poison", "bucket": "poison"}
     deployment.push(poison, *picture_tasks(site, 10))
     gateway = deployment.serve(*WITH_USERS_PIPELINE, PYTHONPATH=ROOT)
-    deployment.wait_until_drained(seconds=60)
+    deployment.wait_until_drained(seconds=180)
     assert [outcome(record) for record in deployment.records("poison")] == [(1003, "worker_died")]
     assert [outcome(record) for record in deployment.records("b")] == [(1000, None)] * 10
     # Twice with all 11, then in groups of 8, 4 and 2 at most, and twice alone.

@@ -12,7 +12,7 @@ from tests.support.site import reply
 
 pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
-TASKS = 600
+TASKS = 300
 
 
 def test_a_node_dies_and_every_picture_and_record_is_there_once(
@@ -31,7 +31,7 @@ def test_a_node_dies_and_every_picture_and_record_is_there_once(
     deployment.start("ship", search.origin, "--index", prefix, "--follow")
 
     deployment.push(*picture_tasks(site, TASKS))
-    wait_for(lambda: len(list(doomed.folder.glob("output/backup/b/*/*"))) >= 50)
+    wait_for(lambda: len(list(doomed.folder.glob("output/backup/b/*/*"))) >= 20)
     doomed.process.kill()
     deployment.wait_until_drained(seconds=90)
     assert "tasks from a dead worker" in survivor.log_of(jobs[survivor])

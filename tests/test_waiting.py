@@ -1,11 +1,18 @@
 """Trouble that is a host's or the network's is waited out. Only a URL's own spends attempts."""
 
+import asyncio
 import itertools
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import pytest
 
+from picspider.broker.connection import connect
+from picspider.broker.scripts import QueueScripts
+from picspider.broker.stats import queue_stats
+from picspider.config import Config
 from tests.support.nameserver import Nameserver
 from tests.support.pictures import JPEG
 from tests.support.processes import free_port, outcome, picture_tasks, wait_for
@@ -20,7 +27,16 @@ def outcomes(deployment, bucket="b"):
 
 
 def waiting_hosts(deployment):
-    return deployment.queue()["waiting_hosts"]
+    """As `status` has them, without a process for each look."""
+
+    async def look():
+        config = Config.from_settings({"REDIS_URL": deployment.server.url})
+        async with connect(config) as redis:
+            stats = await queue_stats(QueueScripts(redis, config, "picture_download"))
+        return [asdict(host) for host in stats.waiting_hosts]
+
+    with ThreadPoolExecutor(1) as thread:  # Playwright may have left a loop running in this one.
+        return thread.submit(asyncio.run, look()).result()
 
 
 def after_an_answer(deployment, site):
@@ -246,6 +262,7 @@ def test_tasks_wait_for_the_host_that_they_are_redirected_to(deployment, make_si
     for task in tasks[::2]:
         task["url"] = f"{moved}?{task['key']}"
     deployment.push(*tasks)
+    deployment.wait_for_records(100, "b")
     wait_for(lambda: any(host["seconds"] >= 5 for host in waiting_hosts(deployment)))
     assert [host["host"] for host in waiting_hosts(deployment)] == [cdn.host]
     assert len(deployment.records("b")) == 100
@@ -328,6 +345,7 @@ def test_no_backlog_hides_another_hosts_task(deployment, make_site, lookahead):
     assert outcome(deployment.wait_for_records(1, "default")[0]) == GOOD
 
 
+@pytest.mark.long
 def test_no_run_of_rows_hides_another_hosts_row_from_download(deployment, make_site):
     limited, other = make_site("127.0.0.2"), make_site("127.0.0.3")
     urls = [limited.url(f"/{number}") for number in range(60_000)] + [other.url()]

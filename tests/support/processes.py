@@ -29,10 +29,14 @@ ALLOWED, FORBIDDEN = "127.0.0.0/25", "127.0.0.200"
 
 def wait_for(condition, seconds=40, what=None):
     deadline, pause = time.monotonic() + seconds, 0.02
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(pause := min(pause * 1.1, 0.1))
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        assert asked < deadline, f"timed out waiting for {what or condition}"
+        # A condition that starts a process must not take the cores from what it waits for.
+        pause = min(pause * 1.1, 0.1)
+        time.sleep(max(pause, min(2 * (time.monotonic() - asked), 1)))
 
 
 def _own_ports():
@@ -131,7 +135,8 @@ class RedisServer:
         self.client = redis.Redis(port=self.port, retry=None)
         self._folder = folder
         self._command = [program, "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
-        self._command += ["--appendonly", "yes", "--appendfsync", "always", *options]
+        # What it has written outlasts its being killed, flushed or not.
+        self._command += ["--appendonly", "yes", "--appendfsync", "no", *options]
         self.start()
 
     def start(self):
