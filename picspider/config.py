@@ -28,6 +28,7 @@ from redis.connection import parse_url as parse_redis_url
 from picspider import settings as defaults
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
+from picspider.contract.tasks import START_KEYS
 from picspider.contract.urls import Proxy, parse_proxy, parse_url
 from picspider.sentinel_url import SentinelUrl, names_sentinels
 
@@ -157,6 +158,7 @@ class Config(BaseModel):
     verify_certificates: bool = _named("DOWNLOAD_VERIFY_CERTIFICATES")
     unverified_hosts: Annotated[tuple[_HostPattern, ...], _List]
     legacy_tls_hosts: Annotated[tuple[_HostPattern, ...], _List]
+    retry_enabled: bool = _named("RETRY_ENABLED")
     retries: NonNegativeInt = _named("RETRY_TIMES")
     retry_statuses: Annotated[frozenset[_Status], _List] = _named("RETRY_HTTP_CODES")
     host_patience_seconds: NonNegativeFloat
@@ -187,6 +189,7 @@ class Config(BaseModel):
     browser: str
     browser_pages: PositiveInt
     browser_renew_after: PositiveInt
+    page_memory: PositiveInt
     settle_seconds: NonNegativeFloat
 
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] | int = _named("LOG_LEVEL")
@@ -217,7 +220,7 @@ class Config(BaseModel):
         return self.public_url or DEFAULT_PUBLIC_URL
 
     def start_key(self, spider: str) -> str:
-        return self.start_key_pattern.replace("%(name)s", spider)
+        return START_KEYS.get(spider, self.start_key_pattern).replace("%(name)s", spider)
 
     @field_validator("redis_url")
     @classmethod

@@ -7,6 +7,8 @@ from picspider.settings_file import settings_in_file
 
 # --- What operators set. Each of these is also read from the environment. ---
 
+SPIDER_MODULES = ["picspider.spiders"]
+
 REDIS_URL = "redis://127.0.0.1:6379/0"
 REDIS_START_URLS_KEY = "%(name)s:start_urls"
 REDIS_START_URLS_AS_SET = False
@@ -45,6 +47,7 @@ DOWNLOAD_MAXSIZE = 64 * 1024 * 1024
 DOWNLOAD_VERIFY_CERTIFICATES = True
 PICSPIDER_UNVERIFIED_HOSTS = ""
 PICSPIDER_LEGACY_TLS_HOSTS = ""
+RETRY_ENABLED = True
 RETRY_TIMES = 2
 RETRY_HTTP_CODES = "408,429,500,502,503,504,522,524"
 PICSPIDER_HOST_PATIENCE_SECONDS = 900
@@ -72,6 +75,7 @@ PICSPIDER_PLACEHOLDER_HASHES = ""
 PICSPIDER_BROWSER = ""
 PICSPIDER_BROWSER_PAGES = 8
 PICSPIDER_BROWSER_RENEW_AFTER = 200
+PICSPIDER_PAGE_MEMORY = 1024 * 1024 * 1024
 PICSPIDER_SETTLE_SECONDS = 5
 
 LOG_LEVEL = "INFO"
@@ -82,7 +86,7 @@ _environment = {name: os.environ[name] for name in dir() if name.isupper() and n
 # --- How the project is put together. ---
 
 BOT_NAME = "picspider"
-SPIDER_MODULES = ["picspider.spiders"]
+SPIDER_LOADER_CLASS = "picspider.spiders.loader.ProjectSpiderLoader"
 ASYNCIO_EVENT_LOOP = "uvloop.Loop"
 
 DOWNLOADER = "picspider.transport.downloader.DirectDownloader"
@@ -98,12 +102,15 @@ DOWNLOADER_MIDDLEWARES = {
     "picspider.middlewares.host_health.HostHealthMiddleware": 600,
     "picspider.middlewares.proxy.ProxyMiddleware": 750,
     "picspider.middlewares.robots.RobotsMiddleware": 780,
+    "scrapy.downloadermiddlewares.stats.DownloaderStats": 850,
+    "picspider.middlewares.cookies.CookieMiddleware": 900,
     "picspider.middlewares.send_once.SendOnceMiddleware": 950,
 }
 ITEM_PIPELINES = {
     "picspider.pipelines.check.PictureCheckPipeline": 100,
     "picspider.pipelines.storage.ImageStoragePipeline": 700,
     "picspider.pipelines.storage.LocalBackupPipeline": 750,
+    "picspider.pipelines.screenshot.ScreenshotPipeline": 760,
     "picspider.pipelines.dedup.BloomDedupPipeline": 800,
     "picspider.pipelines.export.JsonExportPipeline": 1000,
 }
@@ -117,6 +124,8 @@ ITEM_PIPELINES_BASE = dict(ITEM_PIPELINES)
 SPIDER_MIDDLEWARES_BASE: dict[str, int] = {}
 EXTENSIONS_BASE = {
     "scrapy.extensions.closespider.CloseSpider": 0,
+    "scrapy.extensions.corestats.CoreStats": 0,
+    "scrapy.extensions.logcount.LogCount": 0,
     "scrapy.extensions.feedexport.FeedExporter": 0,
     "scrapy.extensions.memusage.MemoryUsage": 0,
     "picspider.worker.logs.ProgressLog": 0,
@@ -136,7 +145,7 @@ LOG_FORMAT = "%(asctime)s [%(name)s] %(levelname)s: %(message)s"
 LOG_DATEFORMAT = "%Y-%m-%d %H:%M:%S"
 LOG_FORMATTER = "picspider.worker.logs.QuietLogFormatter"
 LOG_VERSIONS: list[str] = []
-STATS_DUMP = False
+STATS_DUMP = True
 FEED_EXPORT_ENCODING = "utf-8"
 
 # Last, so that a file may hold any Scrapy setting, and can't displace the `_BASE` ones.

@@ -4,14 +4,14 @@ import ast
 import re
 import shlex
 
-from tests.support.examples import check_pipeline_example, check_spider_example
+from tests.support.examples import check_pipeline_example, check_title_spider
 from tests.support.processes import ROOT
 
-LAYERS = """contract client imaging storage datasets broker transport worker pipelines middlewares spiders archive
+LAYERS = """contract client imaging pages storage datasets broker transport worker pipelines middlewares spiders archive
 shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()
-PIPELINE, TASK, SPIDER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PIPELINE, SPIDER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def nodes_in(folder):
@@ -61,4 +61,5 @@ def test_the_example_pipeline_works_as_printed(deployment, site):
 
 
 def test_the_example_spider_works_as_printed(deployment, site):
-    check_spider_example(deployment, site, TASK, SPIDER)
+    (deployment.folder / "titles.py").write_text(SPIDER)
+    check_title_spider(deployment, site, PYTHONPATH=".", SPIDER_MODULES="titles")

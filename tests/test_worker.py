@@ -117,7 +117,7 @@ def test_it_closes_when_idle_and_feeds_get_the_records(deployment, site):
     assert len(deployment.records()) == 51
     assert by_id(map(json.loads, feed.read_text().splitlines())) == by_id(deployment.records())
     assert "51 tasks, 1 failed (1 not_json)" in worker.log
-    assert len(worker.log.splitlines()) < 10
+    assert len(worker.log.partition("Dumping Scrapy stats")[0].splitlines()) < 10
 
 
 def test_start_up_is_not_idle_time(deployment, site):

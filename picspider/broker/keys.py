@@ -21,9 +21,15 @@ FETCHES = "picspider:fetch_counts"  # hash: URL digest -> "count day"
 OLDER_FETCHES = "picspider:fetch_counts:older"  # the same, from before that hash last filled up
 FORMAT_1_FETCHES = "picspider:fetches:"  # + URL digest: its count
 
+SESSION = "picspider:session:"  # + digest, a hash: a cookie's identity -> JSON, the Cookie
+SESSION_USES = "picspider:session_uses:"  # + digest, a sorted set: identities by their last use
+PAGE_KIND = "picspider:page_kind:"  # + digest: what `engine: auto` found; see lua/page_kinds.lua
+CHILDREN = "picspider:children:"  # + task, a hash: child id -> its message, or "" once queued
+
 BATCH = "picspider:batch:"  # + name, a hash: its counts and state; see lua/batches.lua
 BATCH_QUEUES = "picspider:batch_queues:"  # + name, a set: the `lanes` of the queues that it is in
 BATCH_SPILLS = "picspider:batch_spills:"  # + name, a list: its files of spilled failures
+BATCH_SEEN = "picspider:batch_seen:"  # + name, a set: digests of the requests that it has followed
 UNWANTED_SPILLS = "picspider:unwanted_spills"  # list: such files that are to be removed
 BATCHES = "picspider:batches"  # sorted set: names by number
 BATCHES_IDLE = "picspider:batches:idle"  # sorted set: those with nothing pending, by since when

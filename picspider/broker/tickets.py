@@ -15,6 +15,7 @@ class TaskState(TypedDict):
     date: str  # the day it was accepted, which names its record's folder
     queued: NotRequired[int]  # when, in Redis's milliseconds
     retry_of: NotRequired[str]
+    parent: NotRequired[str]  # the id of the task that queued it
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
     lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled
     dataset: NotRequired[str]  # the id of the one that its batch writes
@@ -39,6 +40,7 @@ class TaskState(TypedDict):
     last_proxy: NotRequired[str]
     proxies_blamed: NotRequired[int]  # how many working proxies have failed on it
     sent: NotRequired[bool]  # a call that is not idempotent may have reached its site
+    has_children: NotRequired[bool]  # it has staged some
     redelivered: NotRequired[bool]  # its record may already exist
     orphaned: NotRequired[int]  # how many leases have expired under it
     died_alone: NotRequired[int]  # how many of those with no other task beside it

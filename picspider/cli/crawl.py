@@ -8,20 +8,34 @@ import typer
 from scrapy.cmdline import execute
 from scrapy.settings import Settings
 
-from picspider.cli.options import SettingOptions, parse_overrides, settings_module
+from picspider import settings as defaults
+from picspider.cli.options import (
+    SettingOptions,
+    load_settings,
+    load_spiders,
+    parse_overrides,
+    settings_module,
+)
 from picspider.config import ConfigError
 from picspider.supervision.supervisor import OVERRIDES_VARIABLE
+from picspider.worker.unused_settings import warn_of_unused_settings
 
 
 def crawl(
-    spider: Annotated[str, typer.Argument(help="picture_download, html or interface.")],
+    spider: Annotated[str, typer.Argument(help="picture_download, html, interface or your own.")],
     setting: SettingOptions = None,
 ) -> None:
     """Run one worker, as `scrapy crawl` does, from any folder."""
-    inherited = json.loads(os.environ.pop(OVERRIDES_VARIABLE, "{}"))
+    is_supervised = OVERRIDES_VARIABLE in os.environ
+    overrides = json.loads(os.environ.pop(OVERRIDES_VARIABLE, "{}")) | parse_overrides(setting)
+    load_spiders(given := load_settings(overrides))
     settings = Settings()
+    settings.setmodule(defaults, priority="project")
     settings.setmodule(settings_module(), priority="project")
-    settings.setdict(inherited | parse_overrides(setting), priority="cmdline")
+    if is_supervised:
+        warn_of_unused_settings(given, silently=True)
+        settings.set("STATS_DUMP", False, priority="project")
+    settings.setdict(overrides, priority="cmdline")
     try:
         execute(["scrapy", "crawl", spider], settings)
     except KeyError as error:

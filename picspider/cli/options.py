@@ -15,6 +15,7 @@ import uvloop
 from pydantic import BaseModel, ValidationError
 from redis.exceptions import RedisError
 
+from picspider import settings as defaults
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.config import Config, ConfigError, as_list
@@ -22,6 +23,7 @@ from picspider.contract.fields import within_name_limit
 from picspider.contract.tasks import TASK_TYPES, describe_problems
 from picspider.settings_file import FILE_VARIABLE
 from picspider.worker.preflight import check_settings, nearest_setting, warn_of_unknown_settings
+from picspider.worker.unused_settings import warn_of_unused_settings
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -87,7 +89,7 @@ def settings_module() -> ModuleType:
 
 
 def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
-    return {**vars(settings_module()), **overrides}
+    return {**vars(defaults), **vars(settings_module()), **overrides}
 
 
 def load_config(overrides: Mapping[str, str]) -> Config:
@@ -102,7 +104,26 @@ def load_config(overrides: Mapping[str, str]) -> Config:
         level=config.log_level, format=settings["LOG_FORMAT"], datefmt=settings["LOG_DATEFORMAT"]
     )
     warn_of_unknown_settings(settings)
+    load_spiders(settings)
+    warn_of_unused_settings(settings)
     return config
+
+
+def load_spiders(settings: Mapping[str, Any]) -> None:
+    """Makes those of SPIDER_MODULES known. Most have none, and are spared importing Scrapy."""
+    modules = as_list(settings["SPIDER_MODULES"])
+    if set(modules) <= {"picspider.spiders"}:
+        return
+    from scrapy.settings import Settings
+
+    from picspider.spiders.loader import ProjectSpiderLoader
+
+    try:
+        ProjectSpiderLoader(Settings({"SPIDER_MODULES": modules}))
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"Bad setting SPIDER_MODULES: {error}. Install it, or put its folder in PYTHONPATH."
+        ) from None
 
 
 def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:
@@ -128,5 +149,8 @@ def with_client(config: Config, work: Callable[[QueueClient], Awaitable[T]]) -> 
 
 def known_spider(name: str) -> str:
     if name not in TASK_TYPES:
-        raise ConfigError(f"{name!r} is not a spider; choose from {', '.join(TASK_TYPES)}.")
+        raise ConfigError(
+            f"{name!r} is not a spider; choose from {', '.join(TASK_TYPES)}. "
+            "One of your own derives from PageSpider, and is named in SPIDER_MODULES."
+        )
     return name

@@ -18,7 +18,7 @@ from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.cancelling import cancel_all
 from picspider.cli import options
-from picspider.config import Config, ConfigError
+from picspider.config import Config, ConfigError, as_list
 from picspider.contract.records import server_host
 from picspider.contract.tasks import TASK_TYPES, PictureTask
 from picspider.gateway.access import check_exposure
@@ -44,7 +44,7 @@ def serve(
         int | None,
         typer.Option(min=0, help="Picture workers; 0 is the gateway alone.", show_default="cores"),
     ] = None,
-    spiders: Annotated[str, typer.Option(help="The spiders to run.")] = ",".join(TASK_TYPES),
+    spiders: Annotated[str, typer.Option(help="The spiders to run.", show_default="all")] = "",
     allow_network: options.AllowedNetworks = None,
     setting: options.SettingOptions = None,
 ) -> None:
@@ -53,7 +53,7 @@ def serve(
     options.allow_networks(overrides, allow_network)
     config = options.load_config(overrides)
     check_exposure(config, host)
-    counts = {options.known_spider(name.strip()): 1 for name in spiders.split(",")}
+    counts = {options.known_spider(name): 1 for name in as_list(spiders) or TASK_TYPES}
     if workers == 0:
         counts = {}
     elif PictureTask.spider in counts:

@@ -11,8 +11,10 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import MAX_URL_BYTES, Proxy, parse_proxy, parse_url
 
 MAX_NAME_BYTES = 1000
+MAX_COOKIE_BYTES = 4096
 HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_COOKIE = re.compile(r"[^\x00-\x20\x7f;=]+\n[^\x00-\x1f\x7f;]*")
 _FLAG_WORDS = {"true": 1, "false": 0}
 
 
@@ -48,6 +50,20 @@ def as_headers(value: Any) -> dict[str, str]:
             raise ValueError(f"the value of {name} must be one line of text")
         headers[name] = text
     return headers
+
+
+def _as_cookies(value: Any) -> dict[str, str]:
+    value = _as_object(value)
+    if not isinstance(value, dict):
+        raise ValueError("must be an object of names and values")
+    cookies = {name: as_text(content) for name, content in value.items()}
+    for name, text in cookies.items():
+        # Neither is repeated, since either may be secret.
+        if not isinstance(text, str) or not _COOKIE.fullmatch(f"{name}\n{text}"):
+            raise ValueError("has a name or a value that a cookie can't have")
+        if len(f"{name}{text}".encode()) > MAX_COOKIE_BYTES:
+            raise ValueError("has a cookie of over 4 KiB")
+    return cookies
 
 
 def _as_proxy(value: Any) -> Proxy:
@@ -88,6 +104,9 @@ Real = Annotated[int, Field(ge=0, le=3), BeforeValidator(_as_number)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_object)]
 Headers = Annotated[
     dict[str, str], PlainValidator(as_headers, json_schema_input_type=dict[str, str])
+]
+Cookies = Annotated[
+    dict[str, str], PlainValidator(_as_cookies, json_schema_input_type=dict[str, str])
 ]
 ProxyInfo = Annotated[Proxy, PlainValidator(_as_proxy, json_schema_input_type=str)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]

@@ -60,6 +60,7 @@ class Reason(StrEnum):
     TOO_MANY_REDIRECTS = "too_many_redirects", Result.REQUEST_ERROR
     ROBOTS = "robots", Result.REQUEST_ERROR
     MAYBE_DELIVERED = "maybe_delivered", Result.REQUEST_ERROR
+    ACTION = "action", Result.REQUEST_ERROR
     BROWSER = "browser", Result.REQUEST_ERROR
     NO_BROWSER = "no_browser", Result.REQUEST_ERROR
     WORKER_DIED = "worker_died", Result.REQUEST_ERROR

@@ -80,6 +80,7 @@ class TaskHistory:
     retry_of: str | None = None
     warnings: Sequence[str] = ()
     batch: str | None = None  # if it was named, or is not the bucket's
+    parent: str | None = None
 
 
 def build_record(
@@ -126,6 +127,8 @@ def build_record(
         record["batch"] = history.batch
     if history.retry_of:
         record["retry_of"] = history.retry_of
+    if history.parent:
+        record["parent"] = history.parent
     if history.warnings:
         record["warnings"] = list(history.warnings)
     return record

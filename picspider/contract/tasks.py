@@ -1,4 +1,4 @@
-"""The three kinds of task."""
+"""The kinds of task."""
 
 import codecs
 import hashlib
@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from picspider.contract import fields as types
+from picspider.contract import pages
 from picspider.contract.batches import batch_of_bucket
 from picspider.contract.data_urls import as_target, content_of, is_data_url, shown_url
 from picspider.contract.messages import Fields, decode_message
@@ -20,7 +21,12 @@ from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
 
 DEFAULT_BUCKET = "default"
 
-_IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
+IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "TRACE"})
+
+_BROWSER_FIELDS = {
+    **{name: name for name in ("actions", "scroll", "screenshot", "capture", "load", "frames")},
+    "shadowDom": "shadow_dom",
+}
 
 
 class Task(BaseModel):
@@ -32,7 +38,9 @@ class Task(BaseModel):
     may_check_host: ClassVar[bool] = True
     # Callers may have sent these names, with meanings of their own, before they were fields.
     # So a value that does not fit is ignored, and a list's column of that name stays in `meta`.
-    later_fields: ClassVar[frozenset[str]] = frozenset({"batch", "callback", "reply_to"})
+    later_fields: ClassVar[frozenset[str]] = frozenset(
+        {"batch", "callback", "reply_to", "cookies", "session"}
+    )
 
     url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
     bucket: types.Name = Field(description="The folder that the task's files go under.")
@@ -53,6 +61,10 @@ class Task(BaseModel):
     )
     reply_to: types.ShortName | None = Field(
         None, description="The record is pushed onto the Redis list `picspider:results:NAME`."
+    )
+    cookies: types.Cookies | None = Field(None, repr=False, description="For the URL's own host.")
+    session: types.ShortName | None = Field(
+        None, description="Tasks of one bucket and session share their cookies."
     )
 
     @classmethod
@@ -96,12 +108,22 @@ class Task(BaseModel):
         return parse_url(self.url)
 
     @property
+    def folder_key(self) -> str:
+        """The key that its pictures are stored under."""
+        return self.key or key_from_url(self.url)
+
+    @property
     def batch_name(self) -> str:
         return self.batch or batch_of_bucket(self.bucket)
 
     @property
     def is_idempotent(self) -> bool:
         return True
+
+    @property
+    def is_for_fleet_only(self) -> bool:
+        """Whether only a worker may have queued it."""
+        return False
 
 
 class PictureTask(Task):
@@ -168,14 +190,25 @@ class HtmlTask(TextTask):
 
     spider = "html"
     platform = "html"
+    later_fields = Task.later_fields | {"pictures", *_BROWSER_FIELDS}
 
     bucket: types.Name = spider
     queue_item: QueueItem | None = Field(
         None, alias="queueItem", description="Its `url` does as well as the top-level one."
     )
-    engine: Literal["browser", "phantom", "phantomjs", "http", "request", "superagent"] = "browser"
+    engine: Literal["browser", "phantom", "phantomjs", "http", "request", "superagent", "auto"] = (
+        "browser"
+    )
     wait_for: str | None = Field(None, alias="waitFor", description="A CSS selector to wait for.")
     wait: float = Field(0, ge=0, le=3600, description="Extra seconds, once the page has settled.")
+    actions: pages.Actions = Field((), repr=False, description="Steps to take, in order.")
+    scroll: bool = Field(False, description="Scroll until the page stops growing.")
+    screenshot: pages.Screenshot = Field(False, description='true, "full" or a CSS selector.')
+    capture: pages.Patterns = Field((), description="The page's requests to return, by URL.")
+    load: pages.ResourceKinds = Field((), description="Kinds of resource to let through.")
+    shadow_dom: bool = Field(False, alias="shadowDom", description="Write out shadow roots.")
+    frames: bool = Field(False, description="Return each frame's HTML too.")
+    pictures: pages.Pictures = Field(None, description="Queue a task for each of its pictures.")
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
@@ -185,6 +218,11 @@ class HtmlTask(TextTask):
     def renders(self) -> bool:
         return self.engine in ("browser", "phantom", "phantomjs")
 
+    @property
+    def browser_fields(self) -> list[str]:
+        """Those that it has, and that only a browser can serve."""
+        return [name for name, attribute in _BROWSER_FIELDS.items() if getattr(self, attribute)]
+
 
 class InterfaceTask(TextTask):
     """An API call to make."""
@@ -192,12 +230,26 @@ class InterfaceTask(TextTask):
     spider = "interface"
     platform = "interface"
     may_check_host = False  # Many APIs act on a GET, and take a HEAD for one.
+    later_fields = Task.later_fields | {"form"}
 
     bucket: types.Name = spider
     path: types.Name = Field("", description="Appended to `url`.")
     params: types.JsonObject = Field(default_factory=dict, description="Added to the query.")
     data: Any = Field(None, repr=False, description="A string is sent as is, an object as JSON.")
-    method: str = "GET"
+    method: str = Field("GET", description="The default is POST for a `form`.")
+    form: types.JsonObject | None = Field(
+        None, repr=False, description="Sent as a browser sends a form."
+    )
+
+    @classmethod
+    def from_fields(cls, fields: Fields) -> Self:
+        task = super().from_fields(fields | {"url": fields.get("url") or url_in(fields)})
+        if task.form is not None and task.data is not None:
+            task.warnings.append("`form` was ignored, since `data` is the body.")
+            task.form = None
+        if task.form is not None and "method" not in task.model_fields_set:
+            task.method = "POST"
+        return task
 
     @field_validator("method")
     @classmethod
@@ -225,13 +277,19 @@ class InterfaceTask(TextTask):
         return target._replace(credentials=base.credentials)
 
     @property
+    def form_body(self) -> bytes:
+        return urlencode(_pairs(self.form or {})).encode()
+
+    @property
     def is_idempotent(self) -> bool:
-        return self.method in _IDEMPOTENT_METHODS
+        return self.method in IDEMPOTENT_METHODS
 
 
 TASK_TYPES: dict[str, type[Task]] = {
     task_type.spider: task_type for task_type in (PictureTask, HtmlTask, InterfaceTask)
 }
+# Of the added spiders that have a `redis_key` of their own.
+START_KEYS: dict[str, str] = {}
 
 
 def default_bucket(spider: str) -> str:
@@ -248,13 +306,16 @@ def url_in(fields: Fields) -> Any:
 
 
 def _query_string(params: Fields) -> str:
-    pairs = [
+    return urlencode(_pairs(params), quote_via=quote)
+
+
+def _pairs(params: Fields) -> list[tuple[str, str]]:
+    return [
         (name, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False))
         for name, value in params.items()
         for item in (value if isinstance(value, list) else [value])
         if item is not None
     ]
-    return urlencode(pairs, quote_via=quote)
 
 
 @cache

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 async def refuse(
-    services: Services, task_type: type[Task], message: bytes, error: TaskError
+    services: Services, task_type: type[Task], message: bytes, error: TaskError, spider: str = ""
 ) -> Record:
     """The record of a message that is no valid task. It needs no worker, so it is written here."""
     echo = EchoedFields.salvage(task_type, message)
@@ -44,7 +44,7 @@ async def refuse(
         logger.warning("The record of a refused task could not be written: %s", failure)
     else:
         with suppress(RedisError):
-            queue = services.client.queues[task_type.spider]
+            queue = services.client.queues[spider or task_type.spider]
             await acknowledge(queue, [Receipt(record, name)], worker=None)
     return record
 

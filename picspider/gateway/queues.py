@@ -28,7 +28,7 @@ _ANSWERS = schemas.Record | list[schemas.Record]
     responses=schemas.answers(404, accepted=_ANSWERS, refused=_ANSWERS),
 )
 async def queue_tasks(request: Request, spider: str) -> Response:
-    """Queue a task, or an array of them, for `picture_download`, `html` or `interface`.
+    """Queue a task, or an array of them, for `picture_download`, `html`, `interface` or your own.
 
     Each is answered with its `task_id` and `result_url`, or with its record if it is not valid.
     """
@@ -38,20 +38,20 @@ async def queue_tasks(request: Request, spider: str) -> Response:
     try:
         message = await read_body(request)
         if is_batch(message):
-            return await accept_array(services, task_type, split_batch(message))
-        return await accept(services, _unawaited(task_type, message), message)
+            return await accept_array(services, task_type, split_batch(message), spider)
+        return await accept(services, _unawaited(task_type, message), message, spider)
     except TaskError as error:
-        return as_json(await refuse(services, task_type, message, error), 400)
+        return as_json(await refuse(services, task_type, message, error, spider), 400)
 
 
-async def accept(services: Services, task: Task, message: bytes) -> Response:
+async def accept(services: Services, task: Task, message: bytes, spider: str = "") -> Response:
     ticket = new_ticket(message, task.target.host, batch=task.batch_name)
-    await services.client.submit(task.spider, [ticket])
+    await services.client.submit(spider or task.spider, [ticket])
     return as_json(_accepted(services, task, ticket), 202)
 
 
 async def accept_array(
-    services: Services, task_type: type[Task], messages: list[bytes]
+    services: Services, task_type: type[Task], messages: list[bytes], spider: str = ""
 ) -> Response:
     """One answer for each task, in order. A bad task does not cost the others their place."""
     answers: dict[int, Record] = {}
@@ -66,8 +66,10 @@ async def accept_array(
             tickets.append(new_ticket(message, task.target.host, batch=task.batch_name))
             answers[index] = _accepted(services, task, tickets[-1])
     if tickets:
-        await services.client.submit(task_type.spider, tickets)
-    refusals = (refuse(services, task_type, messages[i], error) for i, error in errors.items())
+        await services.client.submit(spider or task_type.spider, tickets)
+    refusals = (
+        refuse(services, task_type, messages[i], error, spider) for i, error in errors.items()
+    )
     answers.update(zip(errors, await asyncio.gather(*refusals), strict=True))
     status = 400 if errors and not tickets else 202
     return as_json([answers[index] for index in range(len(messages))], status)

@@ -117,6 +117,7 @@ class Record(BaseModel):
     timestamp: str = Field(alias="@timestamp")
     batch: str | None = Field(None, description="Left out if the task named none.")
     retry_of: str | None = Field(None, description="The task that failed before this one.")
+    parent: str | None = Field(None, description="The task that queued this one.")
     warnings: list[str] | None = Field(None, description="What was ignored in the task.")
     result_url: str | None = Field(None, description="In a 202: where the record will be.")
 

@@ -23,6 +23,12 @@ class WorkerMiddleware:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
+    def retries_for(self, request: Request) -> int | None:
+        """None if it is not to be tried again at all, not even once its host has returned."""
+        if request.meta.get("dont_retry") or not self.config.retry_enabled:
+            return None
+        return int(request.meta.get("max_retry_times", self.config.retries))
+
 
 def delivery_of(request: Request) -> Delivery | None:
     delivery: Delivery | None = request.meta.get("job")

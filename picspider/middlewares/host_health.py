@@ -64,7 +64,8 @@ class HostHealthMiddleware(WorkerMiddleware):
         if not (is_refusal or is_gateway_error(status, proxied=proxied)):
             self._note_answer(delivery, FetchOptions.of(request).redirected_to)
             return response
-        if status not in self.config.retry_statuses and not is_refusal:
+        is_passing = is_refusal or status in self.config.retry_statuses
+        if not is_passing or self.retries_for(request) is None:
             return response
         asked = retry_after(response.headers.get("Retry-After"))
         detail = describe_bot_check(response) or f"The site answered {status}."
@@ -85,6 +86,8 @@ class HostHealthMiddleware(WorkerMiddleware):
         if not (delivery and delivery.task and isinstance(exception, FetchError)):
             return None
         if delivery.is_awaited or self.worker.stopping or exception.reason not in _MAY_BE_THE_HOSTS:
+            return None
+        if self.retries_for(request) is None:
             return None
         is_first_hop = "redirect_times" not in request.meta
         is_silence = exception.reason in _SILENCE and not exception.http_code
@@ -119,7 +122,8 @@ class HostHealthMiddleware(WorkerMiddleware):
         recovered = delivery.ticket.state.get("refused", False)
         by_host = {url.host: url for url in (redirected_to, task.target) if url}
         for url in by_host.values():
-            is_fit = task.may_check_host and len(url.href) <= _MAX_WITNESS_LENGTH
+            is_harmless = task.may_check_host and task.is_idempotent
+            is_fit = is_harmless and len(url.href) <= _MAX_WITNESS_LENGTH
             witness = url.href if is_fit else f"{url.origin}/"
             self._hosts.note_answer(url.host, witness, proxied=proxied, recovered=recovered)
         if proxied:
@@ -143,7 +147,7 @@ class HostHealthMiddleware(WorkerMiddleware):
             queued=state.get("queued", 0),
             probe=delivery.notice is not None,
             is_first=not any(map(state.get, ("attempts", "excused", "refused"))),
-            is_last=delivery.attempts > self.config.retries,
+            is_last=delivery.attempts > (self.retries_for(request) or 0),
             was_turned_away=state.get("refused", False),
             has_weak_witness=not delivery.task.may_check_host,
             age_ms=(time.monotonic() - delivery.began) * 1000,

@@ -30,7 +30,9 @@ class RetryMiddleware(WorkerMiddleware):
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
         status = response.status
-        if status < 400 or not (delivery := delivery_of(request)) or not self._may_retry(delivery):
+        if status < 400 or not (delivery := delivery_of(request)):
+            return response
+        if not self._may_retry(delivery, request):
             return response
         if delivery.pooled_proxy and status in self.config.proxy_ban_statuses:
             return delivery.put_off(request, PutOff("banned"))
@@ -48,16 +50,16 @@ class RetryMiddleware(WorkerMiddleware):
         if self.worker.stopping:
             return delivery.put_off(request, PutOff("stopping", free=True))
         is_lasting = exception.reason is Reason.TLS and not exception.may_pass
-        if is_lasting or not self._may_retry(delivery):
+        if is_lasting or not self._may_retry(delivery, request):
             return None
         # URLs that hang would otherwise keep their host's slots from the rest three times over.
         last = exception.reason is Reason.TIMEOUT
         terms = PutOff(exception.reason, backoff(delivery.attempts), last=last)
         return delivery.put_off(request, terms)
 
-    def _may_retry(self, delivery: Delivery) -> bool:
+    def _may_retry(self, delivery: Delivery, request: Request) -> bool:
         is_over = delivery.was_sent or delivery.is_given_up
-        return delivery.attempts <= self.config.retries and not is_over
+        return delivery.attempts <= (self.retries_for(request) or 0) and not is_over
 
 
 def backoff(attempts: int) -> float:

@@ -6,9 +6,10 @@ from functools import partial
 
 from cachetools import TTLCache
 from protego import Protego
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
+from scrapy.robotstxt import ProtegoRobotParser
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
@@ -79,7 +80,11 @@ class RobotsMiddleware(WorkerMiddleware):
                 reached_site=False,
             )
         text = response.body[:_PARSED_BYTES].decode("utf-8-sig", errors="replace")
-        return await asyncio.to_thread(Protego.parse, text)
+        parser = await asyncio.to_thread(ProtegoRobotParser, text.encode(), self.crawler.spider)
+        await self.crawler.signals.send_catch_log_async(
+            signals.robots_parsed, robotparser=parser, request=request
+        )
+        return parser.rp
 
 
 def product_token(user_agent: str) -> str:

@@ -1,4 +1,7 @@
-"""A call that is not idempotent is never sent twice, whatever fails."""
+"""A call that is not idempotent, or a click in a page, is never made twice, whatever fails."""
+
+from contextlib import suppress
+from functools import partial
 
 from redis.exceptions import RedisError
 from scrapy import Request
@@ -6,6 +9,8 @@ from scrapy import Request
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
+from picspider.transport.options import FetchOptions
+from picspider.worker.delivery import Delivery
 from picspider.worker.outcomes import PutOff
 
 
@@ -14,24 +19,22 @@ class SendOnceMiddleware(WorkerMiddleware):
 
     async def process_request(self, request: Request) -> Request | None:
         delivery = delivery_of(request)
-        if not delivery or not delivery.task or delivery.task.is_idempotent:
+        if not delivery or not delivery.task:
             return None
         if delivery.was_sent:
             raise _maybe_delivered("Another middleware tried to repeat it.")
-        try:
-            still_ours = await self.worker.queue.mark_sent(delivery.ticket)
-        except RedisError:
-            still_ours = False
-        if not still_ours:
+        if delivery.task.is_idempotent:
+            # Until its first click or script, a page can be tried again like any other.
+            FetchOptions.of(request).before_effect = partial(self._before_effect, delivery)
+        elif not await self._mark(delivery):
             return delivery.put_off(request, PutOff("not_ours", free=True))
-        delivery.ticket.state["sent"] = True
         return None
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         delivery = delivery_of(request)
         if not delivery or not delivery.was_sent or not isinstance(exception, TaskError):
             return
-        if exception.reason is Reason.MAYBE_DELIVERED:
+        if exception.reason in (Reason.MAYBE_DELIVERED, Reason.ACTION):
             return
         if isinstance(exception, FetchError):
             never_left = not exception.reached_site
@@ -40,6 +43,16 @@ class SendOnceMiddleware(WorkerMiddleware):
         if not never_left or "redirect_times" in request.meta:
             raise _maybe_delivered(exception.detail, exception.http_code)
         delivery.ticket.state["sent"] = False
+
+    async def _before_effect(self, delivery: Delivery) -> None:
+        if not (delivery.was_sent or await self._mark(delivery)):
+            raise delivery.abandon("not_ours")
+
+    async def _mark(self, delivery: Delivery) -> bool:
+        with suppress(RedisError):
+            if await self.worker.queue.mark_sent(delivery.ticket):
+                delivery.ticket.state["sent"] = True
+        return delivery.was_sent
 
 
 def _maybe_delivered(cause: str, http_code: int = 0) -> TaskError:

@@ -1,1 +1,1 @@
-"""The three spiders, and the queue-fed base that they share."""
+"""The three spiders, the queue-fed base that they share, and the base for spiders of one's own."""

@@ -13,6 +13,7 @@ from scrapy.http import Response
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy_redis.spiders import RedisSpider
 
+from picspider import settings as defaults
 from picspider.broker.sentinel import BlockingSentinelClient
 from picspider.config import ConfigError
 from picspider.contract.outcomes import Reason, TaskError
@@ -24,10 +25,18 @@ from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
 from picspider.worker.preflight import check_settings, warn_of_hidden_egg, warn_of_unknown_settings
 from picspider.worker.runner import DeliveryRunner
+from picspider.worker.unused_settings import warn_of_unused_settings
 from picspider.worker.worker import Worker
 
 # For a value that is worked out from the user's own. Scrapy sets theirs again afterwards.
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
+
+_FILLED_IN_PRIORITY = SETTINGS_PRIORITIES["addon"]
+_SETTLED_BEFORE_A_SPIDER = ("ASYNCIO_EVENT_LOOP", "BOT_NAME", "SPIDER_LOADER_CLASS")
+_LATER_COMPONENTS = {
+    "DOWNLOADER_MIDDLEWARES": "picspider.middlewares.cookies.CookieMiddleware",
+    "ITEM_PIPELINES": "picspider.pipelines.screenshot.ScreenshotPipeline",
+}
 
 TaskT = TypeVar("TaskT", bound=Task)
 
@@ -48,6 +57,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             raise UsageError(str(error), print_help=False) from None
         # A settings module of the user's own may not know of it.
         settings.set("ITEM_PROCESSOR", "picspider.pipelines.chain.PipelineChain", "default")
+        _add_later_components(settings)
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
             settings.set("REDIS_PARAMS", params, FINAL_PRIORITY)
@@ -71,7 +81,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
     async def start(self) -> AsyncIterator[Any]:
         """Lasts as long as the worker does, and yields nothing: DeliveryRunner runs each task."""
         warn_of_hidden_egg()
-        warn_of_unknown_settings(self.settings)
+        self._warn_of_what_is_ignored()
         _tune_process()
         try:
             await self.worker.run(self.max_idle_time)
@@ -125,6 +135,44 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             detail = describe_bot_check(response) or _status_advice(response.status)
             item.error = TaskError(Reason.STATUS, detail)
         await self.fill_item(item, cast(TaskT, item.job.task), response)
+
+    async def call_back(
+        self, item: TaskItem, request: Request, response: Response | None
+    ) -> list[object]:
+        return []
+
+    async def take_in(
+        self, item: TaskItem, yielded: list[object], request: Request, response: Response | None
+    ) -> list[object]:
+        return yielded
+
+    def _warn_of_what_is_ignored(self) -> None:
+        settings, own = self.settings, type(self)
+        warn_of_unknown_settings(settings)
+        given = (name for name in settings if settings.getpriority(name) > _FILLED_IN_PRIORITY)
+        warn_of_unused_settings({name: settings[name] for name in given})
+        if self.start_urls or own.start_requests is not RedisSpider.start_requests:
+            self.logger.warning(
+                "start_urls and start_requests have no effect, since every worker would repeat "
+                "them; queue the first tasks with `picspider push --spider %s`.",
+                self.name,
+            )
+        if own.parse is not RedisSpider.parse and own.call_back is QueueSpider.call_back:
+            self.logger.warning("`parse` is never called; derive the spider from PageSpider.")
+
+
+def fill_in_settings(settings: BaseSettings) -> None:
+    """For a Scrapy project whose settings module is all its own."""
+    for name, value in vars(defaults).items():
+        is_wanted = name.isupper() and name not in _SETTLED_BEFORE_A_SPIDER
+        if is_wanted and not settings.getpriority(name):
+            settings.set(name, value, _FILLED_IN_PRIORITY)
+
+
+def _add_later_components(settings: BaseSettings) -> None:
+    """A settings module that was copied from the first release lacks them."""
+    for setting, path in _LATER_COMPONENTS.items():
+        settings[f"{setting}_BASE"].setdefault(path, vars(defaults)[f"{setting}_BASE"][path])
 
 
 def _status_advice(status: int) -> str:

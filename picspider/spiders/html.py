@@ -1,18 +1,29 @@
 """Pages, rendered in Chromium or just fetched."""
 
+import asyncio
+from typing import Any, ClassVar
+
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from picspider.broker.fetch_counts import count_fetch
+from picspider.broker.page_kinds import PageKinds
+from picspider.contract.cookies import CookieJar
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
+from picspider.pages.documents import documents_in
+from picspider.pages.pictures import FoundPicture, find_pictures
+from picspider.pages.redaction import redacted
 from picspider.spiders.base import FINAL_PRIORITY
-from picspider.spiders.text import TextSpider
+from picspider.spiders.children import add_pictures
+from picspider.spiders.text import TextSpider, body_fields
 from picspider.transport.options import FetchOptions
-from picspider.transport.render_options import RenderOptions
+from picspider.transport.render_options import RenderOptions, RenderResult
+from picspider.transport.text import text_of
 
 _HANDLER = "picspider.transport.browser.handler.BrowserDownloadHandler"
+_FOR_A_SCREENSHOT = ("image", "stylesheet", "font")
 
 
 class HtmlSpider(TextSpider[HtmlTask]):
@@ -20,29 +31,124 @@ class HtmlSpider(TextSpider[HtmlTask]):
 
     name = "html"
     task_type = HtmlTask
+    # A page takes a process, so the picture spider's hundreds of slots would be far too many.
+    slots_per_browser_page: ClassVar[int] = 1
 
     @classmethod
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         settings.set("DOWNLOAD_HANDLERS", {"http": _HANDLER, "https": _HANDLER}, "spider")
-        # A page takes a process, so the picture spider's hundreds of slots would be far too many.
-        slots = min(map(settings.getint, ("PICSPIDER_BROWSER_PAGES", "CONCURRENT_REQUESTS")))
+        most = settings.getint("PICSPIDER_BROWSER_PAGES") * cls.slots_per_browser_page
+        slots = min(most, settings.getint("CONCURRENT_REQUESTS"))
         settings.set("CONCURRENT_REQUESTS", slots, FINAL_PRIORITY)
 
     def request_for(self, task: HtmlTask) -> Request:
         request = super().request_for(task)
-        if task.renders:
-            fragment = "".join(task.url.strip().partition("#")[1:])
-            render = RenderOptions(fragment, task.charset, task.wait_for, task.wait)
-            FetchOptions.of(request).render = render
+        options = FetchOptions.of(request)
+        if task.renders or task.engine == "auto":
+            options.render = self._render_options(task)
+        if task.pictures:
+            options.cookies = CookieJar()  # They may need what the page sets.
+        return request
+
+    def request_from(self, message: bytes) -> Request:
+        request = super().request_from(message)
+        task, options = request.meta["task"], FetchOptions.of(request)
+        if request.meta.get("playwright"):
+            options.render = self._render_options(task)._replace(unless_plain=None)
+        if not options.render:
+            task.warnings.extend(
+                f"`{name}` needs the browser, and was ignored; send `engine: browser`."
+                for name in task.browser_fields
+            )
         return request
 
     async def fill_item(self, item: TaskItem, task: HtmlTask, response: Response) -> None:
         await super().fill_item(item, task, response)
-        count = await self.worker.queue.until_answered(
-            lambda: count_fetch(
-                self.worker.redis, task.target, max_bytes=self.worker.config.fetch_count_bytes
+        count = await item.job.needing_redis(
+            self.worker.queue.until_answered(
+                lambda: count_fetch(
+                    self.worker.redis, task.target, max_bytes=self.worker.config.fetch_count_bytes
+                )
             )
         )
         callers_count = task.queue_item.crawler_count if task.queue_item else None
         item.data["crawlerCount"] = count if callers_count is None else callers_count + 1
+        options = FetchOptions.of(response.request) if response.request else FetchOptions()
+        if task.engine == "auto":
+            item.data["engine"] = "browser" if options.rendered else "http"
+        try:
+            if options.rendered:
+                await self._add_rendered(item, task, options.rendered)
+            if task.pictures and not item.error:
+                found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
+                await add_pictures(item, found, task.pictures, response.url, options.cookies)
+        finally:
+            if options.rendered and any(action.fill for action in task.actions):
+                await asyncio.to_thread(_redact, item, task, options.rendered)
+
+    def _render_options(self, task: HtmlTask) -> RenderOptions:
+        may_be_plain = task.engine == "auto" and not (task.browser_fields or task.wait)
+        return RenderOptions(
+            "".join(task.url.strip().partition("#")[1:]),
+            task.charset,
+            task.wait_for,
+            task.wait,
+            actions=task.actions,
+            scroll=task.scroll,
+            screenshot=task.screenshot,
+            capture=task.capture,
+            load={*task.load, *(_FOR_A_SCREENSHOT if task.screenshot else ())},
+            shadow_dom=task.shadow_dom,
+            frames=task.frames,
+            pictures=task.pictures,
+            unless_plain=PageKinds(self.worker.queue.scripts) if may_be_plain else None,
+        )
+
+    async def _add_rendered(self, item: TaskItem, task: HtmlTask, result: RenderResult) -> None:
+        item.error = result.failure or item.error
+        item.job.screenshot = result.screenshot
+        task.warnings.extend(result.warnings)
+        if task.screenshot and not (result.screenshot or result.failure):
+            task.warnings.append("No screenshot was taken, since what came is not a page.")
+        if task.actions:
+            item.data["actionResults"] = result.action_results
+        bodies = self.bodies_of(item, task)
+        if task.capture:
+            bodies["captured"] = await asyncio.to_thread(_captured, result.captured)
+        if task.frames:
+            bodies["frames"] = [{"url": url, "responseBody": html} for url, html in result.frames]
+
+
+def _captured(responses: list[Response]) -> list[dict[str, Any]]:
+    return [
+        {"url": one.url, "statusCode": one.status, **body_fields(one, None)} for one in responses
+    ]
+
+
+def _pictures_in(
+    task: HtmlTask, response: Response, rendered: RenderResult | None
+) -> list[FoundPicture]:
+    assert task.pictures
+    documents = (
+        rendered.documents
+        if rendered
+        else documents_in(
+            text_of(response, task.charset) or "", response.url, task.pictures.selector
+        )
+    )
+    return find_pictures(documents, referrer_policy_of(response))
+
+
+def referrer_policy_of(response: Response) -> str:
+    return b",".join(response.headers.getlist("Referrer-Policy")).decode("latin-1")
+
+
+def _redact(item: TaskItem, task: HtmlTask, result: RenderResult) -> None:
+    """A caller who waits still gets all as it was."""
+    typed = [action.value for action in task.actions if action.fill and action.value]
+    whole, item.data = item.data, redacted(item.data, typed, result.passwords)
+    if item.job.is_awaited:
+        item.reply = {
+            name: one for name, one in whole.items() if one != item.data[name]
+        } | item.reply

@@ -16,9 +16,11 @@ class InterfaceSpider(TextSpider[InterfaceTask]):
     def request_for(self, task: InterfaceTask) -> Request:
         request = super().request_for(task)
         request.method = task.method
-        if task.data is None:
+        if task.form is not None:
+            body, content_type = task.form_body, "application/x-www-form-urlencoded"
+        elif task.data is None:
             return request
-        if isinstance(task.data, str):
+        elif isinstance(task.data, str):
             body, content_type = task.data.encode(), "text/plain; charset=utf-8"
         else:
             body, content_type = encode(task.data), "application/json"

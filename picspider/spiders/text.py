@@ -23,9 +23,9 @@ class TextSpider(QueueSpider[TextTaskT]):
     async def fill_item(self, item: TaskItem, task: TextTaskT, response: Response) -> None:
         charset = "utf-8" if "rendered" in response.flags else task.charset
         if len(response.body) <= _INLINE_BYTES:
-            body = _body_fields(response, charset)
+            body = body_fields(response, charset)
         else:
-            body = await asyncio.to_thread(_body_fields, response, charset)
+            body = await asyncio.to_thread(body_fields, response, charset)
         # Lower-case names, and a list for Set-Cookie, as the older services' callers get from Node.
         header: dict[str, Any] = {
             name.decode("latin-1").lower(): b", ".join(values).decode(errors="replace")
@@ -37,10 +37,14 @@ class TextSpider(QueueSpider[TextTaskT]):
                 line.decode(errors="replace") for line in response.headers.getlist("Set-Cookie")
             ]
             item.reply["header"] = header | {"set-cookie": cookies}
-        (item.reply if item.job.is_awaited and not task.save else item.data).update(body)
+        self.bodies_of(item, task).update(body)
+
+    def bodies_of(self, item: TaskItem, task: TextTaskT) -> dict[str, Any]:
+        """Where what may be long goes: the record, or only a waiting caller's reply."""
+        return item.reply if item.job.is_awaited and not task.save else item.data
 
 
-def _body_fields(response: Response, charset: str | None) -> dict[str, str]:
+def body_fields(response: Response, charset: str | None) -> dict[str, str]:
     text = text_of(response, charset)
     if text is None:
         return {"responseBody": base64.b64encode(response.body).decode(), "encoding": "base64"}

@@ -9,6 +9,7 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import Proxy
 from picspider.transport.budget import ByteReservation
 from picspider.transport.failures import too_large
+from picspider.transport.signals import TransferSignals
 
 _MAX_CONNECT_SECONDS = 10
 
@@ -37,6 +38,7 @@ class Attempt:
     received: int = 0  # bytes; `max_size` bounds all of an attempt's responses together
     stalled: TaskError | None = None  # what a time-out would mean now, if not a slow site
     abandoned: bool = False
+    signals: TransferSignals | None = None
 
     @property
     def connect_seconds(self) -> float:
@@ -53,7 +55,7 @@ class Attempt:
         if self.received > self.max_size:
             raise too_large(self.max_size, http_code=self.http_code)
 
-    async def off_the_clock(self, wait: Awaitable[None]) -> None:
+    async def off_the_clock(self, wait: Awaitable[object]) -> None:
         """Wait for something of our own, which is no fault of the site's."""
         left = self.seconds_left
         self._end_in(None)

@@ -43,6 +43,8 @@ class BodyBuffer:
             await attempt.off_the_clock(attempt.allowance.cover(declared))
         try:
             while piece := await stream.readany():
+                if attempt.signals:
+                    attempt.signals.bytes_received(piece)
                 await self._add(piece)
         except aiohttp.ClientPayloadError:
             # aiohttp raises before it has given what came ahead of the cut.

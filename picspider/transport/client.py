@@ -84,6 +84,8 @@ class HttpClient:
             async with self._open(request, attempt) as response:
                 attempt.http_code = response.status
                 head = HttpResponse(response.status, response.raw_headers, b"")
+                if attempt.signals:
+                    attempt.signals.head_received(head, response.content_length)
                 encoding = head.value(b"content-encoding")
                 if request.method == "HEAD" or not wants_body(head):
                     is_suspect = head.status in bot_checks.STATUSES

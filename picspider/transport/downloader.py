@@ -1,8 +1,12 @@
 """Scrapy's downloader, without its per-host waiting lines."""
 
-from scrapy import Request
+import time
+
+from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
 from scrapy.http import Response
+
+from picspider.transport.signals import send_signal
 
 
 class DirectDownloader(Downloader):
@@ -15,5 +19,17 @@ class DirectDownloader(Downloader):
     def needs_backout(self) -> bool:
         return False
 
+    async def transfer(self, request: Request) -> Response:
+        """What the downloader middlewares wrap."""
+        crawler, began = self.crawler, time.monotonic()
+        send_signal(crawler, signals.request_reached_downloader, request=request)
+        try:
+            response = await self.handlers.download_request_async(request)
+            request.meta["download_latency"] = time.monotonic() - began
+            send_signal(crawler, signals.response_downloaded, response=response, request=request)
+            return response
+        finally:
+            send_signal(crawler, signals.request_left_downloader, request=request)
+
     async def _enqueue_request(self, request: Request) -> Response:
-        return await self.handlers.download_request_async(request)
+        return await self.transfer(request)

@@ -8,15 +8,14 @@ even if a later hop fails.
 import asyncio
 from typing import Self, cast
 
-from aiohttp import CookieJar
 from scrapy import Request
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
-from yarl import URL
 
 from picspider.config import Config
+from picspider.contract.cookies import CookieJar
 from picspider.contract.urls import Url, parse_proxy, parse_url
 from picspider.transport.attempt import Attempt, Route
 from picspider.transport.client import HttpClient
@@ -24,6 +23,7 @@ from picspider.transport.failures import timed_out
 from picspider.transport.hops import TaskHeaders, add_cookies, is_redirect, redirect_target
 from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
+from picspider.transport.signals import TransferSignals
 
 # A Scrapy signal: the worker is stopping, and downloads still under way should end now.
 abandon_downloads = object()
@@ -67,6 +67,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
             max_size=meta.get("download_maxsize") or self.config.max_size,
             deadline=asyncio.timeout(seconds),
             allowance=options.allowance,
+            signals=TransferSignals.if_wanted(self.crawler, request),
         )
         try:
             async with attempt.deadline:
@@ -83,7 +84,6 @@ class HttpDownloadHandler(BaseDownloadHandler):
         meta, options = request.meta, FetchOptions.of(request)
         task_headers = headers_of(request, url)
         method, body = request.method, request.body
-        cookies: CookieJar | None = None
         defaults = self.default_headers
         if options.accept and "accept" not in map(str.lower, defaults):
             defaults = defaults | {"Accept": options.accept}
@@ -100,17 +100,15 @@ class HttpDownloadHandler(BaseDownloadHandler):
             headers = task_headers.for_url(url, defaults)
             if options.conditions and url.href == options.conditions.url:
                 headers = options.conditions.headers | headers
-            if cookies:
-                received = cookies.filter_cookies(URL(url.href, encoded=True)).values()
-                add_cookies(headers, [f"{one.key}={one.coded_value}" for one in received])
+            if options.cookies:
+                add_cookies(headers, [f"{c.name}={c.value}" for c in options.cookies.for_url(url)])
             http_request = HttpRequest(method, url, headers, body)
             answer = await self.client.send(http_request, attempt, wants_body=wants_body)
+            if options.cookies or is_followed(answer):
+                options.cookies = options.cookies or CookieJar()
+                options.cookies.receive(answer.values(b"set-cookie"), url)
             if not is_followed(answer):
                 return as_response(request, url, answer)
-            if set_cookies := answer.values(b"set-cookie"):
-                cookies = cookies or CookieJar(unsafe=True, quote_cookie=False)
-                lines = [line.decode(errors="replace") for line in set_cookies]
-                cookies.update_cookies_from_headers(lines, URL(url.href, encoded=True))
             meta["redirect_times"] = redirects + 1
             url = options.redirected_to = redirect_target(answer, url, redirects)
             redirects += 1

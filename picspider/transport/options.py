@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 
 from scrapy import Request
 
+from picspider.contract.cookies import CookieJar
 from picspider.contract.urls import Url
 from picspider.transport.attempt import DIRECT, Route
 from picspider.transport.budget import ByteReservation
-from picspider.transport.render_options import RenderOptions
+from picspider.transport.render_options import RenderOptions, RenderResult
 
 
 class Conditions(NamedTuple):
@@ -33,17 +34,22 @@ class FetchOptions:
     site_headers: Callable[[str], Mapping[str, str]] | None = None  # what rules send to a host
     conditions: Conditions | None = None
     data_url: str = ""  # in full, where `request.url` is its short form
+    cookies: CookieJar | None = None  # what is sent; the handler adds what sites set
     render: RenderOptions | None = None
+    before_effect: Callable[[], Awaitable[None]] | None = None  # of an action; may raise TaskError
+    rendered: RenderResult | None = None  # set by the handler, if it used the browser
     redirected_to: Url | None = None  # set by the handler: where the latest redirect led
+    reads_meta: bool = True  # off where `meta` is a spider's own, and may have any key
 
     @classmethod
     def of(cls, request: Request) -> Self:
         """A key of `meta` that has a field's name sets that field."""
         meta = request.meta
         options: Self = meta.get("fetch") or meta.setdefault("fetch", cls())
-        for name in _FIELDS.intersection(meta):
+        for name in _FIELDS.intersection(meta) if options.reads_meta else ():
             setattr(options, name, meta[name])
         return options
 
 
-_FIELDS = frozenset(field.name for field in fields(FetchOptions))
+# Added middlewares may have used these keys before they were fields.
+_FIELDS = frozenset(field.name for field in fields(FetchOptions)) - {"cookies", "rendered"}

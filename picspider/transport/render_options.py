@@ -1,6 +1,15 @@
-"""What a request asks of the browser. Apart from browser/, so that only `html` loads Playwright."""
+"""What a request asks of the browser, and gets. Apart from browser/, which loads Playwright."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scrapy.http import Response
+
+from picspider.broker.page_kinds import PageKinds
+from picspider.contract.outcomes import TaskError
+from picspider.contract.pages import Action, PictureChoice
+from picspider.pages.documents import Document
 
 
 class RenderOptions(NamedTuple):
@@ -10,3 +19,26 @@ class RenderOptions(NamedTuple):
     charset: str | None = None
     wait_for: str | None = None
     extra_seconds: float = 0
+    actions: Sequence[Action] = ()
+    scroll: bool = False
+    screenshot: bool | str = False
+    capture: Sequence[str] = ()
+    load: Collection[str] = ()  # the kinds of resource that are let through
+    shadow_dom: bool = False
+    frames: bool = False
+    pictures: PictureChoice | None = None
+    unless_plain: PageKinds | None = None  # with this, it is rendered only if it needs to be
+
+
+@dataclass(slots=True)
+class RenderResult:
+    """What a render brought besides the page's HTML."""
+
+    action_results: list[Any] = field(default_factory=list)
+    failure: TaskError | None = None  # of a step
+    captured: list[Response] = field(default_factory=list)
+    frames: list[tuple[str, str]] = field(default_factory=list)  # each one's URL and HTML
+    documents: list[Document] = field(default_factory=list)  # for `pictures`
+    screenshot: bytes = b""
+    passwords: set[str] = field(default_factory=set)  # of the values that it has filled in
+    warnings: list[str] = field(default_factory=list)

@@ -19,6 +19,7 @@ from twisted.python.failure import Failure
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
+from picspider.transport.signals import send_signal
 from picspider.worker.outcomes import Done
 
 logger = logging.getLogger(__name__)
@@ -32,17 +33,17 @@ class ScrapyComponents:
 
     async def download(self, request: Request) -> Response | Request:
         crawler, downloader = self._crawler, self._crawler.engine.downloader
-        self._send(signals.request_scheduled, request=request)
+        crawler.stats.inc_value("scheduler/dequeued")
+        send_signal(crawler, signals.request_scheduled, request=request)
         if type(downloader) is DirectDownloader:  # Spares two trips through Twisted.
-            fetch = downloader.handlers.download_request_async
-            result = await downloader.middleware.download_async(fetch, request)
+            result = await downloader.middleware.download_async(downloader.transfer, request)
         else:
             result = await maybe_deferred_to_future(downloader.fetch(request))
         if isinstance(result, Response):
             result.request = result.request or request
             assert crawler.spider
             _log(crawler.logformatter.crawled(request, result, crawler.spider))
-            self._send(signals.response_received, response=result, request=request)
+            send_signal(crawler, signals.response_received, response=result, request=request)
         return result
 
     async def scrape(
@@ -82,9 +83,6 @@ class ScrapyComponents:
             _log(formatter.scraped(output, response, spider))
             await send(signals.item_scraped, **about | {"item": output})
         return None
-
-    def _send(self, signal: object, **about: Any) -> None:
-        self._crawler.signals.send_catch_log(signal, spider=self._crawler.spider, **about)
 
 
 def _log(entry: LogFormatterResult | None, exc_info: BaseException | None = None) -> None:

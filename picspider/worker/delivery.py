@@ -3,17 +3,18 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import attrs
 from redis.exceptions import RedisError
 from scrapy import Request
 
+from picspider.broker.children import ChildTasks
 from picspider.broker.queue import TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.batches import batch_of_bucket
-from picspider.contract.outcomes import TaskError
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory, encode
 from picspider.contract.tasks import Task
@@ -24,6 +25,8 @@ from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
 from picspider.transport.budget import ByteReservation
 from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
+
+T = TypeVar("T")
 
 
 class CheckedPicture(NamedTuple):
@@ -42,6 +45,7 @@ class Delivery:
     echo: EchoedFields
     allowance: ByteReservation
     queue: TaskQueue | None = None
+    children: ChildTasks | None = None
     task: Task | None = None  # None if the message is no valid task; `refusal` says why
     refusal: TaskError | None = None
     notice: Notice | None = None
@@ -62,6 +66,8 @@ class Delivery:
     note: PictureNote = PictureNote()  # noqa: RUF009
     checked: CheckedPicture | None = None  # what is, or is about to be, in the store
     sample: SampleSink | None = None  # in the place of the worker's sink, if it is for a dataset
+
+    screenshot: bytes = b""  # of a page, until a pipeline stores it
 
     # The end.
     outcome: Outcome | None = None  # once it is set, no further component runs but for a Done
@@ -111,6 +117,7 @@ class Delivery:
             attempts=self.attempts,
             proxy_used=self.proxy_used,
             retry_of=self.ticket.state.get("retry_of"),
+            parent=self.ticket.state.get("parent"),
             warnings=self.task.warnings if self.task else (),
             batch=batch if is_named or batch != batch_of_bucket(self.echo.bucket) else None,
         )
@@ -133,6 +140,18 @@ class Delivery:
         self.outcome = terms
         return request
 
+    async def needing_redis(self, call: Awaitable[T]) -> T:
+        """Redis is given up on only while stopping, which is no reason for the task to fail."""
+        try:
+            return await call
+        except RedisError:
+            raise self.abandon("stopping") from None
+
+    def abandon(self, why: str) -> TaskError:
+        """Gives the task back. Raise the result to get out of the step under way."""
+        self.outcome = PutOff(why, free=True)
+        return TaskError(Reason.INTERNAL, "It was given back to the queue.")
+
     async def settle(self, outcome: Outcome) -> None:
         """Tell the queue, and free all that the task held. Only the first call does anything."""
         if self.settled:
@@ -144,30 +163,29 @@ class Delivery:
                 await self._tell_queue(outcome)
         finally:
             self.allowance.release()
+            self.screenshot = b""
             self.stored = self.unconfirmed = self.checked = self.sample = None
             while self.after_settling:
                 self.after_settling.pop(0)()
 
-    def _tell_queue(self, outcome: Outcome) -> Awaitable[None]:
+    async def _tell_queue(self, outcome: Outcome) -> None:
         assert self.queue
         match outcome:
-            case Done(receipt):
-                return self.queue.finish(receipt._replace(recipients=self.recipients))
-            case AlreadyRecorded(record):
-                reply = encode(record) if self.is_awaited else b""
-                return self.queue.finish(
-                    Receipt(
-                        record,
-                        self.record_name,
-                        self.host,
-                        reply=reply,
-                        repeatable=not self.was_sent,
-                        recipients=self.recipients,
-                    )
-                )
             case PutOff(delay=delay, pause_host=pause, park=park):
                 self._carry_over(outcome)
-                return self.queue.defer(self.ticket, delay=delay, pause_host=pause, park=park)
+                await self.queue.defer(self.ticket, delay=delay, pause_host=pause, park=park)
+                return
+            case Done(receipt):
+                pass
+            case AlreadyRecorded(record):
+                reply = encode(record) if self.is_awaited else b""
+                receipt = Receipt(
+                    record, self.record_name, self.host, reply=reply, repeatable=not self.was_sent
+                )
+        # First, so that its batch can't be done before they are.
+        if self.children and self.ticket.state.get("has_children"):
+            await self.children.queue_listed(receipt.record)
+        await self.queue.finish(receipt._replace(recipients=self.recipients))
 
     def _carry_over(self, terms: PutOff) -> None:
         state = self.ticket.state

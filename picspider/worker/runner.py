@@ -46,6 +46,16 @@ class TaskSpider(Protocol):
 
     async def fill(self, item: TaskItem, response: Response) -> None: ...
 
+    async def call_back(
+        self, item: TaskItem, request: Request, response: Response | None
+    ) -> list[object]:
+        """What the request's callback yields, or its errback if the item has an error."""
+
+    async def take_in(
+        self, item: TaskItem, yielded: list[object], request: Request, response: Response | None
+    ) -> list[object]:
+        """Makes them the task's data and children. Returns those that it leaves to Scrapy."""
+
 
 class DeliveryRunner:
     """Runs each task in a coroutine of its own, which settles it whatever a component does."""
@@ -83,6 +93,9 @@ class DeliveryRunner:
                 )
             request = self._spider.request_from(ticket.message)
             echo = EchoedFields.of(task := request.meta["task"])
+            # A refused message is never retried, so a retry is of one that had a parent.
+            if task.is_for_fleet_only and not ("parent" in state or "retry_of" in state):
+                raise TaskError(Reason.BAD_FIELD, "Only a spider may send `scrapyRequest`.")
             if isinstance(task, PictureTask):
                 stem = picture_stem(task.bucket, task.key, task.target)
                 stem = request.meta.setdefault("stem", stem)
@@ -94,6 +107,7 @@ class DeliveryRunner:
             echo=echo,
             allowance=ByteReservation(worker.budget),
             queue=worker.queue,
+            children=worker.children,
             task=task,
             refusal=refusal,
             stem=stem,
@@ -201,7 +215,8 @@ class DeliveryRunner:
     ) -> tuple[object, Response | None]:
         """The task's item, as the spider middlewares pass it on, and its response."""
 
-        async def call_spider(result: Response | Failure, _: Request) -> list[TaskItem]:
+        async def call_spider(result: Response | Failure, request: Request) -> list[object]:
+            response = None if isinstance(result, Failure) else result
             try:
                 if isinstance(result, Failure):
                     result.raiseException()
@@ -209,18 +224,26 @@ class DeliveryRunner:
                     await self._spider.fill(item, result)
             except Exception as error:
                 item.error = _explain(error)
-            return [item]
+            if delivery.outcome:
+                return [item]
+            return [item, *await self._spider.call_back(item, request, response)]
 
         for _ in range(_MAX_REQUESTS):
             request.meta["job"] = delivery
             FetchOptions.of(request).allowance = delivery.allowance
-            answer = await self._components.download(request)
+            try:
+                answer = await self._components.download(request)
+            except TaskError as error:
+                item.http_code = item.http_code or error.http_code
+                _, *yielded = await call_spider(Failure(), request)  # type: ignore[no-untyped-call]
+                await self._spider.take_in(item, yielded, request, None)
+                return item, None
             if delivery.outcome:
                 return None, None
             if isinstance(answer, Response):
                 item.error = None
                 output = await self._components.scrape(call_spider, answer, request)
-                own = await self._own_output(delivery, output, answer)
+                own = await self._own_output(item, output, request, answer)
                 if not isinstance(own, Request):
                     return own, answer
                 answer = own
@@ -230,18 +253,20 @@ class DeliveryRunner:
         )
 
     async def _own_output(
-        self, delivery: Delivery, output: list[object], response: Response
+        self, item: TaskItem, output: list[object], request: Request, response: Response
     ) -> object:
-        """The task's item, or else its next request. The rest is treated as Scrapy would."""
+        """The task's item, or else its next request. The rest is the spider's, or else Scrapy's."""
+        delivery = item.job
         items = [one for one in output if delivery_in(one) is delivery]
         requests = [one for one in output if isinstance(one, Request)]
         own = items or [one for one in requests if one.meta.get("job") is delivery]
-        for other in output:
-            if isinstance(other, Request) and not (own and other is own[0]):
+        others = [one for one in output if not (delivery_in(one) or (own and one is own[0]))]
+        for other in await self._spider.take_in(item, others, request, response):
+            if isinstance(other, Request):
                 other.meta.pop("job", None)
                 other.meta.pop("fetch", None)
                 self._crawler.engine.crawl(other)
-            elif ItemAdapter.is_item(other) and not delivery_in(other):
+            elif ItemAdapter.is_item(other):
                 await self._components.run_pipelines(other, response)
         if not own:
             raise IgnoreRequest("its item did not come out of the spider middlewares")

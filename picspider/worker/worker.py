@@ -11,6 +11,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from picspider.broker import connection, diagnosis
+from picspider.broker.children import ChildTasks
 from picspider.broker.queue import Capacity, TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.scripts import QueueScripts
@@ -31,6 +32,7 @@ from picspider.transport.proxy_pool import ProxyPool
 from picspider.worker.callbacks import CallbackSender
 from picspider.worker.datasets import WorkerDatasets
 from picspider.worker.delivery import Delivery
+from picspider.worker.idling import IdleSignal
 from picspider.worker.intake import Intake
 from picspider.worker.outcomes import Done
 from picspider.worker.raised import RaisedPutOff
@@ -61,6 +63,7 @@ class Worker:
         self.task_type = task_type
         self.redis = connection.connect(config)
         self.queue = TaskQueue(QueueScripts(self.redis, config, name, start_key))
+        self.children = ChildTasks(self.queue)
         self.slots = DownloadSlots(config)
         self.intake = Intake(self.queue, self.slots, self)
         self.budget = ByteBudget()
@@ -75,6 +78,7 @@ class Worker:
         self._chores: set[asyncio.Task[None]] = set()
         self._deliveries: set[asyncio.Task[None]] = set()
         self._has_connected = False
+        self._idle_signal = IdleSignal(crawler)
         self.results = self.watched("PICSPIDER_RESULTS", config.results)
         has_pictures = issubclass(task_type, PictureTask)
         pictures = self.watched("PICSPIDER_STORE", config.store) if has_pictures else self.results
@@ -220,7 +224,8 @@ class Worker:
 
     def _has_idled(self, seconds: float) -> bool:
         is_busy = self._callbacks.is_busy or (self.datasets and self.datasets.is_busy)
-        return 0 < seconds <= self.intake.idle_seconds and not is_busy
+        idle_seconds = 0 if is_busy else self.intake.idle_seconds
+        return self._idle_signal.may_close(idle_seconds, seconds)
 
     def _stop(self) -> None:
         if not self.stopping:

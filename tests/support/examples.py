@@ -24,7 +24,11 @@ def check_spider_example(deployment, site, task_source, spider_source):
     with (copy / "contract/tasks.py").open("a") as file:
         file.write(task_source)
     (copy / "spiders/title.py").write_text(spider_source)
-    gateway = deployment.serve(spiders="title", PYTHONPATH=copy.parent)
+    check_title_spider(deployment, site, PYTHONPATH=copy.parent)
+
+
+def check_title_spider(deployment, site, **settings):
+    gateway = deployment.serve(spiders="title", **settings)
     deployment.push(site.serve("/", "<title>Birds</title>"), spider="title")
     assert deployment.wait_for_records(1, "title")[0]["data"]["title"] == "Birds"
     assert b'picspider_workers{spider="title"} 1' in gateway.get("/metrics").body

@@ -31,3 +31,8 @@ class OwnMessagesSpider(picture_download.PictureSpider):
 
     def make_request_from_data(self, data):
         return Request(data.decode()[::-1]) if data != b"skip" else []
+
+
+class DyingPipeline:
+    def process_item(self, item):
+        os.kill(os.getpid(), signal.SIGKILL)

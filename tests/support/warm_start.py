@@ -28,8 +28,9 @@ _LIBRARIES = """
     pillow_heif playwright.async_api prometheus_client protego psutil pybloom_live pydantic.main
     redis.asyncio redis.sentinel rich.console rich.progress rich.table scrapy.cmdline
     scrapy.core.engine scrapy.crawler scrapy.extensions.feedexport scrapy_redis.spiders simplejpeg
+    scrapy_playwright.handler
     tenacity typer uvicorn uvloop"""
-_OWN_PACKAGES = ("cli", "middlewares", "pipelines", "spiders")
+_OWN_PACKAGES = ("cli", "middlewares", "pipelines", "spiders", "transport.browser")
 _WORKER = [sys.executable, "-P", "-m", "picspider"]
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _PR_SET_CHILD_SUBREAPER = 36

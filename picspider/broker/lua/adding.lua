@@ -32,6 +32,14 @@ local function guess(message)
   return guess_host(url), is_utf8(name) and name or args.default_batch
 end
 
+local function id_from(seed)
+  local hex = redis.sha1hex(seed)
+  return string.format(
+    '%s-%s-4%s-a%s-%s',
+    hex:sub(1, 8), hex:sub(9, 12), hex:sub(13, 15), hex:sub(16, 18), hex:sub(19, 30)
+  )
+end
+
 local function enqueue(id, message, state)
   state.queued = math.floor(now)
   redis.call('HSET', KEY.messages, id, message)

@@ -9,13 +9,7 @@ local NEWCOMERS = 100
 
 local admitted, bytes = 0, 0
 
-local function new_id()
-  local hex = redis.sha1hex(args.seed .. clock[1] .. clock[2] .. ':' .. admitted)
-  return string.format(
-    '%s-%s-4%s-a%s-%s',
-    hex:sub(1, 8), hex:sub(9, 12), hex:sub(13, 15), hex:sub(16, 18), hex:sub(19, 30)
-  )
-end
+local function new_id() return id_from(args.seed .. clock[1] .. clock[2] .. ':' .. admitted) end
 
 local function admit(message, seal)
   -- One byte over the limit is enough for the worker to refuse it.

@@ -10,6 +10,7 @@
 --   tentative     it was made only in case it has messages that are not sorted yet
 --   dataset       the id of the one that its pictures go to
 --   unpacked      how many of its samples and records wait in that dataset's lists
+--   salt          makes the ids of the requests that its spiders follow
 --#include callbacks
 
 local BATCH_NUMBERS = {
@@ -87,7 +88,7 @@ local function forget_batch(name)
   if files then redis.call('RPUSH', KEY.unwanted_spills, unpack(files)) end
   if files and #files == TIDY_AT_ONCE then return end
   if read_batch(name) then leave_dataset(read_batch(name)) end
-  redis.call('DEL', KEY.batch .. name, KEY.batch_queues .. name)
+  redis.call('UNLINK', KEY.batch .. name, KEY.batch_queues .. name, KEY.batch_seen .. name)
   redis.call('ZREM', KEY.batches, name)
   redis.call('ZREM', KEY.batches_idle, name)
   batches_read[name] = false

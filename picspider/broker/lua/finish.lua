@@ -38,6 +38,7 @@ local function finish(task)
   end
   -- Last, because a script that fails is not undone, and the task must not be forgotten half done.
   if held then redis.call('SREM', held, task.id) end
+  if state.has_children then redis.call('UNLINK', KEY.children .. task.id) end
   redis.call('HDEL', KEY.states, task.id)
   redis.call('HDEL', KEY.messages, task.id)
   if batch then

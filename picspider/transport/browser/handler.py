@@ -4,18 +4,21 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from picspider.contract.cookies import CookieJar
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.urls import Url
+from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
+from picspider.transport.browser.choice import plain_or_rendered
 from picspider.transport.browser.chromium import Chromium
 from picspider.transport.browser.forwarder import forwarder
-from picspider.transport.browser.interceptor import RequestInterceptor
-from picspider.transport.browser.render import PageRender
+from picspider.transport.browser.interceptor import RequestInterceptor, is_page
+from picspider.transport.browser.render import PageRender, page_methods_of
 from picspider.transport.failures import FetchError
 from picspider.transport.handler import HttpDownloadHandler
 from picspider.transport.options import FetchOptions
@@ -28,19 +31,49 @@ class BrowserDownloadHandler(HttpDownloadHandler):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._current: Chromium | None = None
-        self._launch: asyncio.Task[None] | None = None
+        # Images are on or off for a whole browser, so pages that load them have another.
+        self._browsers: dict[bool, tuple[Chromium, asyncio.Task[None]]] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._pages = asyncio.Semaphore(self.config.browser_pages)
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
-        if not FetchOptions.of(request).render:
+        options = FetchOptions.of(request)
+        options.rendered = None
+        if not options.render:
             return await super().fetch(request, url, attempt)
+        if not options.render.unless_plain and request.method == "GET":
+            return await self._render(request, url, attempt, None)
+        # The browser is given this same response, so the site is asked for the page only once.
+        options.cookies = options.cookies or CookieJar()
+        plain = await super().fetch(request, url, attempt)
+        render = partial(self._render, request, url, attempt, plain)
+        if not is_page(plain):
+            return plain
+        if options.render.unless_plain and not page_methods_of(request):
+            return await plain_or_rendered(plain, options, render)
+        return await render()
+
+    async def close(self) -> None:
+        while self._browsers:
+            _, (chromium, launch) = self._browsers.popitem()
+            await asyncio.wait([launch])
+            self._close_later(chromium)
+        await asyncio.gather(*self._closing)
+        await super().close()
+
+    async def _render(
+        self, request: Request, url: Url, attempt: Attempt, fetched: Response | None
+    ) -> Response:
         # A page's responses come side by side, and the number of pages already bounds their bytes.
         attempt.allowance = None
         interceptor = RequestInterceptor(self.client, request, url, attempt, self.default_headers)
-        visit = PageRender(request, url, attempt, interceptor, self.config.settle_seconds)
+        interceptor.fetched = fetched
+        start = parse_url(fetched.url) if fetched else url
+        visit = PageRender(request, start, attempt, interceptor, self.config.settle_seconds)
+        render = FetchOptions.of(request).render
         async with (
-            self._chromium(attempt) as chromium,
+            self._turn(attempt),
+            self._chromium(attempt, images=bool(render and "image" in render.load)) as chromium,
             forwarder(self.client.sessions, attempt) as proxy,
         ):
             options = {
@@ -53,46 +86,59 @@ class BrowserDownloadHandler(HttpDownloadHandler):
             }
             return await chromium.in_new_context(url.href, options, visit.run)
 
-    async def close(self) -> None:
-        if self._launch:
-            await asyncio.wait([self._launch])
-        if self._current:
-            self._close_later(self._current)
-            self._current = None
-        await asyncio.gather(*self._closing)
-        await super().close()
+    @asynccontextmanager
+    async def _turn(self, attempt: Attempt) -> AsyncIterator[None]:
+        await attempt.off_the_clock(self._pages.acquire())
+        try:
+            yield
+        finally:
+            self._pages.release()
 
     @asynccontextmanager
-    async def _chromium(self, attempt: Attempt) -> AsyncIterator[Chromium]:
-        if not (self._current and self._launch):
-            self._current = Chromium(self.crawler, self.config.browser)
-            self._launch = asyncio.create_task(self._current.launch())
-        chromium, launch = self._current, self._launch
+    async def _chromium(self, attempt: Attempt, *, images: bool) -> AsyncIterator[Chromium]:
+        if images not in self._browsers:
+            new = Chromium(self.crawler, self.config.browser, images=images)
+            self._browsers[images] = new, asyncio.create_task(new.launch())
+        chromium, launch = running = self._browsers[images]
         chromium.renders += 1
         chromium.open_renders += 1
+        chromium.memory.has_pages.set()
         if chromium.renders >= self.config.browser_renew_after:
-            self._current = None
+            del self._browsers[images]
         try:
             await attempt.off_the_clock(asyncio.shield(launch))
             yield chromium
-        except TaskError:
-            chromium.is_broken |= launch.done() and launch.exception() is not None
-            raise
-        except Exception as error:  # With its driver dead, Playwright raises a bare Exception.
-            if not chromium.is_broken:
-                logger.warning("Replacing the browser: %s", str(error).partition("\n")[0])
-            chromium.is_broken = True
-            raise FetchError(
-                Reason.BROWSER, "The browser died or the page crashed it; try again."
-            ) from None
+        except Exception as error:
+            raise _explain(error, chromium, launch) from None
         finally:
             chromium.open_renders -= 1
-            if chromium.is_broken and chromium is self._current:
-                self._current = None
-            if chromium is not self._current and not chromium.open_renders:
-                self._close_later(chromium)
+            if chromium.is_broken and self._browsers.get(images) is running:
+                del self._browsers[images]
+            if not chromium.open_renders:
+                chromium.memory.has_pages.clear()
+                if self._browsers.get(images) is not running:
+                    self._close_later(chromium)
 
     def _close_later(self, chromium: Chromium) -> None:
         task = asyncio.create_task(chromium.shut_down())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
+
+
+def _explain(error: Exception, chromium: Chromium, launch: asyncio.Task[None]) -> TaskError:
+    """Also marks the browser as broken, if it is."""
+    is_crash = not isinstance(error, TaskError) or error.reason is Reason.BROWSER
+    if is_crash and chromium.memory.explains_crash():
+        return TaskError(
+            Reason.TOO_LARGE,
+            f"The page took over {chromium.memory.limit / 2**20:,.0f} MiB of memory; "
+            "raise PICSPIDER_PAGE_MEMORY, or send `engine: http`.",
+        )
+    if isinstance(error, TaskError):
+        chromium.is_broken |= launch.done() and launch.exception() is not None
+        return error
+    # With its driver dead, Playwright raises a bare Exception.
+    if not chromium.is_broken:
+        logger.warning("Replacing the browser: %s", str(error).partition("\n")[0])
+    chromium.is_broken = True
+    return FetchError(Reason.BROWSER, "The browser died or the page crashed it; try again.")

@@ -5,6 +5,7 @@ import base64
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 from frostwork.encoding import detect_encoding
@@ -22,10 +23,11 @@ from picspider.transport.handler import as_response, headers_of
 from picspider.transport.hops import add_cookies, is_redirect, location_of, redirect_target
 from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
+from picspider.transport.render_options import RenderOptions
 from picspider.transport.text import content_type
 
 _REQUESTS_AT_ONCE = 24
-_NEVER_FETCHED = {"Image", "Font", "Media", "TextTrack", "Manifest", "Prefetch", "Ping"}
+_NOT_FETCHED = {"Image", "Font", "Media", "Stylesheet", "TextTrack", "Manifest", "Prefetch", "Ping"}
 # An empty stylesheet rather than an error, because scripts wait for its `load` event.
 _EMPTY_STYLESHEET = HttpResponse(
     200, ((b"Content-Type", b"text/css"), (b"Access-Control-Allow-Origin", b"*")), b""
@@ -57,6 +59,8 @@ class RequestInterceptor:
         self._client = client
         self._request = request
         self._options = FetchOptions.of(request)
+        self._render = self._options.render or RenderOptions()
+        self._blocked = _NOT_FETCHED - {kind.title() for kind in self._render.load}
         self._attempt = attempt
         self._default_headers = default_headers
         self._task_headers = headers_of(request, url)
@@ -66,6 +70,7 @@ class RequestInterceptor:
         self._navigations = 0
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._answering: set[asyncio.Task[None]] = set()
+        self.fetched: Response | None = None  # the page, if the plain engine has it already
         self.document: Response | None = None  # what the main frame was last given
         self.verdict: asyncio.Future[Response | Exception] = asyncio.Future()
 
@@ -105,10 +110,8 @@ class RequestInterceptor:
 
     async def _resource(self, paused: Paused) -> HttpResponse | None:
         kind, headers = paused["resourceType"], paused["request"]["headers"]
-        if kind == "Stylesheet":
-            return _EMPTY_STYLESHEET
-        if kind in _NEVER_FETCHED or "prefetch" in headers.get("Sec-Purpose", ""):
-            return None
+        if kind in self._blocked or "prefetch" in headers.get("Sec-Purpose", ""):
+            return _EMPTY_STYLESHEET if kind == "Stylesheet" else None
         async with self._turns:
             return await self._fetch(paused, parse_url(paused["request"]["url"]))
 
@@ -116,18 +119,22 @@ class RequestInterceptor:
         url, meta = parse_url(paused["request"]["url"]), self._request.meta
         if self._navigations and self._options.before_redirect:
             await self._options.before_redirect(url)
-        answer = await self._fetch(paused, url)
+        if self.fetched:
+            answer, self.fetched = _as_answer(self.fetched), None
+        else:
+            answer = await self._fetch(paused, url)
         self._navigations += 1
         meta["redirect_times"] = self._navigations
         if is_redirect(answer):
             redirect_target(answer, url, self._navigations - 1)
             return answer
         response = as_response(self._request, url, answer)
-        is_download = any(b"attachment" in value for value in answer.values(b"content-disposition"))
-        if self.document and (is_download or answer.status in (204, 205)):
-            return None  # As in any browser, the page that asked for it stays.
-        if is_download or not _is_page(response):
-            self._conclude(response)
+        if not is_page(response):
+            if self._options.cookies:  # The browser never sees this response.
+                self._options.cookies.receive(answer.values(b"set-cookie"), url)
+            # As in any browser, the page that asked for a download or for nothing stays.
+            if not (self.document and (_is_download(response) or answer.status in (204, 205))):
+                self._conclude(response)
             return None
         self.document = response
         return await self._with_charset(answer, response)
@@ -148,14 +155,15 @@ class RequestInterceptor:
         parts = request.get("postDataEntries", ())
         body = b"".join(base64.b64decode(part.get("bytes", "")) for part in parts)
         http_request = HttpRequest(request["method"], url, headers, body)
-        return await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
+        answer = await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
+        is_wanted = any(_matches(pattern, url) for pattern in self._render.capture)
+        if is_wanted and self._options.rendered and request["method"] != "OPTIONS":
+            self._options.rendered.captured.append(as_response(self._request, url, answer))
+        return answer
 
     async def _with_charset(self, answer: HttpResponse, response: Response) -> HttpResponse:
         """Tell the browser the charset that the plain engine would use, so that the two agree."""
-        override, kind = (
-            self._options.render and self._options.render.charset,
-            content_type(response),
-        )
+        override, kind = self._render.charset, content_type(response)
         if "charset=" in kind and not override:
             return answer
         name = await asyncio.to_thread(detect_encoding, response.body, override)
@@ -172,8 +180,25 @@ def _has_use_for_body(answer: HttpResponse) -> bool:
     return not is_redirect(answer)
 
 
-def _is_page(response: Response) -> bool:
+def _matches(pattern: str, url: Url) -> bool:
+    """Only `*` is special. A pattern that starts with a slash leaves out the origin."""
+    address = url.href.removeprefix(url.origin) if pattern.startswith("/") else url.href
+    return fnmatchcase(address, re.sub(r"[?[]", r"[\g<0>]", pattern))
+
+
+def _as_answer(response: Response) -> HttpResponse:
+    headers = ((name, value) for name, values in response.headers.items() for value in values)
+    return HttpResponse(response.status, tuple(headers), response.body)
+
+
+def _is_download(response: Response) -> bool:
+    return any(b"attachment" in value for value in response.headers.getlist("Content-Disposition"))
+
+
+def is_page(response: Response) -> bool:
     kind = content_type(response)
+    if _is_download(response):
+        return False
     if not response.body or not kind:
         return bool(_LOOKS_LIKE_HTML.match(response.body))
     return kind.startswith(("text/html", "application/xhtml+xml"))

@@ -1,6 +1,7 @@
 // Runs in every document before its own scripts. It keeps track of the work that a page has put
-// off, so that visit.py can tell a settled page from one that is merely between two steps.
-(() => {
+// off, so that settling.py can tell a settled page from one that is merely between two steps.
+// `loaded` lists the kinds of resource that are let through. It stands in for the others.
+(loaded) => {
   // Taken now, because pages replace them.
   const { setTimeout, Promise, Map, Event, XMLSerializer } = window;
   const now = performance.now.bind(performance);
@@ -56,6 +57,63 @@
   });
   addEventListener("load", () => (loadedAt = now()));
 
+  // An observer is told nothing until the browser next draws, which an idle one may put off.
+  const { IntersectionObserver } = window;
+  const { observe, unobserve, disconnect } = IntersectionObserver.prototype;
+  const observed = new Map(); // observer -> its targets
+  let sightings = 0;
+  let needsFrame = false;
+  window.IntersectionObserver = new Proxy(IntersectionObserver, {
+    construct(original, [callback, ...rest], subclass) {
+      function counted(...args) {
+        sightings++;
+        return callback.apply(this, args);
+      }
+      return Reflect.construct(original, [counted, ...rest], subclass);
+    },
+  });
+  wrap(IntersectionObserver.prototype, "observe", (original, [target], observer) => {
+    original(target);
+    observed.set(observer, (observed.get(observer) ?? new Set()).add(target));
+  });
+  wrap(IntersectionObserver.prototype, "unobserve", (original, [target], observer) => {
+    original(target);
+    observed.get(observer)?.delete(target);
+  });
+  wrap(IntersectionObserver.prototype, "disconnect", (original, _, observer) => {
+    original();
+    observed.delete(observer);
+  });
+
+  // True if the next frame showed the page's observers nothing new.
+  async function drawsNothingNew() {
+    if (!document.documentElement || !(needsFrame || observed.size)) return true;
+    const before = sightings;
+    needsFrame = false;
+    await new Promise((resolve) => {
+      const own = new IntersectionObserver(() => resolve(disconnect.call(own)));
+      observe.call(own, document.documentElement);
+    });
+    await whenIdle();
+    return sightings === before;
+  }
+
+  // Pages wait for their fonts before they draw, and a blocked one would end that with an error.
+  function standInForFonts() {
+    const faceLoaded = Object.getOwnPropertyDescriptor(FontFace.prototype, "loaded").get;
+    const fonts = Object.getPrototypeOf(document.fonts);
+    const named = (set, font) => [...set].filter((face) => font.includes(face.family.replaceAll('"', "")));
+    wrap(fonts, "load", (original, args, set) => trackPromise(original(...args).catch(() => named(set, args[0]))));
+    wrap(fonts, "check", () => true);
+    wrap(FontFace.prototype, "load", (original, _, face) => trackPromise(original().catch(() => face)));
+    Object.defineProperty(FontFace.prototype, "loaded", {
+      get() {
+        return faceLoaded.call(this).catch(() => this);
+      },
+    });
+  }
+  if (!loaded.includes("font")) standInForFonts();
+
   // With images off an <img> gets no event at all, and pages wait for `load` to go on.
   const announced = new WeakMap(); // image -> the addresses that it has had a `load` for
   function announce(image) {
@@ -65,26 +123,29 @@
     announced.set(image, [...addresses, address]);
     trackPromise(pause(0).then(() => image.dispatchEvent(new Event("load"))));
   }
-  const source = Object.getOwnPropertyDescriptor(HTMLImageElement.prototype, "src");
-  Object.defineProperties(HTMLImageElement.prototype, {
-    src: {
-      ...source,
-      set(address) {
-        source.set.call(this, address);
-        announce(this);
+  function standInForImages() {
+    const source = Object.getOwnPropertyDescriptor(HTMLImageElement.prototype, "src");
+    Object.defineProperties(HTMLImageElement.prototype, {
+      src: {
+        ...source,
+        set(address) {
+          source.set.call(this, address);
+          announce(this);
+        },
       },
-    },
-    complete: { get: () => true },
-    decode: { value: () => Promise.resolve() },
-  });
-  new MutationObserver((changes) => {
-    for (const change of changes) {
-      for (const node of change.type === "attributes" ? [change.target] : change.addedNodes) {
-        if (node.localName === "img") announce(node);
-        else if (node.firstElementChild) node.querySelectorAll("img").forEach(announce);
+      complete: { get: () => true },
+      decode: { value: () => Promise.resolve() },
+    });
+    new MutationObserver((changes) => {
+      for (const change of changes) {
+        for (const node of change.type === "attributes" ? [change.target] : change.addedNodes) {
+          if (node.localName === "img") announce(node);
+          else if (node.firstElementChild) node.querySelectorAll("img").forEach(announce);
+        }
       }
-    }
-  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src", "srcset"] });
+    }).observe(document, { subtree: true, childList: true, attributeFilter: ["src", "srcset"] });
+  }
+  if (!loaded.includes("image")) standInForImages();
 
   function refreshesSoon() {
     const content = document.querySelector("meta[http-equiv=refresh i]")?.content ?? "";
@@ -110,8 +171,24 @@
         if (compileMs > 0 && loadedAt < compiled - 50) await pause(compileMs);
         for (;;) {
           await whenIdle();
-          if (!isBusy(horizon, hasRefreshHeader)) return;
+          const isQuiet = () => !isBusy(horizon, hasRefreshHeader);
+          if (isQuiet() && (await drawsNothingNew()) && isQuiet()) return;
           await pause(10);
+        }
+      },
+
+      // A click or a scroll has given it more to do.
+      stirred() {
+        [frames, needsFrame] = [0, true];
+      },
+
+      // Without its styles a page may be so short that its end never leaves the screen.
+      showAgain() {
+        for (const [observer, targets] of observed) {
+          for (const target of targets) {
+            unobserve.call(observer, target);
+            observe.call(observer, target);
+          }
         }
       },
 
@@ -124,4 +201,4 @@
       },
     },
   });
-})();
+}

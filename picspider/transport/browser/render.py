@@ -1,75 +1,28 @@
-"""One page, from navigation until it has settled."""
+"""One page, from navigation through its steps until it is read."""
 
 import asyncio
-import time
-from contextlib import suppress
-from importlib.resources import files
 from typing import Any
 
-from playwright.async_api import CDPSession, Page
 from playwright.async_api import Error as PlaywrightError
-from playwright.async_api import Request as PageRequest
-from playwright.async_api import Response as PageResponse
+from playwright.async_api import Page
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, without_password
 from picspider.transport.attempt import Attempt
+from picspider.transport.browser.actions import StepRunner
+from picspider.transport.browser.cookies import lent_to
 from picspider.transport.browser.interceptor import RequestInterceptor
+from picspider.transport.browser.reading import PageReader
+from picspider.transport.browser.settling import OpenPage, page_script
 from picspider.transport.failures import FetchError, too_large
 from picspider.transport.options import FetchOptions
-from picspider.transport.render_options import RenderOptions
-
-_PAGE_SCRIPT = (files("picspider.transport.browser") / "page.js").read_text("utf-8")
-# A timer is waited for if it is due within this long of the page's latest request.
-_TIMER_HORIZON_SECONDS = 2
-# A module is compiled in another thread after it has loaded, and nothing tells when that ends.
-_COMPILE_SECONDS = 0.05
-_PAGE_MOVED_ON = ("context was destroyed", "navigated or closed", "Cannot find default execution")
-
-
-class _Traffic:
-    """The page's open requests. These events keep their order with the page's own answers."""
-
-    def __init__(self, page: Page) -> None:
-        self._page = page
-        self._open: set[PageRequest] = set()
-        self.idle = asyncio.Event()
-        self.idle.set()
-        self.latest = time.monotonic()
-        self.latest_script = 0.0
-        page.on("request", self._started)
-        page.on("response", self._answered)
-        page.on("requestfinished", self._ended)
-        page.on("requestfailed", self._ended)
-
-    def _started(self, request: PageRequest) -> None:
-        if request.resource_type in ("eventsource", "ping", "media"):
-            return
-        if request.is_navigation_request() and request.frame is self._page.main_frame:
-            self._open.clear()  # The old document's requests may never be heard of again.
-        self._open.add(request)
-        self.idle.clear()
-        self.latest = time.monotonic()
-
-    def _answered(self, response: PageResponse) -> None:
-        # A fetch whose body the page never reads never finishes. page.js watches the reading.
-        if response.request.resource_type == "fetch":
-            self._ended(response.request)
-
-    def _ended(self, request: PageRequest) -> None:
-        if request in self._open:
-            self._open.remove(request)
-            self.latest = time.monotonic()
-            if request.resource_type == "script":
-                self.latest_script = self.latest
-            if not self._open:
-                self.idle.set()
+from picspider.transport.render_options import RenderOptions, RenderResult
 
 
 class PageRender:
-    """Loads one page, waits for it to settle, and takes its HTML."""
+    """Loads one page, waits for it to settle, takes the task's steps, and reads it."""
 
     def __init__(
         self,
@@ -80,19 +33,31 @@ class PageRender:
         settle_seconds: float,
     ) -> None:
         self._request = request
-        self._options = FetchOptions.of(request).render or RenderOptions()
+        self._fetch = fetch = FetchOptions.of(request)
+        self._options = fetch.render = fetch.render or RenderOptions()
+        self._result = fetch.rendered = RenderResult()
         self._url = url
         self._attempt = attempt
         self._interceptor = interceptor
         self._settle_seconds = settle_seconds
-        self._session: CDPSession
+        self._steps: StepRunner | None = None
 
     async def run(self, page: Page) -> Response:
+        session = await page.context.new_cdp_session(page)
+        await asyncio.gather(
+            self._interceptor.attach(session), page.add_init_script(page_script(self._options.load))
+        )
+        async with lent_to(page.context, self._fetch.cookies):
+            return await self._race(
+                OpenPage(page, session, self._interceptor, self._settle_seconds)
+            )
+
+    async def _race(self, open_page: OpenPage) -> Response:
+        """The render, unless a response or a crash ends it first."""
         interceptor = self._interceptor
-        self._session = await page.context.new_cdp_session(page)
-        await asyncio.gather(interceptor.attach(self._session), page.add_init_script(_PAGE_SCRIPT))
-        rendering = asyncio.create_task(self._render(page))
-        ends: list[asyncio.Future[Any]] = [rendering, interceptor.verdict, _death_of(page)]
+        rendering = asyncio.create_task(self._render(open_page))
+        death = _death_of(open_page.page)
+        ends: list[asyncio.Future[Any]] = [rendering, interceptor.verdict, death]
         try:
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not interceptor.verdict.done():
@@ -101,14 +66,38 @@ class PageRender:
                 return rendering.result()
             if isinstance(verdict := interceptor.verdict.result(), Exception):
                 raise verdict
+            if self._steps:
+                self._steps.end_early()
             return verdict
         finally:
             interceptor.close()
             if not rendering.cancel():
                 rendering.exception()
 
-    async def _render(self, page: Page) -> Response:
-        traffic = _Traffic(page)
+    async def _render(self, open_page: OpenPage) -> Response:
+        await self._load(open_page)
+        reader = PageReader(open_page, self._options, self._result, self._attempt)
+        await reader.check_selector()
+        steps = self._steps = StepRunner(open_page, reader, self._fetch, self._attempt)
+        try:
+            # A site in trouble is asked again, which a click would rule out.
+            if not _is_in_trouble(self._interceptor.document):
+                await steps.run(page_methods_of(self._request))
+            if self._options.extra_seconds:
+                self._if_stalled("The task's `wait` was not over")
+                await asyncio.sleep(self._options.extra_seconds)
+            if self._options.screenshot:
+                await steps.guarded("`screenshot`", reader.take_screenshot)
+        except TaskError as error:
+            if error.reason is not Reason.ACTION:
+                raise
+            self._result.failure = self._attempt.stalled = error.detached()
+        else:
+            self._if_stalled("The page's scripts were still running")
+        return self._as_response(*await reader.read())
+
+    async def _load(self, open_page: OpenPage) -> None:
+        page = open_page.page
         try:
             await page.goto(self._url.href + self._options.fragment, wait_until="commit", timeout=0)
         except PlaywrightError as error:
@@ -119,35 +108,18 @@ class PageRender:
             reason = Reason.TOO_MANY_REDIRECTS if loops else Reason.BAD_RESPONSE
             raise TaskError(reason, f"Chromium refused the page ({cause}).") from None
         self._if_stalled("The page's scripts were still loading or running")
-        await self._call("parsed()")
+        await open_page.call("parsed()")
         if self._options.wait_for:
             self._if_stalled("Nothing matched `waitFor`")
             await _wait_for_selector(page, self._options.wait_for)
             self._if_stalled("The page's scripts were still running")
         # Some of the time is kept back, so that a page that is never quiet is still returned.
-        spare = (self._attempt.seconds_left - self._options.extra_seconds) * 0.8
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(self._settle_seconds, spare)):
-                await self._settle(traffic)
-        if self._options.extra_seconds:
-            self._if_stalled("The task's `wait` was not over")
-            await asyncio.sleep(self._options.extra_seconds)
-        return await self._snapshot()
+        options = self._options
+        share = 0.4 if options.actions or options.scroll or options.screenshot else 0.8
+        await open_page.settle((self._attempt.seconds_left - options.extra_seconds) * share)
 
-    async def _settle(self, traffic: _Traffic) -> None:
-        while True:
-            await traffic.idle.wait()
-            seen, document, now = traffic.latest, self._interceptor.document, time.monotonic()
-            horizon_ms = (seen + _TIMER_HORIZON_SECONDS - now) * 1000
-            compile_ms = (traffic.latest_script + _COMPILE_SECONDS - now) * 1000
-            refreshes = str(document is not None and "Refresh" in document.headers).lower()
-            await self._call(f"settled({horizon_ms:.0f}, {compile_ms:.0f}, {refreshes})")
-            if traffic.latest == seen:
-                return
-
-    async def _snapshot(self) -> Response:
+    def _as_response(self, url: str, html: str | None) -> Response:
         limit = self._attempt.max_size
-        url, html = await self._call(f"snapshot({limit})")
         document = self._interceptor.document
         if document is None or url.startswith("chrome-error:"):
             raise TaskError(Reason.BAD_RESPONSE, "Chromium could not show the page.")
@@ -163,25 +135,6 @@ class PageRender:
             flags=["rendered"],
         )
 
-    async def _call(self, call: str) -> Any:
-        """Run a function of page.js, in the next document if this one goes away meanwhile."""
-        arguments = {
-            "expression": f"__picspider.{call}",
-            "awaitPromise": True,
-            "returnByValue": True,
-        }
-        while True:
-            try:
-                answer = await self._session.send("Runtime.evaluate", arguments)
-            except PlaywrightError as error:
-                if not any(sign in error.message for sign in _PAGE_MOVED_ON):
-                    raise
-                await asyncio.sleep(0.01)
-                continue
-            if "exceptionDetails" in answer:
-                raise TaskError(Reason.BAD_RESPONSE, "The page's scripts made it unreadable.")
-            return answer["result"].get("value")
-
     def _if_stalled(self, what: str) -> None:
         """The site has answered, so a time-out from here on would only happen again on a retry."""
         self._attempt.stalled = TaskError(
@@ -189,6 +142,15 @@ class PageRender:
             f"{what} after {self._attempt.seconds:g} s; raise `timeout`, or send `engine: http`.",
             http_code=self._interceptor.document.status if self._interceptor.document else 0,
         )
+
+
+def page_methods_of(request: Request) -> list[Any]:
+    methods = request.meta.get("playwright_page_methods") or ()
+    return list(methods.values() if isinstance(methods, dict) else methods)
+
+
+def _is_in_trouble(document: Response | None) -> bool:
+    return document is not None and (document.status in (408, 429) or document.status >= 500)
 
 
 async def _wait_for_selector(page: Page, selector: str) -> None:

@@ -1,0 +1,102 @@
+"""The tasks that a task gives rise to: a page's pictures, and the requests that a spider yields.
+
+Their messages hold headers and cookies, which a record must not. So they are staged in Redis before
+the parent's record is written, and the record lists only their ids. Those on the record that stands
+are queued before the parent is finished, by whichever delivery gets that far.
+"""
+
+import hashlib
+import itertools
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from picspider.broker.queue import ADMIT_AT_ONCE, TaskQueue
+from picspider.broker.scripts import QueueScripts
+from picspider.broker.tickets import Ticket
+from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.contract.records import Record, today
+from picspider.contract.tasks import PictureTask
+
+
+class ChildTask(NamedTuple):
+    """A task to be queued. `identity` tells it from its siblings, or from its whole batch."""
+
+    message: bytes
+    identity: str
+    once_in_batch: bool = False
+
+
+class ChildTasks:
+    """Stages and queues the children of one worker's tasks."""
+
+    def __init__(self, queue: TaskQueue) -> None:
+        self._queue = queue
+        pictures = QueueScripts(queue.scripts.redis, queue.scripts.config, PictureTask.spider)
+        self._queues = {"pictures": pictures, "requests": queue.scripts}  # by the record's field
+
+    async def stage(
+        self, parent: Ticket, children: Sequence[ChildTask], own: Sequence[str] = ()
+    ) -> list[str] | None:
+        """Their ids, with "" for those that the batch has. None if the parent has a new owner.
+
+        `own` are the parent's identities, by which its batch is not to follow it again.
+        """
+        parent.state["has_children"] = True
+        ids: list[str] = []
+        for some in _in_steps(children):
+            step = partial(
+                self._queue.scripts.run,
+                "stage_children",
+                [child.message for child in some],
+                worker=self._queue.worker_id,
+                parent=parent.task_id,
+                salt=uuid.uuid4().hex,
+                own=[_digest(identity) for identity in own],
+                children=[
+                    {"digest": _digest(child.identity), "once_in_batch": child.once_in_batch}
+                    for child in some
+                ],
+            )
+            if (staged := await self._queue.until_answered(step)) is None:
+                return None
+            ids += [one.decode() for one in staged]
+        return ids
+
+    async def queue_listed(self, record: Record) -> None:
+        for field, scripts in self._queues.items():
+            ids = _ids_in(record["data"].get(field))
+            while ids:
+                step = partial(
+                    scripts.run,
+                    "queue_children",
+                    lanes=self._queue.scripts.keys.lanes,
+                    worker=self._queue.worker_id,
+                    parent=record["task_id"],
+                    date=today(),
+                    ids=ids[: ADMIT_AT_ONCE // 2],
+                )
+                del ids[: await self._queue.until_answered(step)]
+
+
+def _in_steps(children: Sequence[ChildTask]) -> Iterator[Sequence[ChildTask]]:
+    """At least one, and each small enough not to hold Redis up."""
+    start = 0
+    while True:
+        sizes = (len(child.message) for child in children[start : start + ADMIT_AT_ONCE])
+        count = sum(total <= 2 * MAX_TASK_BYTES for total in itertools.accumulate(sizes)) or 1
+        yield children[start : start + count]
+        if (start := start + count) >= len(children):
+            return
+
+
+def _digest(identity: str) -> str:
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+def _ids_in(listed: Any) -> list[str]:
+    """A pipeline may have put anything there."""
+    entries = listed if isinstance(listed, list) else []
+    ids = (entry.get("task_id") for entry in entries if isinstance(entry, dict))
+    return [one for one in ids if isinstance(one, str)]

@@ -1,0 +1,27 @@
+-- Queue children that a task has staged, in this queue. Their parent may be in another.
+-- Returns how many of the ids it got to.
+--#include adding
+
+local MAX_BYTES = 2 * 1024 * 1024
+
+if redis.call('SISMEMBER', key_in(args.lanes, KEY.held) .. args.worker, args.parent) == 0 then return #args.ids end
+local parent = cjson.decode(redis.call('HGET', key_in(args.lanes, KEY.states), args.parent))
+local staged, seen = KEY.children .. args.parent, KEY.batch_seen .. parent.batch
+-- They do not open a closed batch again, and those of a cancelled task are cancelled.
+local seal = is_cancelled(parent) and read_batch(parent.batch).cancelled_at or 0
+
+local bytes = 0
+for index, id in ipairs(args.ids) do
+  local entry = redis.call('HGET', staged, id) or ''
+  local once_in_batch, message = entry:sub(1, 1) == '1', entry:sub(2)
+  if entry ~= '' and not (once_in_batch and redis.call('SISMEMBER', seen, id) == 1) then
+    add_task(id, message, { host = guess(message), batch = parent.batch, date = args.date, parent = args.parent }, seal)
+    if once_in_batch then redis.call('SADD', seen, id) end
+    redis.call('HSET', staged, id, '')
+  end
+  bytes = bytes + #entry
+  if bytes >= MAX_BYTES or index == #args.ids then
+    wake_workers()
+    return index
+  end
+end

@@ -1,0 +1,27 @@
+-- Keep a task's children, whose messages follow in ARGV, until its record says which of them stand.
+-- Returns their ids, with '' for a request that the batch has followed; or nothing, if the task has
+-- another owner now.
+--#include adding
+
+if redis.call('SISMEMBER', KEY.held .. args.worker, args.parent) == 0 then return end
+local state = state_of(args.parent)
+state.has_children = true
+save_state(args.parent, state)
+
+-- Whichever page of a batch links to a URL, its task has the same id.
+local batch, seen = KEY.batch .. state.batch, KEY.batch_seen .. state.batch
+redis.call('HSETNX', batch, 'salt', args.salt)
+local salt = redis.call('HGET', batch, 'salt')
+for _, digest in ipairs(args.own) do redis.call('SADD', seen, id_from(salt .. digest)) end
+
+local ids = {}
+for index, child in ipairs(args.children) do
+  local id = id_from((child.once_in_batch and salt or args.parent) .. child.digest)
+  if child.once_in_batch and redis.call('SISMEMBER', seen, id) == 1 then
+    id = ''
+  else
+    redis.call('HSETNX', KEY.children .. args.parent, id, (child.once_in_batch and '1' or '0') .. ARGV[index + 1])
+  end
+  ids[index] = id
+end
+return ids

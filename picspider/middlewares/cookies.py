@@ -1,0 +1,67 @@
+"""Gives a request its cookies, and keeps what its site sets in the task's session."""
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.python import to_unicode
+
+from picspider.broker.cookies import CookieSession
+from picspider.contract.cookies import CookieJar
+from picspider.middlewares.base import WorkerMiddleware, delivery_of
+from picspider.transport.handler import target_of
+from picspider.transport.options import FetchOptions
+
+
+class CookieMiddleware(WorkerMiddleware):
+    """Fills a jar from the session, the task's `cookies` and the request's."""
+
+    async def process_request(self, request: Request) -> None:
+        delivery = delivery_of(request)
+        task = delivery.task if delivery else None
+        if not (request.cookies or (task and (task.cookies or task.session))):
+            return
+        if request.url.startswith("data:"):
+            return
+        jar = CookieJar()
+        if delivery and (session := self._session_of(request)):
+            jar = await delivery.needing_redis(self.worker.queue.until_answered(session.load))
+        if task and task.cookies:
+            jar.add_given(task.cookies, task.target)
+        _add_requests_own(jar, request)
+        FetchOptions.of(request).cookies = jar
+
+    async def process_response(self, request: Request, response: Response) -> Response:
+        await self._save(request)
+        return response
+
+    async def process_exception(self, request: Request, exception: Exception) -> None:
+        # A login may have worked before the page that it led to failed.
+        await self._save(request)
+
+    async def _save(self, request: Request) -> None:
+        if (session := self._session_of(request)) and (jar := FetchOptions.of(request).cookies):
+            saving = self.worker.queue.until_answered(lambda: session.save(jar))
+            await request.meta["job"].needing_redis(saving)
+
+    def _session_of(self, request: Request) -> CookieSession | None:
+        delivery = delivery_of(request)
+        if not (delivery and delivery.task and delivery.task.session):
+            return None
+        if request.meta.get("dont_merge_cookies"):
+            return None
+        return CookieSession(self.worker.queue.scripts, delivery.task.bucket, delivery.task.session)
+
+
+def _add_requests_own(jar: CookieJar, request: Request) -> None:
+    """Scrapy takes a dict, or a list of dicts that may name a domain and a path."""
+    url, cookies = target_of(request), request.cookies
+    if isinstance(cookies, dict):
+        cookies = [{"name": name, "value": value} for name, value in cookies.items()]
+    for cookie in cookies:
+        text = {
+            key: to_unicode(value) if isinstance(value, bytes) else str(value)
+            for key, value in cookie.items()
+        }
+        line = f"{text['name']}={text['value']}; Path={text.get('path', '/')}"
+        line += f"; Domain={text['domain']}" if cookie.get("domain") else ""
+        line += "; Secure" if cookie.get("secure", url.is_secure) else ""
+        jar.receive([line.encode()], url)

@@ -1,0 +1,1 @@
+"""Reading a page's markup: its pictures, and whether its scripts add anything."""

@@ -1,0 +1,55 @@
+"""A page's screenshot, which is stored among its bucket's pictures."""
+
+from typing import Any, Self
+
+from itemadapter import ItemAdapter
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import HtmlTask
+from picspider.items import error_of
+from picspider.storage.layout import picture_stem, picture_url
+from picspider.storage.watched import WriteError
+from picspider.worker.worker import Worker
+from picspider.worker.write_failures import put_off_for
+
+
+class ScreenshotPipeline:
+    """Writes it to the store and the backup, and puts its address in the record."""
+
+    def __init__(self, worker: Worker) -> None:
+        config = self._config = worker.config
+        self._copies = {Reason.STORE: worker.watched("PICSPIDER_STORE", config.store)}
+        if config.backup:
+            self._copies[Reason.BACKUP] = worker.watched("PICSPIDER_BACKUP", config.backup)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        worker = Worker.of(crawler)
+        if not issubclass(worker.task_type, HtmlTask):
+            raise NotConfigured
+        return cls(worker)
+
+    async def process_item(self, item: Any) -> Any:
+        fields = ItemAdapter(item)
+        delivery, error = fields.get("job"), fields.get("job") and error_of(fields)
+        if not (delivery and delivery.screenshot) or (error and error.reason is not Reason.STATUS):
+            return item
+        task = delivery.task
+        # Each task has its own, since a page looks different each time.
+        address = task.target._replace(href=f"{task.target.href}#{delivery.task_id}")
+        name = f"{picture_stem(task.bucket, task.folder_key, address)}.png"
+        for reason, copy in self._copies.items():
+            try:
+                await copy.watch(copy.store.put(name, delivery.screenshot))
+            except WriteError as failure:
+                terms, is_hopeless = await put_off_for(delivery, failure)
+                # A page that has had its click can't be rendered again.
+                if is_hopeless or delivery.is_awaited or delivery.was_sent:
+                    fields["error"] = TaskError(reason, failure.detail)
+                else:
+                    delivery.outcome = terms
+                break
+            fields["data"]["screenshot"] = picture_url(self._config.base_url, name)
+        return item

@@ -1,0 +1,104 @@
+"""Making tasks of a page's pictures, and what any child takes over from its parent."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from picspider.broker.children import ChildTask
+from picspider.contract.cookies import CookieJar, is_same_site
+from picspider.contract.data_urls import is_data_url, shown_url
+from picspider.contract.messages import Fields
+from picspider.contract.pages import PictureChoice
+from picspider.contract.records import encode
+from picspider.contract.tasks import Task
+from picspider.contract.urls import Url, parse_url
+from picspider.items import TaskItem
+from picspider.pages.pictures import FoundPicture
+from picspider.transport.hops import TaskHeaders
+
+MAX_PICTURES = 1000
+MAX_CHILD_BYTES = 64 * 1024 * 1024
+
+_OF_ONE_REQUEST = ("accept", "referer", "content-type", "range")
+_LONGEST_ALT = 2000
+
+
+def inherited_fields(parent: Task, url: Url | None) -> Fields:
+    """Its headers go no further than they would after a redirect."""
+    fields: Fields = {"batch": parent.batch_name, "proxy": parent.proxy, "timeout": parent.timeout}
+    if proxy := parent.proxy_info:
+        login = f"{quote(proxy.username, safe='')}:{quote(proxy.password, safe='')}@"
+        fields["proxyInfo"] = (
+            str(proxy).replace("//", f"//{login}") if login != ":@" else str(proxy)
+        )
+    headers = TaskHeaders(parent.header, parent.target).for_url(url, {}) if url else {}
+    fields["header"] = {
+        name: text
+        for name, text in headers.items()
+        if name.lower() not in _OF_ONE_REQUEST and not name.lower().startswith("if-")
+    }
+    return fields
+
+
+async def stage(
+    item: TaskItem, children: Sequence[ChildTask], own: Sequence[str] = ()
+) -> list[str]:
+    delivery = item.job
+    assert delivery.children
+    ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children, own))
+    if ids is None:
+        raise delivery.abandon("not_ours")
+    return ids
+
+
+async def add_pictures(
+    item: TaskItem,
+    found: Sequence[FoundPicture],
+    choice: PictureChoice,
+    page_url: str,
+    jar: CookieJar | None,
+) -> None:
+    """Stages a task for each, and lists them in the item's `pictures`."""
+    page = item.job.task
+    assert page
+    listed = item.data.setdefault("pictures", [])
+    known = {entry["url"] for entry in listed}
+    new = [picture for picture in found if shown_url(picture.url) not in known]
+    children, size = [], 0
+    for picture in new[: MAX_PICTURES - len(listed)]:
+        message = encode(_picture_task(page, picture, choice, parse_url(page_url), jar))
+        if (size := size + len(message)) > MAX_CHILD_BYTES:
+            break
+        children.append(ChildTask(message, f"picture {picture.url}"))
+    if len(children) < len(new):
+        page.warnings.append(
+            f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
+            f"{MAX_PICTURES:,}, or 64 MiB of tasks. Narrow them with `selector`."
+        )
+    ids = await stage(item, children) if children else []
+    listed += [
+        {"url": shown_url(picture.url), "alt": picture.alt[:_LONGEST_ALT], "task_id": task_id}
+        for picture, task_id in zip(new, ids, strict=False)
+    ]
+
+
+def _picture_task(
+    page: Task, picture: FoundPicture, choice: PictureChoice, page_url: Url, jar: CookieJar | None
+) -> Fields:
+    url = None if is_data_url(picture.url) else parse_url(picture.url)
+    bucket = choice.bucket or page.bucket
+    fields: Fields = inherited_fields(page, url) | {
+        "url": picture.url,
+        "bucket": bucket,
+        "key": choice.key or page.folder_key,
+        "meta": {"page": shown_url(page.url), "alt": picture.alt[:_LONGEST_ALT]}
+        | (page.meta or {}),
+    }
+    if picture.referrer:
+        fields["header"]["Referer"] = picture.referrer
+    if not (url and jar) or (page.session and bucket != page.bucket):
+        return fields
+    is_first_party = is_same_site(url, page_url)
+    if page.session and is_first_party:
+        return fields | {"session": page.session}
+    cookies = [one for one in jar.for_url(url) if is_first_party or one.same_site == "None"]
+    return fields | {"cookies": {one.name: one.value for one in reversed(cookies)} or None}

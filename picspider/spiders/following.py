@@ -1,0 +1,115 @@
+"""Which of a spider's requests are followed, and the child tasks that they become."""
+
+from collections.abc import Sequence
+
+from scrapy import Request, Spider, signals
+from scrapy.http import Response, TextResponse
+from scrapy.utils.url import url_is_from_any_domain
+
+from picspider.broker.children import ChildTask
+from picspider.contract.outcomes import TaskError
+from picspider.contract.records import encode
+from picspider.contract.tasks import HtmlTask
+from picspider.contract.urls import Url, parse_url, without_password
+from picspider.items import TaskItem
+from picspider.pages.documents import META_POLICIES
+from picspider.pages.referrers import referrer_for
+from picspider.spiders.children import MAX_CHILD_BYTES, inherited_fields, stage
+from picspider.spiders.html import referrer_policy_of
+from picspider.spiders.yielded import as_json, describe
+from picspider.transport.signals import send_signal
+
+# As many as a sitemap may list.
+MAX_REQUESTS = 50_000
+
+
+class LinkFollower:
+    """Turns the requests that one task has yielded into its children."""
+
+    def __init__(
+        self, spider: Spider, item: TaskItem, request: Request, response: Response | None
+    ) -> None:
+        assert isinstance(item.job.task, HtmlTask)
+        self._spider, self._crawler = spider, spider.crawler
+        self._item, self._task = item, item.job.task
+        self._request, self._response = request, response
+        self._depth = request.meta.get("depth", 0) + 1
+
+    async def follow(self, requests: Sequence[Request]) -> None:
+        """Also with none, so that the batch knows that it has had this page."""
+        wanted: dict[str, tuple[Request, ChildTask]] = {}
+        size, policies = 0, self._referrer_policies() if requests else []
+        for number, request in enumerate(requests):
+            if objection := self._objection_to(request):
+                self._drop(request, f"{objection}/filtered")
+                continue
+            identity = f"request {number}" if request.dont_filter else self._identity(request)
+            if identity in wanted:
+                self._drop(request, "dupefilter/filtered")
+                continue
+            message = self._message(request, parse_url(request.url), policies)
+            if (size := size + len(message)) > MAX_CHILD_BYTES or len(wanted) == MAX_REQUESTS:
+                self._task.warnings.append(
+                    f"Only {len(wanted):,} of its requests were queued; the limit is "
+                    f"{MAX_REQUESTS:,}, or 64 MiB of tasks."
+                )
+                break
+            wanted[identity] = request, ChildTask(message, identity, not request.dont_filter)
+        ids = await stage(self._item, [child for _, child in wanted.values()], self._own())
+        listed = self._item.data["requests"] = []
+        for (request, _), task_id in zip(wanted.values(), ids, strict=True):
+            if task_id:
+                listed.append({"url": without_password(request.url), "task_id": task_id})
+            else:
+                self._drop(request, "dupefilter/filtered")
+        self._crawler.stats.inc_value("scheduler/enqueued", len(listed))
+        self._crawler.stats.max_value("request_depth_max", self._depth - (not listed))
+
+    def _objection_to(self, request: Request) -> str | None:
+        try:
+            url = parse_url(request.url)
+        except TaskError:
+            return "not_http"
+        domains = getattr(self._spider, "allowed_domains", None)
+        is_free = request.dont_filter or request.meta.get("allow_offsite") or not domains
+        if not (is_free or url_is_from_any_domain(f"http://{url.hostname}", domains or ())):
+            return "offsite"
+        if 0 < self._crawler.settings.getint("DEPTH_LIMIT") < self._depth:
+            return "depth"
+        return None
+
+    def _drop(self, request: Request, stat: str) -> None:
+        self._crawler.stats.inc_value(stat)
+        send_signal(self._crawler, signals.request_dropped, request=request)
+
+    def _identity(self, request: Request) -> str:
+        meta = {name: value for name, value in request.meta.items() if name != "verbatim_url"}
+        plain = request.replace(url=parse_url(request.url).href, meta=meta)
+        return f"{self._spider.name} {self._crawler.request_fingerprinter.fingerprint(plain).hex()}"
+
+    def _own(self) -> list[str]:
+        requests = [self._request]
+        if self._response and self._response.url != self._request.url:
+            requests.append(Request(self._response.url))
+        return [self._identity(one) for one in requests if one.url.startswith("http")]
+
+    def _referrer_policies(self) -> list[str]:
+        if not isinstance(page := self._response, TextResponse):
+            return []
+        in_page = page.xpath(META_POLICIES).getall() if page.selector.type == "html" else []
+        return [referrer_policy_of(page), *in_page]
+
+    def _message(self, request: Request, url: Url, policies: Sequence[str]) -> bytes:
+        task, fields = self._task, inherited_fields(self._task, url)
+        if self._response and (referrer := referrer_for(self._response.url, url.href, policies)):
+            fields["header"]["Referer"] = referrer
+        own = request.headers.to_unicode_dict()
+        fields["header"] = {n: v for n, v in fields["header"].items() if n not in own} | dict(own)
+        if not task.session and url.hostname == task.target.hostname:
+            fields["cookies"] = task.cookies
+        fields |= {name: getattr(task, name) for name in ("bucket", "key", "meta", "session")}
+        fields |= {"engine": task.engine, "save": task.save, "charset": task.charset}
+        fields |= as_json(request.meta.get("picspider", {}), "A request's `meta`")
+        # A child can't leave its batch, or its parent's could be done before it.
+        fields |= {"batch": task.batch_name, "url": request.url}
+        return encode(fields | {"scrapyRequest": describe(request, self._spider, self._depth)})

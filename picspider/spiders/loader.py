@@ -1,0 +1,25 @@
+"""Finding the spiders: picspider's own, and those in SPIDER_MODULES."""
+
+from scrapy.settings import BaseSettings, Settings
+from scrapy.spiderloader import SpiderLoader
+
+from picspider.contract.tasks import START_KEYS, TASK_TYPES
+from picspider.spiders.base import QueueSpider
+
+_OWN = "picspider.spiders"
+
+
+class ProjectSpiderLoader(SpiderLoader):
+    """Always has the three spiders, and makes every queue-fed one known to the commands."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        added = Settings({"SPIDER_LOADER_WARN_ONLY": settings.getbool("SPIDER_LOADER_WARN_ONLY")})
+        names = (name.strip() for name in settings.getlist("SPIDER_MODULES"))
+        added["SPIDER_MODULES"] = [name for name in names if name != _OWN]
+        super().__init__(added)
+        self._spiders = SpiderLoader(Settings({"SPIDER_MODULES": [_OWN]}))._spiders | self._spiders
+        for name, spider in self._spiders.items():
+            if issubclass(spider, QueueSpider):
+                TASK_TYPES[name] = spider.task_type
+                if spider.redis_key:
+                    START_KEYS[name] = spider.redis_key

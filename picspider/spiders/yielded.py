@@ -1,0 +1,129 @@
+"""A request that a spider yields, on its way through the queue: to a task's fields, and back."""
+
+import base64
+import logging
+from functools import cache
+from typing import Any
+
+from itemadapter import ItemAdapter
+from pydantic_core import to_jsonable_python
+from scrapy import Request, Spider
+from scrapy_playwright.page import PageMethod
+
+from picspider.contract.messages import Fields
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.parsed_tasks import PageCall, YieldedRequest
+from picspider.contract.tasks import Task
+from picspider.transport.options import FetchOptions
+from picspider.worker.delivery import Delivery
+
+logger = logging.getLogger(__name__)
+
+_PAGE_METHODS = "playwright_page_methods"
+_OURS = {"job": Delivery, "task": Task, "fetch": FetchOptions}
+# Spiders often pass on all of `response.meta`.
+_OF_ONE_FETCH = ("verbatim_url", "redirect_times", "download_latency", "picspider", _PAGE_METHODS)
+_UNUSED_META = {
+    "playwright_include_page": "use PageMethod, which also takes a method of the spider",
+    "playwright_context": "use `cookiejar`",
+    "playwright_context_kwargs": "use `cookiejar` and the request's headers",
+    "playwright_page_goto_kwargs": "use `download_timeout`, or a PageMethod that waits",
+    "playwright_page_event_handlers": "use `capture`",
+    "playwright_page_init_callback": "use PageMethod",
+}
+
+
+def as_json(value: Any, what: str) -> Any:
+    try:
+        return to_jsonable_python(value, fallback=lambda one: ItemAdapter(one).asdict())
+    except (TypeError, ValueError):
+        raise TaskError(
+            Reason.INTERNAL, f"{what} holds something that JSON can't; use plain values."
+        ) from None
+
+
+def describe(request: Request, spider: Spider, depth: int) -> Fields:
+    """The fields of a YieldedRequest."""
+    meta = {name: value for name, value in request.meta.items() if name not in _OF_ONE_FETCH}
+    for name, kind in _OURS.items():
+        if name in meta and not isinstance(meta.pop(name), kind):
+            raise TaskError(
+                Reason.INTERNAL, f"`{name}` in a request's `meta` is picspider's; use `cb_kwargs`."
+            )
+    for name in _UNUSED_META.keys() & meta.keys():
+        del meta[name]
+        _warn_of(name)
+    fields = {
+        "callback": request.callback and _name_of(request.callback, spider),
+        "errback": request.errback and _name_of(request.errback, spider),
+        "method": request.method,
+        "body": base64.b64encode(request.body).decode(),
+        "cb_kwargs": request.cb_kwargs,
+        "meta": meta | {"depth": depth},
+        "cookies": request.cookies,
+        "page_methods": _each(request.meta.get(_PAGE_METHODS, ()), _describe_call, spider),
+    }
+    described: Fields = as_json(fields, "A request's `meta`, `cb_kwargs` or PageMethod")
+    return described
+
+
+def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Request:
+    meta = request.meta | yielded.meta
+    if yielded.page_methods:
+        meta[_PAGE_METHODS] = _each(yielded.page_methods, _rebuild_call, spider)
+    return request.replace(
+        callback=yielded.callback and _method_of(spider, yielded.callback),
+        errback=yielded.errback and _method_of(spider, yielded.errback),
+        method=yielded.method,
+        body=yielded.body,
+        cb_kwargs=yielded.cb_kwargs,
+        cookies=yielded.cookies,
+        meta=meta,
+    )
+
+
+def _each(methods: Any, convert: Any, spider: Spider) -> Any:
+    """scrapy-playwright takes a list of them, or a dict."""
+    if isinstance(methods, dict):
+        return {name: convert(method, spider) for name, method in methods.items()}
+    return [convert(method, spider) for method in methods]
+
+
+def _describe_call(call: PageMethod, spider: Spider) -> Fields:
+    is_spiders = callable(call.method)
+    name = _name_of(call.method, spider) if is_spiders else call.method
+    return {
+        "method": name,
+        "is_spiders": is_spiders,
+        "arguments": call.args,
+        "keywords": call.kwargs,
+    }
+
+
+def _rebuild_call(call: PageCall, spider: Spider) -> PageMethod:
+    method = _method_of(spider, call.method) if call.is_spiders else call.method
+    return PageMethod(method, *call.arguments, **call.keywords)
+
+
+def _name_of(method: Any, spider: Spider) -> str:
+    name: str = getattr(method, "__name__", "")
+    if getattr(spider, name, None) != method:
+        raise TaskError(
+            Reason.INTERNAL,
+            f"A request names {name or 'a function'}, which is not a method of the spider, so "
+            "another worker could not find it; make it one, and pass values in `cb_kwargs`.",
+        )
+    return name
+
+
+def _method_of(spider: Spider, name: str) -> Any:
+    if not callable(method := getattr(spider, name, None)):
+        raise TaskError(
+            Reason.INTERNAL, f"The spider has no `{name}` any longer; restore it, and retry."
+        )
+    return method
+
+
+@cache
+def _warn_of(name: str) -> None:
+    logger.warning("`%s` has no effect in picspider: %s.", name, _UNUSED_META[name])

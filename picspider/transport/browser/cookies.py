@@ -1,0 +1,56 @@
+"""Lending a task's cookie jar to a browser context."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from playwright.async_api import BrowserContext
+from playwright.async_api import Error as PlaywrightError
+
+from picspider.contract.cookies import Cookie, CookieJar
+
+_READ_SECONDS = 5
+
+
+@asynccontextmanager
+async def lent_to(context: BrowserContext, jar: CookieJar | None) -> AsyncIterator[None]:
+    """However the render ends, the jar gets what the page has set or removed."""
+    if not jar:
+        yield
+        return
+    given = [_for_browser(cookie) for cookie in jar.cookies]
+    try:
+        await context.add_cookies(given)
+    except PlaywrightError:
+        for cookie in given:  # One that Chromium refuses must not cost the rest.
+            with suppress(PlaywrightError):
+                await context.add_cookies([cookie])
+    # As Chromium has them, since it fills in and rounds some of their attributes.
+    before = await _cookies_in(context) if given else set()
+    try:
+        yield
+    finally:
+        with suppress(Exception):  # The browser may be what went wrong.
+            async with asyncio.timeout(_READ_SECONDS):
+                after = await _cookies_in(context)
+            for cookie in before - after:
+                jar.remove(cookie)
+            for cookie in after - before:
+                jar.add(cookie)
+
+
+def _for_browser(cookie: Cookie) -> Any:
+    fields = {name: getattr(cookie, name) for name in Cookie._fields[:6]}
+    same_site = {"sameSite": cookie.same_site} if cookie.same_site else {}
+    return fields | {"httpOnly": cookie.http_only} | same_site
+
+
+async def _cookies_in(context: BrowserContext) -> set[Cookie]:
+    """But for partitioned ones, which belong to a pair of sites."""
+    found: list[Any] = await context.cookies()
+    return {
+        Cookie(*(one[name] for name in (*Cookie._fields[:6], "httpOnly", "sameSite")))
+        for one in found
+        if one["name"] and not one.get("partitionKey")
+    }

@@ -1,0 +1,125 @@
+// What the fields of a task ask of one document. It is sent with each call, and needs nothing from
+// page.js, since a frame that may run no scripts has none of that.
+([name, ...args]) => {
+  const SCREEN = 0.9; // Screens overlap, so that nothing falls between two.
+  const SMALLEST_SCROLLER = 50;
+
+  // Every element, those in open shadow roots too, in the page's order.
+  function* elementsOf(root) {
+    for (const element of root.querySelectorAll("*")) {
+      yield element;
+      if (element.shadowRoot) yield* elementsOf(element.shadowRoot);
+    }
+  }
+
+  function isWithin(element, selector) {
+    if (!selector || element.closest(selector)) return true;
+    const host = element.getRootNode().host;
+    return Boolean(host) && isWithin(host, selector);
+  }
+
+  function isInView(element) {
+    const { top, bottom } = element.getBoundingClientRect();
+    return bottom >= 0 && top <= innerHeight;
+  }
+
+  const wellFormed = (text) => text.toWellFormed();
+  const attributesOf = (element) =>
+    Object.fromEntries([...element.attributes].map((one) => [wellFormed(one.name), wellFormed(one.value)]));
+
+  // As `Element` in pages/documents.py.
+  function describe(element) {
+    const tag = element.localName;
+    const sources = tag === "img" ? [...(element.closest("picture")?.querySelectorAll("source") ?? [])] : [];
+    const text = tag === "script" || tag === "noscript" ? element.textContent : "";
+    return JSON.stringify([tag, attributesOf(element), sources.map(attributesOf), wellFormed(text)]);
+  }
+
+  // A list that reuses its elements shows many pictures in each. But what an element held before it
+  // came into view may have been a stand-in, so that is kept only if the element is not seen again.
+  const seen = (window[Symbol.for("picspider")] ??= { latest: new WeakMap(), all: [] });
+  function notePictures(candidates, selector) {
+    for (const element of elementsOf(document)) {
+      if (!element.matches(candidates) || !isWithin(element, selector)) continue;
+      const description = describe(element);
+      let entry = seen.latest.get(element);
+      if (!entry || (entry.wasShown && entry.description !== description)) {
+        seen.latest.set(element, (entry = {}));
+        seen.all.push(entry);
+      }
+      entry.description = description;
+      entry.wasShown ||= isInView(element);
+    }
+  }
+
+  function scrollers() {
+    const scrolls = (element) => /auto|scroll/.test(getComputedStyle(element).overflowY);
+    return [...elementsOf(document)].filter(
+      (element) => element.clientHeight >= SMALLEST_SCROLLER && element !== document.scrollingElement && scrolls(element),
+    );
+  }
+
+  function scrollDown(element) {
+    const before = element.scrollTop;
+    element.scrollTo({ top: before + Math.min(element.clientHeight, innerHeight) * SCREEN, behavior: "instant" });
+    return element.scrollTop > before;
+  }
+
+  const tools = {
+    isWithin,
+    notePictures,
+
+    isSelector(selector) {
+      try {
+        document.createDocumentFragment().querySelector(selector);
+        return true;
+      } catch {
+        return false;
+      }
+    },
+
+    // As `Document` in pages/documents.py.
+    pictures(candidates, selector, limit) {
+      notePictures(candidates, selector);
+      const policies = [...document.querySelectorAll("meta[name=referrer i]")].map((meta) => meta.content);
+      const elements = `[${[...new Set(seen.all.map((entry) => entry.description))]}]`;
+      return [location.href, document.baseURI, wellFormed(policies.join()), elements.length > limit ? null : elements];
+    },
+
+    // A panel that is in view goes first, and then the page. False if all are at their ends.
+    scroll() {
+      const [page, panels] = [document.scrollingElement ?? document.documentElement, scrollers()];
+      if ([...panels.filter(isInView), page, ...panels].some(scrollDown)) return true;
+      for (const target of [document, ...panels]) target.dispatchEvent(new Event("scroll", { bubbles: target === document }));
+      window.__picspider?.showAgain();
+      return false;
+    },
+
+    size: () => [[...elementsOf(document)].length, document.documentElement.scrollHeight, seen.all.length],
+
+    loadLazyPictures() {
+      for (const element of elementsOf(document)) if (element.loading === "lazy") element.loading = "eager";
+    },
+
+    // Some frameworks copy what is typed into the markup.
+    forget(typed) {
+      for (const element of elementsOf(document)) {
+        if (element.localName === "textarea" && typed.includes(element.textContent)) element.textContent = "";
+        if (element.isContentEditable && typed.includes(element.textContent)) element.textContent = "";
+        if (element.localName === "input" && typed.includes(element.getAttribute("value"))) element.removeAttribute("value");
+      }
+    },
+
+    html(withShadowRoots, limit) {
+      const root = document.documentElement;
+      if (!root) return "";
+      const shadowRoots = withShadowRoots ? [...elementsOf(document)].flatMap((one) => one.shadowRoot ?? []) : [];
+      const [doctype, empty] = [document.doctype, root.cloneNode(false).outerHTML];
+      const end = empty.lastIndexOf("</");
+      const whole = shadowRoots.length ? empty.slice(0, end) + root.getHTML({ shadowRoots }) + empty.slice(end) : root.outerHTML;
+      const html = (doctype ? new XMLSerializer().serializeToString(doctype) : "") + whole;
+      return html.length > limit ? null : wellFormed(html);
+    },
+  };
+  return tools[name](...args);
+}

@@ -1,0 +1,47 @@
+"""Scrapy's signals about a transfer. Only those that something listens to are put together."""
+
+from typing import Any
+
+from pydispatch.dispatcher import getAllReceivers
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import StopDownload
+from scrapy.http import Headers
+from twisted.python.failure import Failure
+
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.transport.messages import HttpResponse
+
+
+def has_receivers(crawler: Crawler, signal: object) -> bool:
+    return any(getAllReceivers(crawler.signals.sender, signal))
+
+
+def send_signal(crawler: Crawler, signal: object, **about: Any) -> list[tuple[Any, Any]]:
+    if not has_receivers(crawler, signal):
+        return []
+    return crawler.signals.send_catch_log(signal, spider=crawler.spider, **about)
+
+
+class TransferSignals:
+    """Sends `headers_received` and `bytes_received` for one request."""
+
+    def __init__(self, crawler: Crawler, request: Request) -> None:
+        self._crawler = crawler
+        self._request = request
+
+    @classmethod
+    def if_wanted(cls, crawler: Crawler, request: Request) -> "TransferSignals | None":
+        wanted = (signals.headers_received, signals.bytes_received)
+        return cls(crawler, request) if any(has_receivers(crawler, one) for one in wanted) else None
+
+    def head_received(self, head: HttpResponse, length: int | None) -> None:
+        self._send(signals.headers_received, headers=Headers(head.headers), body_length=length)
+
+    def bytes_received(self, data: bytes) -> None:
+        self._send(signals.bytes_received, data=data)
+
+    def _send(self, signal: object, **about: Any) -> None:
+        for _, result in send_signal(self._crawler, signal, request=self._request, **about):
+            if isinstance(result, Failure) and isinstance(result.value, StopDownload):
+                raise TaskError(Reason.DROPPED, "A signal's handler raised StopDownload.")

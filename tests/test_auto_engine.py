@@ -1,0 +1,76 @@
+"""`engine: auto` gives a browser's content, and uses one only where it must."""
+
+import pytest
+
+from tests.support.site import page, redirect, reply
+
+TEXT = "<p>" + "A bird sat on a branch. " * 10
+ANALYTICS = "<script>window.layer = []; layer.push({page: 'NUMBER'})</script>"
+
+
+def ask(gateway, site, html, path="/", **fields):
+    answer = gateway.act("html", url=site.serve(path, page(html)), engine="auto", **fields)
+    return answer["engine"], answer["responseBody"]
+
+
+@pytest.mark.parametrize(
+    ("html", "fields"),
+    [
+        ("<p>short", {}),
+        ('<script type="application/ld+json">{}</script>', {}),
+        (f"<div id=app><b class=price>1</b></div>{ANALYTICS}", {"waitFor": "#app .price"}),
+    ],
+)
+def test_a_page_that_plainly_has_its_content_is_not_rendered(gateway, site, html, fields):
+    assert ask(gateway, site, html, **fields) == ("http", html)
+
+
+@pytest.mark.parametrize(
+    ("html", "fields"),
+    [
+        ("<div id=app></div><script>app.append(6 * 7)</script>", {}),
+        (f"{TEXT}<b id=price></b><script src=/price.js></script>", {}),
+        ('<body onload="document.body.append(6 * 7)">', {}),
+        (
+            "<template><i></i></template><p><script>document.write('<i>' + 6 * 7)</script>",
+            {"waitFor": "i"},
+        ),
+        ("<meta http-equiv=Refresh content='0; url=/end'>", {}),
+        ("<body>", {"actions": [{"evaluate": "document.body.append(6 * 7)"}]}),
+    ],
+)
+def test_a_page_that_needs_the_browser_always_gets_it_for_one_request(gateway, site, html, fields):
+    site.serve("/price.js", reply("price.append(6 * 7)"))
+    site.serve("/end", page("42"))
+    for _ in range(2):
+        engine, body = ask(gateway, site, html, **fields)
+        assert (engine, "42" in body) == ("browser", True)
+    assert len(site.visits_to("/")) == 2
+
+
+def test_it_learns_each_kind_of_page_and_checks_again(shared, gateway, site):
+    def plain(number):
+        html = f"{TEXT} {number}{ANALYTICS.replace('NUMBER', str(number))}<script src=/site.js></script>"
+        return ask(gateway, site, html, f"/{number}")[0]
+
+    site.serve("/site.js", reply(""))
+    assert [plain(number) for number in range(53)] == ["browser", *["http"] * 50, "browser", "http"]
+    shell = f"<div id=app></div>{ANALYTICS}<script src=/site.js></script>"
+    assert ask(gateway, site, shell)[0] == "browser"
+
+    site.serve("/site.js", reply("document.body.append('new')"))
+    engines = [plain(number) for number in range(52)]
+    assert engines == ["http"] * 49 + ["browser"] * 3
+    assert all(
+        0 < shared.redis.ttl(key) <= 3600 for key in shared.redis.keys("picspider:page_kind:*")
+    )
+
+
+def test_the_browser_takes_over_after_the_redirects_with_their_cookies(gateway, site):
+    site.serve(
+        "/end", page("<body><script>document.body.append(document.cookie + location.hash)</script>")
+    )
+    url = site.serve("/", redirect("/end", headers={"Set-Cookie": "a=1"}))
+    answer = gateway.act("html", url=f"{url}#b", engine="auto")
+    assert ("a=1#b" in answer["responseBody"], answer["finalUrl"]) == (True, site.url("/end#b"))
+    assert [visit.target for visit in site.visits] == ["/", "/end"]
