@@ -34,3 +34,15 @@ def build(folder: Path) -> None:
 
 def urls(port: int, numbers: range) -> list[str]:
     return [f"http://127.0.0.1:{port}/page.html?{number}" for number in numbers]
+
+
+def build_mix(folder: Path, count: int) -> None:
+    """A site whose every tenth page is that one. The rest come whole, with a visitor counter."""
+    build(folder)
+    scripted = (folder / "page.html").read_text()
+    (folder / "counter.js").write_text("window.visits = [location.href, document.title];")
+    for number in range(count):
+        rows = "".join(f"<p>Row {row} of article {number}</p>" for row in range(200))
+        plain = scripted.partition("<script")[0].replace("<title>", f"<title>Article {number}")
+        plain += f'{rows}<script src="counter.js"></script></body></html>'
+        (folder / f"mix-{number}.html").write_text(plain if number % 10 else scripted)
