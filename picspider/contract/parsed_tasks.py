@@ -24,6 +24,7 @@ class YieldedRequest(BaseModel):
     callback: str | None = None
     errback: str | None = None
     method: str = "GET"
+    headers: dict[str, str] = {}  # unlike the task's, they are not passed on to its children
     body: Base64Bytes = b""
     cb_kwargs: Fields = {}
     meta: Fields = {}

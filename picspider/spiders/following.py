@@ -103,8 +103,6 @@ class LinkFollower:
         task, fields = self._task, inherited_fields(self._task, url)
         if self._response and (referrer := referrer_for(self._response.url, url.href, policies)):
             fields["header"]["Referer"] = referrer
-        own = request.headers.to_unicode_dict()
-        fields["header"] = {n: v for n, v in fields["header"].items() if n not in own} | dict(own)
         if not task.session and url.hostname == task.target.hostname:
             fields["cookies"] = task.cookies
         fields |= {name: getattr(task, name) for name in ("bucket", "key", "meta", "session")}

@@ -57,6 +57,7 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
         "callback": request.callback and _name_of(request.callback, spider),
         "errback": request.errback and _name_of(request.errback, spider),
         "method": request.method,
+        "headers": dict(request.headers.to_unicode_dict()),
         "body": base64.b64encode(request.body).decode(),
         "cb_kwargs": request.cb_kwargs,
         "meta": meta | {"depth": depth},
@@ -69,6 +70,7 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
 
 def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Request:
     meta = request.meta | yielded.meta
+    request.headers.update(yielded.headers)
     if yielded.page_methods:
         meta[_PAGE_METHODS] = _each(yielded.page_methods, _rebuild_call, spider)
     return request.replace(
