@@ -206,3 +206,14 @@ def test_the_children_of_a_cancelled_page_are_cancelled(gateway, site):
     gateway.batch(site.host, "cancel")
     wait_for(lambda: gateway.batch(site.host)["state"] == "done")
     assert (counts_of(gateway.batch(site.host)), len(site.visits)) == ((2, 0, 1, 0, 1), 1)
+
+
+def test_push_gives_every_page_of_a_list_its_fields(shared, gateway, site):
+    url = site.serve("/", page("<main><img src=/a.jpg></main><img src=/b.jpg>"))
+    push = ["push", "-", "--spider", "html", "--batch", site.host, "--wait", "--field=engine=http"]
+    pushed = shared.run(*push, '--field=pictures={"selector": "main"}', input=url)
+    assert "2 succeeded and 0 failed" in pushed.stdout
+    for wrong, said in (("scroll=maybe", "`scroll`"), ("actions=[", "JSON"), ("scrol=1", "NAME")):
+        refused = shared.run(*push, "--field", wrong, input=url)
+        assert (refused.returncode, said in refused.stderr) == (2, True)
+    assert [visit.target for visit in site.visits] == ["/", "/a.jpg"]

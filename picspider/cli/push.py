@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -18,8 +19,9 @@ from picspider.cli import options
 from picspider.config import ConfigError
 from picspider.contract.batches import Batch, BatchChanges, batch_of_bucket
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
-from picspider.contract.messages import Fields
-from picspider.contract.tasks import TASK_TYPES, PictureTask, default_bucket
+from picspider.contract.messages import Fields, decode_json
+from picspider.contract.outcomes import TaskError
+from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_bucket
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
@@ -76,6 +78,10 @@ def push(
     rate: Annotated[
         float | None, typer.Option(min=0.0001, help="Queue this many tasks a second.")
     ] = None,
+    field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A field of every task, such as pictures=true."),
+    ] = None,
 ) -> None:
     """Queue a list for a running service. Exits with 1 if some rows are not tasks, or fail."""
     config = options.load_config(options.parse_overrides(setting))
@@ -83,6 +89,7 @@ def push(
     changes = options.validated(BatchChanges, priority=priority, callback=callback)
     bucket = bucket or default_bucket(spider)
     defaults: Fields = {"bucket": bucket, "header": lists.parse_headers(header)}
+    defaults |= _parse_fields(field or (), task_type)
     if revalidate:
         defaults["revalidate"] = True
     shaping = shapes.shaping_of(
@@ -153,6 +160,27 @@ def push(
     if done:
         _account(done)
     raise typer.Exit(1 if pusher.refused or (done and done.succeeded < done.total) else 0)
+
+
+def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
+    """A value is JSON if it starts like an object or a list. The task reads any other itself."""
+    names = {one.alias or name for name, one in task_type.model_fields.items()}
+    fields: Fields = {}
+    try:
+        for name, equals, text in (option.partition("=") for option in given):
+            if not equals or name not in names - {"url", "bucket", "batch", "real"}:
+                raise ConfigError(
+                    "--field takes NAME=VALUE, where NAME is a field of the spider's tasks "
+                    "that has no flag of its own."
+                )
+            fields[name] = decode_json(text.encode()) if text.startswith(("{", "[")) else text
+        bare = task_type.bare_fields("http://example.org/")
+        problems = task_type.from_fields(bare | fields).warnings if fields else []
+    except TaskError as error:
+        problems = [error.detail]
+    if problems:
+        raise ConfigError(f"--field: {problems[0].removesuffix(' It was ignored.')}")
+    return fields
 
 
 def _account(batch: Batch) -> None:
