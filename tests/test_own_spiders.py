@@ -10,7 +10,7 @@ from picspider.worker.unused_settings import advice_on
 from tests.support.fleet import ScrapydNode
 from tests.support.processes import BIN, ROOT, Process, counts_of, outcome
 from tests.support.shops import growing_shop
-from tests.support.site import hang_up, page, reply
+from tests.support.site import hang_up, page, redirect, reply
 
 GALLERY, SHOP, SETTINGS = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs/spiders.md").read_text(), re.DOTALL
@@ -53,7 +53,7 @@ def crawl(gateway, url, spider="habits", **fields):
 @pytest.fixture(scope="module")
 def service(make_deployment):
     deployment = make_deployment()
-    yield deployment.serve(spiders="habits,rules", **OWN)
+    yield deployment.serve(spiders="habits,rules,own_shop", **OWN)
     deployment.close()
 
 
@@ -160,6 +160,31 @@ def test_a_crawl_spiders_rules_work(service, site):
     )
 
 
+def test_pipelines_middlewares_sitemaps_redirects_and_messages_of_ones_own(
+    service, site, make_site
+):
+    site.default, other = page("<p>"), make_site("127.0.0.2")
+    links = {"/a": "/b", "/c": "/d", "/e": "/d", "/away": other.url(), "/moved": "/never"}
+    site.pages |= {path: redirect(target) for path, target in links.items()}
+    listed = "".join(
+        f"<url><loc>{site.url(p)}</loc></url>" for p in ("/a", "/b", "/c", "/e", "/away")
+    )
+    sitemap = reply(f"<urlset>{listed}</urlset>", headers={"Content-Type": "text/xml"})
+    records = crawl(service, site.serve("/map.xml", sitemap), "own_shop")
+    assert (len(records), {outcome(one) for one in records.values()}) == (7, {(1000, None)})
+    prices = sorted(item["price"] for item in items_in(records.values()) if item["seen"])
+    assert prices == [4, 4, 604]
+    assert sum("not parsed" in str(one.get("warnings")) for one in records.values()) == 3
+
+    (posted,) = crawl(
+        service, site.serve("/buy", page("", 503)), "own_shop", method="POST"
+    ).values()
+    assert (outcome(posted), [one.method for one in site.visits_to("/buy")]) == (
+        (1002, "status"),
+        ["POST"],
+    )
+
+
 def test_the_usual_stats_and_signals_and_one_warning_for_each_unused_setting(deployment, site):
     site.default = page("<p>")
     deployment.push(site.url("/"), spider="signals")
@@ -179,7 +204,7 @@ def test_the_usual_stats_and_signals_and_one_warning_for_each_unused_setting(dep
         re.findall(r"'([\w/]+)': ([^,}]+)", worker.log.partition("Dumping Scrapy stats")[2])
     )
     expected = {
-        "downloader/request_count": "3", "downloader/response_status_count/200": "3", "item_scraped_count": "2",
+        "downloader/request_count": "3", "downloader/response_status_count/200": "3", "item_scraped_count": "1",
         "dupefilter/filtered": "1", "scheduler/enqueued": "1", "spider_exceptions/ValueError": "1",
         "finish_reason": "'finished'", "request_depth_max": "1", "log_count/ERROR": "1",
     }  # fmt: skip

@@ -36,13 +36,8 @@ class ChildTasks:
         pictures = QueueScripts(queue.scripts.redis, queue.scripts.config, PictureTask.spider)
         self._queues = {"pictures": pictures, "requests": queue.scripts}  # by the record's field
 
-    async def stage(
-        self, parent: Ticket, children: Sequence[ChildTask], own: Sequence[str] = ()
-    ) -> list[str] | None:
-        """Their ids, with "" for those that the batch has. None if the parent has a new owner.
-
-        `own` are the parent's identities, by which its batch is not to follow it again.
-        """
+    async def stage(self, parent: Ticket, children: Sequence[ChildTask]) -> list[str] | None:
+        """Their ids, with "" for those that the batch has. None if the parent has a new owner."""
         parent.state["has_children"] = True
         ids: list[str] = []
         for some in _in_steps(children):
@@ -53,7 +48,6 @@ class ChildTasks:
                 worker=self._queue.worker_id,
                 parent=parent.task_id,
                 salt=uuid.uuid4().hex,
-                own=[_digest(identity) for identity in own],
                 children=[
                     {"digest": _digest(child.identity), "once_in_batch": child.once_in_batch}
                     for child in some
@@ -63,6 +57,18 @@ class ChildTasks:
                 return None
             ids += [one.decode() for one in staged]
         return ids
+
+    async def claim(self, batch: str, identity: str, *, by: str) -> bool:
+        """False if the batch has had that request through any other than `by`."""
+        step = partial(
+            self._queue.scripts.run,
+            "claim_url",
+            batch=batch,
+            salt=uuid.uuid4().hex,
+            digest=_digest(identity),
+            by=_digest(by),
+        )
+        return bool(await self._queue.until_answered(step))
 
     async def queue_listed(self, record: Record) -> None:
         for field, scripts in self._queues.items():
@@ -81,14 +87,13 @@ class ChildTasks:
 
 
 def _in_steps(children: Sequence[ChildTask]) -> Iterator[Sequence[ChildTask]]:
-    """At least one, and each small enough not to hold Redis up."""
+    """Each is small enough not to hold Redis up."""
     start = 0
-    while True:
+    while start < len(children):
         sizes = (len(child.message) for child in children[start : start + ADMIT_AT_ONCE])
         count = sum(total <= 2 * MAX_TASK_BYTES for total in itertools.accumulate(sizes)) or 1
         yield children[start : start + count]
-        if (start := start + count) >= len(children):
-            return
+        start += count
 
 
 def _digest(identity: str) -> str:

@@ -17,6 +17,7 @@ from picspider.cli.options import (
     settings_module,
 )
 from picspider.config import ConfigError
+from picspider.spiders.ignored import SUPERVISED
 from picspider.supervision.supervisor import OVERRIDES_VARIABLE
 from picspider.worker.unused_settings import warn_of_unused_settings
 
@@ -34,7 +35,7 @@ def crawl(
     settings.setmodule(settings_module(), priority="project")
     if is_supervised:
         warn_of_unused_settings(given, silently=True)
-        settings.set("STATS_DUMP", False, priority="project")
+        settings.setdict({"STATS_DUMP": False, SUPERVISED: True}, priority="project")
     settings.setdict(overrides, priority="cmdline")
     try:
         execute(["scrapy", "crawl", spider], settings)

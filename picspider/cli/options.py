@@ -151,6 +151,7 @@ def known_spider(name: str) -> str:
     if name not in TASK_TYPES:
         raise ConfigError(
             f"{name!r} is not a spider; choose from {', '.join(TASK_TYPES)}. "
-            "One of your own derives from PageSpider, and is named in SPIDER_MODULES."
+            "One of your own derives from PageSpider, and is named in SPIDER_MODULES, "
+            "or in the settings that SCRAPY_SETTINGS_MODULE names."
         )
     return name

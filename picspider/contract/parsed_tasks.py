@@ -29,6 +29,7 @@ class YieldedRequest(BaseModel):
     cb_kwargs: Fields = {}
     meta: Fields = {}
     cookies: Any = None
+    dont_filter: bool = False
     page_methods: list[PageCall] | dict[str, PageCall] = []
 
 

@@ -7,6 +7,7 @@ from redis.exceptions import RedisError
 from scrapy import Request
 
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import IDEMPOTENT_METHODS
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
 from picspider.transport.options import FetchOptions
@@ -23,7 +24,7 @@ class SendOnceMiddleware(WorkerMiddleware):
             return None
         if delivery.was_sent:
             raise _maybe_delivered("Another middleware tried to repeat it.")
-        if delivery.task.is_idempotent:
+        if delivery.task.is_idempotent and request.method in IDEMPOTENT_METHODS:
             # Until its first click or script, a page can be tried again like any other.
             FetchOptions.of(request).before_effect = partial(self._before_effect, delivery)
         elif not await self._mark(delivery):

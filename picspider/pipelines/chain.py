@@ -1,11 +1,14 @@
 """Scrapy's ITEM_PROCESSOR."""
 
 import inspect
+from functools import cached_property
 from typing import Any
 
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.misc import load_object
 
+from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.worker.outcomes import PutOff
 from picspider.worker.worker import Worker
@@ -16,8 +19,7 @@ class PipelineChain(ItemPipelineManager):
 
     async def process_item_async(self, item: Any) -> Any:
         delivery = delivery_in(item)
-        for method in self.methods["process_item"]:
-            assert method
+        for method in self._for_tasks if delivery else self._for_other_items:
             wants_spider = method in self._mw_methods_requiring_spider
             item = method(item, self._spider) if wants_spider else method(item)
             if inspect.isawaitable(item):
@@ -25,6 +27,29 @@ class PipelineChain(ItemPipelineManager):
             if delivery and isinstance(delivery.outcome, PutOff):
                 break
         return item
+
+    @cached_property
+    def _for_tasks(self) -> list[Any]:
+        return [one for one in self.methods["process_item"] if one not in (self._spiders_own or ())]
+
+    @cached_property
+    def _for_other_items(self) -> list[Any]:
+        return self._for_tasks if self._spiders_own is None else self._spiders_own
+
+    @cached_property
+    def _spiders_own(self) -> list[Any] | None:
+        """For a spider that parses: those in its `custom_settings`, which get what it yields."""
+        spider: Any = self._spider
+        if not issubclass(getattr(spider, "task_type", object), ParsedTask):
+            return None
+        named = (spider.custom_settings or {}).get("ITEM_PIPELINES", {})
+        kinds = tuple(load_object(one) for one, order in named.items() if order is not None)
+        own = [
+            one.process_item
+            for one in self.middlewares
+            if isinstance(one, kinds) and hasattr(one, "process_item")
+        ]
+        return [one for one in self.methods["process_item"] if one in own]
 
     async def close_spider_async(self) -> None:
         if isinstance(worker := getattr(self._spider, "worker", None), Worker):

@@ -20,12 +20,12 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
 from picspider.sentinel_url import names_sentinels
+from picspider.spiders.ignored import warn_of_what_is_ignored
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
 from picspider.worker.preflight import check_settings, warn_of_hidden_egg, warn_of_unknown_settings
 from picspider.worker.runner import DeliveryRunner
-from picspider.worker.unused_settings import warn_of_unused_settings
 from picspider.worker.worker import Worker
 
 # For a value that is worked out from the user's own. Scrapy sets theirs again afterwards.
@@ -67,6 +67,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider: Self = super().from_crawler(crawler, *args, **kwargs)
+        warn_of_what_is_ignored(spider, QueueSpider)
         spider.worker = Worker(
             crawler,
             cls.task_type,
@@ -81,7 +82,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
     async def start(self) -> AsyncIterator[Any]:
         """Lasts as long as the worker does, and yields nothing: DeliveryRunner runs each task."""
         warn_of_hidden_egg()
-        self._warn_of_what_is_ignored()
+        warn_of_unknown_settings(self.settings)
         _tune_process()
         try:
             await self.worker.run(self.max_idle_time)
@@ -115,7 +116,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         raise NotImplementedError
 
     def request_from(self, message: bytes) -> Request:
-        made = self.make_request_from_data(message)
+        made = self._made_from(message)
         # An override written for scrapy-redis may return nothing, a list, or a request of its own.
         requests = list(made) if isinstance(made, Iterable) else [made] if made else []
         if len(requests) != 1:
@@ -125,7 +126,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             )
         request: Request = requests[0]
         if "task" not in request.meta:
-            task = self.task_type.from_fields(self.task_type.bare_fields(request.url))
+            task = self._task_behind(request, message)
             request.meta.update(self.request_for(cast(TaskT, task)).meta | request.meta)
         return request
 
@@ -136,29 +137,12 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             item.error = TaskError(Reason.STATUS, detail)
         await self.fill_item(item, cast(TaskT, item.job.task), response)
 
-    async def call_back(
-        self, item: TaskItem, request: Request, response: Response | None
-    ) -> list[object]:
-        return []
+    def _made_from(self, message: bytes) -> Any:
+        return self.make_request_from_data(message)
 
-    async def take_in(
-        self, item: TaskItem, yielded: list[object], request: Request, response: Response | None
-    ) -> list[object]:
-        return yielded
-
-    def _warn_of_what_is_ignored(self) -> None:
-        settings, own = self.settings, type(self)
-        warn_of_unknown_settings(settings)
-        given = (name for name in settings if settings.getpriority(name) > _FILLED_IN_PRIORITY)
-        warn_of_unused_settings({name: settings[name] for name in given})
-        if self.start_urls or own.start_requests is not RedisSpider.start_requests:
-            self.logger.warning(
-                "start_urls and start_requests have no effect, since every worker would repeat "
-                "them; queue the first tasks with `picspider push --spider %s`.",
-                self.name,
-            )
-        if own.parse is not RedisSpider.parse and own.call_back is QueueSpider.call_back:
-            self.logger.warning("`parse` is never called; derive the spider from PageSpider.")
+    def _task_behind(self, request: Request, message: bytes) -> Task:
+        """Of a request that an override has made by itself."""
+        return self.task_type.from_fields(self.task_type.bare_fields(request.url))
 
 
 def fill_in_settings(settings: BaseSettings) -> None:

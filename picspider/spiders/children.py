@@ -39,12 +39,10 @@ def inherited_fields(parent: Task, url: Url | None) -> Fields:
     return fields
 
 
-async def stage(
-    item: TaskItem, children: Sequence[ChildTask], own: Sequence[str] = ()
-) -> list[str]:
+async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
     delivery = item.job
     assert delivery.children
-    ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children, own))
+    ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:
         raise delivery.abandon("not_ours")
     return ids
@@ -74,7 +72,7 @@ async def add_pictures(
             f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
             f"{MAX_PICTURES:,}, or 64 MiB of tasks. Narrow them with `selector`."
         )
-    ids = await stage(item, children) if children else []
+    ids = await stage(item, children)
     listed += [
         {"url": shown_url(picture.url), "alt": picture.alt[:_LONGEST_ALT], "task_id": task_id}
         for picture, task_id in zip(new, ids, strict=False)

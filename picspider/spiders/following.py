@@ -35,8 +35,29 @@ class LinkFollower:
         self._request, self._response = request, response
         self._depth = request.meta.get("depth", 0) + 1
 
+    async def is_to_be_parsed(self) -> bool:
+        """A link's redirect may lead where a link could not. A caller's task is always parsed."""
+        request, delivery, is_link = self._request, self._item.job, self._depth > 1
+        assert self._response and delivery.children
+        final_url = self._response.url.partition("#")[0]
+        is_redirected = final_url != request.url
+        if is_link and not is_redirected:
+            return True
+        final = Request(final_url, meta=request.meta) if is_redirected else request
+        is_free = not is_link or request.dont_filter or request.method != "GET"
+        if not is_free and self._objection_to(final) == "offsite":
+            self._drop(final, "offsite/filtered")
+            return False
+        identities = self._identity(final), self._identity(request)
+        if identities[0] == identities[1] and is_link:
+            return True
+        claim = delivery.children.claim(self._task.batch_name, identities[0], by=identities[1])
+        if await delivery.needing_redis(claim) or is_free:
+            return True
+        self._drop(final, "dupefilter/filtered")
+        return False
+
     async def follow(self, requests: Sequence[Request]) -> None:
-        """Also with none, so that the batch knows that it has had this page."""
         wanted: dict[str, tuple[Request, ChildTask]] = {}
         size, policies = 0, self._referrer_policies() if requests else []
         for number, request in enumerate(requests):
@@ -55,7 +76,7 @@ class LinkFollower:
                 )
                 break
             wanted[identity] = request, ChildTask(message, identity, not request.dont_filter)
-        ids = await stage(self._item, [child for _, child in wanted.values()], self._own())
+        ids = await stage(self._item, [child for _, child in wanted.values()])
         listed = self._item.data["requests"] = []
         for (request, _), task_id in zip(wanted.values(), ids, strict=True):
             if task_id:
@@ -79,6 +100,11 @@ class LinkFollower:
         return None
 
     def _drop(self, request: Request, stat: str) -> None:
+        if not self._crawler.stats.get_value(stat):
+            self._spider.logger.info(
+                "Not following %s. The stat %s counts the rest; `dont_filter` may lift the rule.",
+                *(without_password(request.url), stat),
+            )
         self._crawler.stats.inc_value(stat)
         send_signal(self._crawler, signals.request_dropped, request=request)
 
@@ -86,12 +112,6 @@ class LinkFollower:
         meta = {name: value for name, value in request.meta.items() if name != "verbatim_url"}
         plain = request.replace(url=parse_url(request.url).href, meta=meta)
         return f"{self._spider.name} {self._crawler.request_fingerprinter.fingerprint(plain).hex()}"
-
-    def _own(self) -> list[str]:
-        requests = [self._request]
-        if self._response and self._response.url != self._request.url:
-            requests.append(Request(self._response.url))
-        return [self._identity(one) for one in requests if one.url.startswith("http")]
 
     def _referrer_policies(self) -> list[str]:
         if not isinstance(page := self._response, TextResponse):

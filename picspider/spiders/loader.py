@@ -1,10 +1,15 @@
 """Finding the spiders: picspider's own, and those in SPIDER_MODULES."""
 
+import logging
+
+from scrapy import Spider
 from scrapy.settings import BaseSettings, Settings
 from scrapy.spiderloader import SpiderLoader
 
 from picspider.contract.tasks import START_KEYS, TASK_TYPES
 from picspider.spiders.base import QueueSpider
+
+logger = logging.getLogger(__name__)
 
 _OWN = "picspider.spiders"
 
@@ -23,3 +28,13 @@ class ProjectSpiderLoader(SpiderLoader):
                 TASK_TYPES[name] = spider.task_type
                 if spider.redis_key:
                     START_KEYS[name] = spider.redis_key
+
+    def load(self, spider_name: str) -> type[Spider]:
+        spider = super().load(spider_name)
+        if not issubclass(spider, QueueSpider):
+            logger.warning(
+                "%s does not derive from PageSpider, so it reads no queue, and nothing filters or "
+                "retries its requests.",
+                spider_name,
+            )
+        return spider

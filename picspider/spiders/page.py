@@ -1,33 +1,25 @@
 """The base for spiders of one's own."""
 
-import inspect
+from contextlib import suppress
 from typing import Any, ClassVar
 
-from itemadapter import ItemAdapter
 from scrapy import Request
-from scrapy.exceptions import CloseSpider
-from scrapy.http import Response, TextResponse
-from scrapy.responsetypes import responsetypes
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
-from scrapy.spidermiddlewares.httperror import HttpError
-from scrapy.utils.misc import arg_to_iter
-from twisted.python.failure import Failure
 
-from picspider.contract.messages import Fields
-from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.pages import PictureChoice
+from picspider.contract.messages import Fields, decode_message
+from picspider.contract.outcomes import TaskError
 from picspider.contract.parsed_tasks import ParsedTask
-from picspider.contract.tasks import HtmlTask, key_from_url
+from picspider.contract.tasks import HtmlTask, Task, key_from_url
 from picspider.items import TaskItem
-from picspider.pages.pictures import named_pictures
 from picspider.spiders.base import fill_in_settings
-from picspider.spiders.children import add_pictures
-from picspider.spiders.following import LinkFollower
-from picspider.spiders.html import HtmlSpider, referrer_policy_of
-from picspider.spiders.yielded import as_json, rebuild
+from picspider.spiders.html import HtmlSpider
+from picspider.spiders.parsing import PageParse, is_handled
+from picspider.spiders.yielded import rebuild
 from picspider.transport.options import FetchOptions
 
 _JAR = " cookiejar "
+_KEPT_UNDER_AN_OVERRIDE = ("batch", "bucket", "key", "session", "callback", "reply_to")
 
 
 class PageSpider(HtmlSpider):
@@ -52,111 +44,42 @@ class PageSpider(HtmlSpider):
     def request_for(self, task: HtmlTask) -> Request:
         request = super().request_for(task)
         FetchOptions.of(request).reads_meta = False
-        request.meta["depth"] = 0
         if isinstance(task, ParsedTask) and task.request:
-            request = rebuild(request, task.request, self)
+            return rebuild(request, task.request, self)
+        return request
+
+    def bodies_of(self, item: TaskItem, task: HtmlTask) -> dict[str, Any]:
+        return item.data if task.save else item.reply
+
+    def request_from(self, message: bytes) -> Request:
+        request = super().request_from(message)
+        task = request.meta["task"]
+        request.meta.setdefault("depth", 0)
+        if not task.request:
+            request.dont_filter = False  # or all that is made of it by `replace` would have it
+            request.callback = request.callback or getattr(self, "_parse_sitemap", None)
+        if is_handled(301, request, self) or is_handled(302, request, self):
+            request.meta["dont_redirect"] = True
         if self.settings.getbool("COOKIES_ENABLED"):
             task.session = task.session or f"batch {key_from_url(task.batch_name)}"
         if task.session and "cookiejar" in request.meta:
             task.session = f"{task.session.partition(_JAR)[0]}{_JAR}{request.meta['cookiejar']}"
         return request
 
-    def bodies_of(self, item: TaskItem, task: HtmlTask) -> dict[str, Any]:
-        return item.data if task.save else item.reply
+    async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
+        if not item.job.outcome:
+            await PageParse(self, item, request, response).run()
 
-    async def call_back(
-        self, item: TaskItem, request: Request, response: Response | None
-    ) -> list[object]:
-        response = response and _of_its_class(response, request)
-        has_bad_status = bool(item.error and item.error.reason is Reason.STATUS and response)
-        if response and has_bad_status and self._handles(response):
-            item.error = None
-        callback: Any
-        result: Response | Failure
-        if response and not item.error:
-            callback, result, arguments = (
-                request.callback or self._parse,
-                response,
-                request.cb_kwargs,
-            )
-        elif request.errback:
-            error = HttpError(response) if response and has_bad_status else item.error
-            callback, result, arguments = request.errback, Failure(error), {}  # type: ignore[no-untyped-call]
-            result.request = request  # type: ignore[attr-defined]
-        else:
-            return []
-        yielded: list[object] = []
-        try:
-            await _collect(callback(result, **arguments), yielded)
-        except Exception as error:
-            self.crawler.engine.scraper.handle_spider_error(Failure(), request, result)  # type: ignore[no-untyped-call]
-            if not isinstance(error, CloseSpider):
-                item.error = item.error or TaskError(
-                    Reason.INTERNAL,
-                    f"The spider raised {type(error).__name__}; the worker's log says where.",
-                )
-                return []
-        return yielded
+    def _made_from(self, message: bytes) -> Any:
+        """An override of scrapy-redis's hook is for callers' messages, and not for children."""
+        if b'"scrapyRequest"' in message:
+            return self.request_for(self.task_type.from_message(message))
+        return super()._made_from(message)
 
-    async def take_in(
-        self, item: TaskItem, yielded: list[object], request: Request, response: Response | None
-    ) -> list[object]:
-        if item.job.outcome:
-            return []
-        response = response and _of_its_class(response, request)
-        requests = [one for one in yielded if isinstance(one, Request)]
-        others = [one for one in yielded if not isinstance(one, Request)]
-        try:
-            if wrong := [one for one in others if not ItemAdapter.is_item(one)]:
-                name = type(wrong[0]).__name__
-                raise TaskError(Reason.INTERNAL, f"The spider yielded a {name}, which is no item.")
-            items = item.data["items"] = as_json(others, "An item")
-            await LinkFollower(self, item, request, response).follow(requests)
-            await self._add_image_urls(item, items, request, response)
-        except TaskError as error:
-            item.error = error.detached()
-            item.data.pop("requests", None)
-        if item.error:
-            item.data.pop("pictures", None)  # A retry would queue them again.
-        return []
-
-    async def _add_image_urls(
-        self, item: TaskItem, items: list[Fields], request: Request, response: Response | None
-    ) -> None:
-        """The field that Scrapy's ImagesPipeline reads."""
-        addresses: list[object] = []
-        for one in items:
-            addresses += filter(None, arg_to_iter(one.get("image_urls")))
-        if addresses:
-            page_url = response.url if response else request.url
-            base = response.urljoin("") if isinstance(response, TextResponse) else page_url
-            policy = referrer_policy_of(response) if response else ""
-            found = named_pictures(addresses, page_url, base, policy)
-            choice = request.meta["task"].pictures or PictureChoice()
-            await add_pictures(item, found, choice, page_url, FetchOptions.of(request).cookies)
-
-    def _handles(self, response: Response) -> bool:
-        statuses = getattr(self, "handle_httpstatus_list", ())
-        listed = response.status in response.meta.get("handle_httpstatus_list", statuses)
-        return listed or bool(response.meta.get("handle_httpstatus_all"))
-
-
-def _of_its_class(response: Response, request: Request) -> Response:
-    """With `css`, `json` and the rest."""
-    if type(response) is not Response:
-        return response
-    kind = responsetypes.from_args(response.headers, response.url, body=response.body)
-    charset = {"encoding": request.meta["task"].charset} if issubclass(kind, TextResponse) else {}
-    return response.replace(cls=kind, **charset)
-
-
-async def _collect(output: Any, into: list[object]) -> None:
-    """A callback may be a function, a generator or either of them async."""
-    if inspect.isawaitable(output):
-        output = await output
-    if inspect.isasyncgen(output):
-        async for one in output:
-            into.extend(() if one is None else [one])
-    else:
-        for one in arg_to_iter(output):
-            into.extend(() if one is None else [one])
+    def _task_behind(self, request: Request, message: bytes) -> Task:
+        """With the message's own fields where it has any, so that it stays in its batch."""
+        with suppress(TaskError):
+            if isinstance(fields := decode_message(message), dict):
+                kept = {name: fields.get(name) for name in _KEPT_UNDER_AN_OVERRIDE}
+                return self.task_type.from_fields(kept | {"url": request.url})
+        return super()._task_behind(request, message)

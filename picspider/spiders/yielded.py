@@ -22,7 +22,14 @@ logger = logging.getLogger(__name__)
 _PAGE_METHODS = "playwright_page_methods"
 _OURS = {"job": Delivery, "task": Task, "fetch": FetchOptions}
 # Spiders often pass on all of `response.meta`.
-_OF_ONE_FETCH = ("verbatim_url", "redirect_times", "download_latency", "picspider", _PAGE_METHODS)
+_OF_ONE_FETCH = (
+    "verbatim_url",
+    "redirect_times",
+    "redirect_urls",
+    "download_latency",
+    "picspider",
+    _PAGE_METHODS,
+)
 _UNUSED_META = {
     "playwright_include_page": "use PageMethod, which also takes a method of the spider",
     "playwright_context": "use `cookiejar`",
@@ -62,6 +69,7 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
         "cb_kwargs": request.cb_kwargs,
         "meta": meta | {"depth": depth},
         "cookies": request.cookies,
+        "dont_filter": request.dont_filter,
         "page_methods": _each(request.meta.get(_PAGE_METHODS, ()), _describe_call, spider),
     }
     described: Fields = as_json(fields, "A request's `meta`, `cb_kwargs` or PageMethod")
@@ -80,6 +88,7 @@ def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Reques
         body=yielded.body,
         cb_kwargs=yielded.cb_kwargs,
         cookies=yielded.cookies,
+        dont_filter=yielded.dont_filter,
         meta=meta,
     )
 

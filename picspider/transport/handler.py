@@ -110,6 +110,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
             if not is_followed(answer):
                 return as_response(request, url, answer)
             meta["redirect_times"] = redirects + 1
+            meta["redirect_urls"] = [*meta.get("redirect_urls", ())[:redirects], url.href]
             url = options.redirected_to = redirect_target(answer, url, redirects)
             redirects += 1
             if options.before_redirect:

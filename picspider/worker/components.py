@@ -17,12 +17,15 @@ from scrapy.utils.log import logformatter_adapter
 from twisted.python.failure import Failure
 
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
 from picspider.transport.signals import send_signal
 from picspider.worker.outcomes import Done
 
 logger = logging.getLogger(__name__)
+
+_FOR_ITEMS = " (it got the whole task; name it in the spider's custom_settings to get each item)"
 
 
 class ScrapyComponents:
@@ -50,9 +53,9 @@ class ScrapyComponents:
         self, call_spider: ScrapeFunc[Any], response: Response, request: Request
     ) -> list[Any]:
         scraper = self._crawler.engine.scraper
-        if not scraper.spidermw.middlewares:
-            return list(await call_spider(response, request))  # type: ignore[arg-type]
         try:
+            if not scraper.spidermw.middlewares:
+                return list(await call_spider(response, request))  # type: ignore[arg-type]
             output = await scraper.spidermw.scrape_response_async(call_spider, response, request)
             return [one async for one in output]
         except Exception:
@@ -61,28 +64,37 @@ class ScrapyComponents:
 
     async def run_pipelines(self, item: Any, response: Response | None) -> TaskError | None:
         """Returns why they did not run to their end, if they did not."""
+        try:
+            await self.process_item(item, response)
+        except TaskError as error:
+            return error.detached()
+        return None
+
+    async def process_item(self, item: Any, response: Response | None) -> Any:
+        """What the pipelines make of it. Raises TaskError."""
         crawler, delivery = self._crawler, delivery_in(item)
         formatter, spider = crawler.logformatter, crawler.spider
         assert spider
         about = {"item": item, "response": response, "spider": spider}
         send = crawler.signals.send_catch_log_async
+        # To Scrapy, the items of a spider that parses are those that it yields.
+        is_parsed = bool(delivery and isinstance(delivery.task, ParsedTask))
+        advice = _FOR_ITEMS if is_parsed else ""
         try:
             output = await crawler.engine.scraper.itemproc.process_item_async(item)
         except DropItem as drop:
             _log(formatter.dropped(item, drop, response, spider))
             await send(signals.item_dropped, exception=drop, **about)
-            return TaskError(Reason.DROPPED, f"A pipeline dropped it: {drop}")
+            raise TaskError(Reason.DROPPED, f"A pipeline dropped it: {drop}{advice}") from None
         except Exception as error:
             _log(formatter.item_error(item, error, response, spider), exc_info=error)
             await send(signals.item_error, failure=Failure(), **about)  # type: ignore[no-untyped-call]
-            name = type(error).__name__
-            return TaskError(
-                Reason.PIPELINE, f"A pipeline raised {name}; the worker's log has the traceback."
-            )
-        if not delivery or isinstance(delivery.outcome, Done):
+            detail = f"A pipeline raised {type(error).__name__}; the worker's log has the traceback"
+            raise TaskError(Reason.PIPELINE, f"{detail}{advice}.") from None
+        if not delivery or (isinstance(delivery.outcome, Done) and not is_parsed):
             _log(formatter.scraped(output, response, spider))
             await send(signals.item_scraped, **about | {"item": output})
-        return None
+        return output
 
 
 def _log(entry: LogFormatterResult | None, exc_info: BaseException | None = None) -> None:

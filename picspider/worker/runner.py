@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from itemadapter import ItemAdapter
 from redis.exceptions import RedisError
@@ -46,15 +46,13 @@ class TaskSpider(Protocol):
 
     async def fill(self, item: TaskItem, response: Response) -> None: ...
 
-    async def call_back(
-        self, item: TaskItem, request: Request, response: Response | None
-    ) -> list[object]:
-        """What the request's callback yields, or its errback if the item has an error."""
 
-    async def take_in(
-        self, item: TaskItem, yielded: list[object], request: Request, response: Response | None
-    ) -> list[object]:
-        """Makes them the task's data and children. Returns those that it leaves to Scrapy."""
+@runtime_checkable
+class ParsingSpider(Protocol):
+    """A spider with callbacks. Its middlewares get what those yield, and not the task's item."""
+
+    async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
+        """Also for a task that has failed, which may have an errback."""
 
 
 class DeliveryRunner:
@@ -65,6 +63,7 @@ class DeliveryRunner:
         self._components = ScrapyComponents(crawler)
         self._worker = worker
         self._spider = spider
+        self._parser = spider if isinstance(spider, ParsingSpider) else None
 
     async def deliver(self, ticket: Ticket) -> None:
         delivery, request = self._open(ticket)
@@ -215,8 +214,7 @@ class DeliveryRunner:
     ) -> tuple[object, Response | None]:
         """The task's item, as the spider middlewares pass it on, and its response."""
 
-        async def call_spider(result: Response | Failure, request: Request) -> list[object]:
-            response = None if isinstance(result, Failure) else result
+        async def call_spider(result: Response | Failure, _: Request) -> list[TaskItem]:
             try:
                 if isinstance(result, Failure):
                     result.raiseException()
@@ -224,9 +222,7 @@ class DeliveryRunner:
                     await self._spider.fill(item, result)
             except Exception as error:
                 item.error = _explain(error)
-            if delivery.outcome:
-                return [item]
-            return [item, *await self._spider.call_back(item, request, response)]
+            return [item]
 
         for _ in range(_MAX_REQUESTS):
             request.meta["job"] = delivery
@@ -234,16 +230,20 @@ class DeliveryRunner:
             try:
                 answer = await self._components.download(request)
             except TaskError as error:
-                item.http_code = item.http_code or error.http_code
-                _, *yielded = await call_spider(Failure(), request)  # type: ignore[no-untyped-call]
-                await self._spider.take_in(item, yielded, request, None)
-                return item, None
+                if self._parser and not delivery.outcome:
+                    item.error = error
+                    await self._parser.parse_task(item, request, None)
+                raise
             if delivery.outcome:
                 return None, None
             if isinstance(answer, Response):
                 item.error = None
+                if self._parser:
+                    await call_spider(answer, request)
+                    await self._parser.parse_task(item, request, answer)
+                    return item, answer
                 output = await self._components.scrape(call_spider, answer, request)
-                own = await self._own_output(item, output, request, answer)
+                own = await self._own_output(delivery, output, answer)
                 if not isinstance(own, Request):
                     return own, answer
                 answer = own
@@ -253,20 +253,18 @@ class DeliveryRunner:
         )
 
     async def _own_output(
-        self, item: TaskItem, output: list[object], request: Request, response: Response
+        self, delivery: Delivery, output: list[object], response: Response
     ) -> object:
-        """The task's item, or else its next request. The rest is the spider's, or else Scrapy's."""
-        delivery = item.job
+        """The task's item, or else its next request. The rest is treated as Scrapy would."""
         items = [one for one in output if delivery_in(one) is delivery]
         requests = [one for one in output if isinstance(one, Request)]
         own = items or [one for one in requests if one.meta.get("job") is delivery]
-        others = [one for one in output if not (delivery_in(one) or (own and one is own[0]))]
-        for other in await self._spider.take_in(item, others, request, response):
-            if isinstance(other, Request):
+        for other in output:
+            if isinstance(other, Request) and not (own and other is own[0]):
                 other.meta.pop("job", None)
                 other.meta.pop("fetch", None)
                 self._crawler.engine.crawl(other)
-            elif ItemAdapter.is_item(other):
+            elif ItemAdapter.is_item(other) and not delivery_in(other):
                 await self._components.run_pipelines(other, response)
         if not own:
             raise IgnoreRequest("its item did not come out of the spider middlewares")

@@ -66,6 +66,7 @@ _UNUSED = (
     _Unused("STATSMAILER_RCPTS", "use a batch's `callback`", "StatsMailer"),
     _Unused("TELNETCONSOLE_*", "use `picspider status`, or the dashboard", "TelnetConsole"),
     _Unused("REMOTE_CONTROL_*", "use `picspider batch`, or the dashboard", "RemoteControl"),
+    _Unused("PLAYWRIGHT_BROWSER_TYPE", "only Chromium is driven; use PICSPIDER_BROWSER"),
     _Unused("PLAYWRIGHT_ABORT_REQUEST", "use a task's `load`"),
     _Unused("PLAYWRIGHT_PROCESS_REQUEST_HEADERS", "use a task's `header`"),
     _Unused("PLAYWRIGHT_*_TIMEOUT", "use DOWNLOAD_TIMEOUT, or a task's `timeout`"),

@@ -1,12 +1,13 @@
 """Spiders as a Scrapy user would write them."""
 
 import dataclasses
+import json
 from typing import ClassVar
 
 from scrapy import FormRequest, Request, signals
-from scrapy.exceptions import CloseSpider, DontCloseSpider
+from scrapy.exceptions import CloseSpider, DontCloseSpider, DropItem
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy_playwright.page import PageMethod
 
 from picspider.spiders.page import PageSpider
@@ -124,5 +125,42 @@ class SignalsSpider(PageSpider):
     def parse(self, response):
         if response.url.endswith("/raises"):
             raise ValueError
+        yield {}
         yield Request(response.url)
         yield response.follow("/raises")
+
+
+class PricePipeline:
+    def process_item(self, item):
+        if not item.get("price"):
+            raise DropItem("no price")
+        return item | {"price": item["price"] * 2}
+
+
+class StampMiddleware:
+    async def process_spider_output(self, response, result):
+        async for one in result:
+            yield one if isinstance(one, Request) else one | {"seen": 1}
+
+
+class ShopSpider(PageSpider, SitemapSpider):
+    """It reads messages of its own kind."""
+
+    name = "own_shop"
+    allowed_domains: ClassVar = ["127.0.0.1"]
+    custom_settings: ClassVar = {
+        "ITEM_PIPELINES": {PricePipeline: 300},
+        "SPIDER_MIDDLEWARES": {StampMiddleware: 300},
+    }
+
+    def make_request_from_data(self, data):
+        fields = json.loads(data)
+        return Request(fields["url"], method=fields.get("method", "GET"))
+
+    def parse(self, response):
+        yield from ({"price": price} for price in (0, 2))
+        yield response.request.replace(url=response.url)
+        yield response.follow("/moved", meta={"handle_httpstatus_list": [302]}, callback=self.moved)
+
+    def moved(self, response):
+        yield {"price": response.status}

@@ -40,6 +40,12 @@ local function id_from(seed)
   )
 end
 
+-- With it, whichever page of a batch links to a URL, that URL's task has the same id.
+local function salt_of(name, if_new)
+  redis.call('HSETNX', KEY.batch .. name, 'salt', if_new)
+  return redis.call('HGET', KEY.batch .. name, 'salt')
+end
+
 local function enqueue(id, message, state)
   state.queued = math.floor(now)
   redis.call('HSET', KEY.messages, id, message)

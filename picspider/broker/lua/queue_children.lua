@@ -14,9 +14,9 @@ local bytes = 0
 for index, id in ipairs(args.ids) do
   local entry = redis.call('HGET', staged, id) or ''
   local once_in_batch, message = entry:sub(1, 1) == '1', entry:sub(2)
-  if entry ~= '' and not (once_in_batch and redis.call('SISMEMBER', seen, id) == 1) then
+  if entry ~= '' and not (once_in_batch and redis.call('HEXISTS', seen, id) == 1) then
     add_task(id, message, { host = guess(message), batch = parent.batch, date = args.date, parent = args.parent }, seal)
-    if once_in_batch then redis.call('SADD', seen, id) end
+    if once_in_batch then redis.call('HSET', seen, id, '') end
     redis.call('HSET', staged, id, '')
   end
   bytes = bytes + #entry

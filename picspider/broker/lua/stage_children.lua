@@ -8,16 +8,11 @@ local state = state_of(args.parent)
 state.has_children = true
 save_state(args.parent, state)
 
--- Whichever page of a batch links to a URL, its task has the same id.
-local batch, seen = KEY.batch .. state.batch, KEY.batch_seen .. state.batch
-redis.call('HSETNX', batch, 'salt', args.salt)
-local salt = redis.call('HGET', batch, 'salt')
-for _, digest in ipairs(args.own) do redis.call('SADD', seen, id_from(salt .. digest)) end
-
+local seen, salt = KEY.batch_seen .. state.batch, salt_of(state.batch, args.salt)
 local ids = {}
 for index, child in ipairs(args.children) do
   local id = id_from((child.once_in_batch and salt or args.parent) .. child.digest)
-  if child.once_in_batch and redis.call('SISMEMBER', seen, id) == 1 then
+  if child.once_in_batch and redis.call('HEXISTS', seen, id) == 1 then
     id = ''
   else
     redis.call('HSETNX', KEY.children .. args.parent, id, (child.once_in_batch and '1' or '0') .. ARGV[index + 1])

@@ -59,6 +59,7 @@ class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
         self._arguments = _ARGUMENTS if images else [*_ARGUMENTS, _NO_IMAGES]
         self._watching: asyncio.Task[None] | None = None
         self.memory = MemoryWatch(Config.from_settings(crawler.settings).page_memory)
+        self.config.browser_type_name = "chromium"
         # A retry is the queue's decision.
         self.config.target_closed_max_retries = 0
         self.renders = 0

@@ -1,0 +1,50 @@
+"""Warnings about what a Scrapy user may have put in a spider, and a worker does not use."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from scrapy import Spider
+from scrapy.settings import SETTINGS_PRIORITIES
+
+from picspider.worker.runner import ParsingSpider
+from picspider.worker.unused_settings import warn_of_unused_settings
+
+# A setting, by which `picspider crawl` says that `serve` or `download` has started it.
+SUPERVISED = "WORKER_IS_SUPERVISED"
+
+_PUSH = "every worker would repeat them; queue the first tasks with `picspider push --spider NAME`"
+_ATTRIBUTES = {
+    "start_urls": _PUSH,
+    "sitemap_urls": _PUSH,
+    "http_user": "use a site rule's `header`",
+    "user_agent": "use USER_AGENT in `custom_settings`",
+    "download_delay": "use DOWNLOAD_DELAY in `custom_settings`",
+}
+
+
+def warn_of_what_is_ignored(spider: Spider, base: type[Any]) -> None:
+    settings = spider.settings
+    given = (
+        one for one in settings if (settings.getpriority(one) or 0) > SETTINGS_PRIORITIES["addon"]
+    )
+    warn_of_unused_settings({name: settings[name] for name in given})
+    for sentence in _sentences(spider, base):
+        spider.logger.warning(sentence)
+
+
+def _sentences(spider: Spider, base: type[Any]) -> Iterator[str]:
+    own: Any = type(spider)
+    for name, advice in _ATTRIBUTES.items():
+        if getattr(spider, name, None):
+            yield f"`{name}` is not read: {advice.replace('NAME', spider.name)}."
+    if own.start_requests is not base.start_requests:
+        yield f"`start_requests` is not called: {_PUSH.replace('NAME', spider.name)}."
+    if own.start is not base.start:
+        yield "`start` is the worker itself, so no task is read unless yours calls it too."
+    if own.parse is not base.parse and not isinstance(spider, ParsingSpider):
+        yield "`parse` is never called; derive the spider from PageSpider."
+    if spider.settings.getbool(SUPERVISED):
+        if spider.settings.getdict("FEEDS"):
+            yield "Workers overwrite each other's FEEDS; use `picspider batch records`."
+        if any(spider.settings[one] for one in spider.settings if one.startswith("CLOSESPIDER_")):
+            yield "CLOSESPIDER_* ends one worker, which is started again; use `batch cancel`."

@@ -1,0 +1,151 @@
+"""One task in the callbacks of a PageSpider: what they yield becomes its items and its children."""
+
+import inspect
+from typing import Any
+
+from itemadapter import ItemAdapter
+from scrapy import Request, Spider
+from scrapy.exceptions import CloseSpider
+from scrapy.http import Response, TextResponse
+from scrapy.responsetypes import responsetypes
+from scrapy.spidermiddlewares.httperror import HttpError
+from scrapy.utils.misc import arg_to_iter
+from twisted.python.failure import Failure
+
+from picspider.contract.messages import Fields
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.pages import PictureChoice
+from picspider.items import TaskItem
+from picspider.pages.pictures import named_pictures
+from picspider.spiders.children import add_pictures
+from picspider.spiders.following import LinkFollower
+from picspider.spiders.html import referrer_policy_of
+from picspider.spiders.yielded import as_json
+from picspider.transport.options import FetchOptions
+from picspider.worker.components import ScrapyComponents
+
+_NOT_PARSED = (
+    "It was not parsed, since it redirects to another site or to a page that the batch has."
+)
+
+
+class PageParse:
+    """Calls a request's callback or errback, through the spider middlewares."""
+
+    def __init__(
+        self, spider: Spider, item: TaskItem, request: Request, response: Response | None
+    ) -> None:
+        self._spider = spider
+        self._components = ScrapyComponents(spider.crawler)
+        self._item = item
+        self._request = request
+        self._response = response and _of_its_class(response, request)
+        self._links = LinkFollower(spider, item, request, self._response)
+
+    async def run(self) -> None:
+        item = self._item
+        item.data["items"] = []
+        try:
+            await self._take_in(await self._yielded())
+        except TaskError as error:
+            item.error = item.error or error.detached()
+            item.data.pop("requests", None)
+        if item.error:
+            item.data.pop("pictures", None)  # A retry would queue them again.
+
+    async def _yielded(self) -> list[object]:
+        item, request, response = self._item, self._request, self._response
+        has_bad_status = bool(response and item.error and item.error.reason is Reason.STATUS)
+        if response and has_bad_status and is_handled(response.status, request, self._spider):
+            item.error = None
+        if response and not item.error and not await self._links.is_to_be_parsed():
+            item.job.task.warnings.append(_NOT_PARSED)  # type: ignore[union-attr]
+            item.data.pop("pictures", None)
+            return []
+        try:
+            if response and not item.error:
+                return await self._components.scrape(self._call, response, request)
+            error = HttpError(response) if response and has_bad_status else item.error
+            return await self._call(Failure(error), request) if request.errback else []  # type: ignore[no-untyped-call]
+        except Exception as error:
+            if item.error:
+                self._spider.logger.exception("An errback failed.")
+            raise TaskError(
+                Reason.INTERNAL,
+                f"The spider raised {type(error).__name__}; the worker's log says where.",
+            ) from None
+
+    async def _call(self, result: Response | Failure, request: Request) -> list[object]:
+        yielded: list[object] = []
+        try:
+            if isinstance(result, Response):
+                output = (request.callback or self._spider._parse)(result, **request.cb_kwargs)
+            elif request.errback:
+                result.request = request  # type: ignore[attr-defined]
+                output = request.errback(result)
+            else:
+                result.raiseException()
+            await _collect(output, yielded)
+        except CloseSpider:
+            # What came before it still counts.
+            self._spider.crawler.engine.scraper.handle_spider_error(Failure(), request, result)  # type: ignore[no-untyped-call]
+        return yielded
+
+    async def _take_in(self, yielded: list[object]) -> None:
+        items = [one for one in yielded if not isinstance(one, Request)]
+        if wrong := [one for one in items if not ItemAdapter.is_item(one)]:
+            name = type(wrong[0]).__name__
+            raise TaskError(Reason.INTERNAL, f"The spider yielded a {name}, which is no item.")
+        await self._links.follow([one for one in yielded if isinstance(one, Request)])
+        kept = []
+        for one in items:
+            try:
+                kept.append(await self._components.process_item(one, self._response))
+            except TaskError as error:
+                if error.reason is not Reason.DROPPED:
+                    raise
+        self._item.data["items"] = as_json([one for one in kept if one is not None], "An item")
+        await self._add_image_urls(self._item.data["items"])
+
+    async def _add_image_urls(self, items: list[Fields]) -> None:
+        """The field that Scrapy's ImagesPipeline reads."""
+        request, response = self._request, self._response
+        addresses: list[object] = []
+        for one in items:
+            addresses += filter(None, arg_to_iter(one.get("image_urls")))
+        if addresses:
+            page_url = response.url if response else request.url
+            base = response.urljoin("") if isinstance(response, TextResponse) else page_url
+            policy = referrer_policy_of(response) if response else ""
+            found = named_pictures(addresses, page_url, base, policy)
+            choice = request.meta["task"].pictures or PictureChoice()
+            await add_pictures(
+                self._item, found, choice, page_url, FetchOptions.of(request).cookies
+            )
+
+
+def is_handled(status: int, request: Request, spider: Spider) -> bool:
+    statuses = getattr(spider, "handle_httpstatus_list", ())
+    is_listed = status in request.meta.get("handle_httpstatus_list", statuses)
+    return is_listed or bool(request.meta.get("handle_httpstatus_all"))
+
+
+def _of_its_class(response: Response, request: Request) -> Response:
+    """With `css`, `json` and the rest."""
+    if type(response) is not Response:
+        return response
+    kind = responsetypes.from_args(response.headers, response.url, body=response.body)
+    charset = {"encoding": request.meta["task"].charset} if issubclass(kind, TextResponse) else {}
+    return response.replace(cls=kind, **charset)
+
+
+async def _collect(output: Any, into: list[object]) -> None:
+    """A callback may be a function, a generator or either of them async."""
+    if inspect.isawaitable(output):
+        output = await output
+    if inspect.isasyncgen(output):
+        async for one in output:
+            into.extend(() if one is None else [one])
+    else:
+        for one in arg_to_iter(output):
+            into.extend(() if one is None else [one])
