@@ -50,7 +50,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.many_hosts
-	$(BIN)/python -m benchmarks.auto_engine
+	$(BIN)/python -m benchmarks.page_cost
 	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.site import page, redirect, reply
+from tests.support.site import in_turn, page, redirect, reply
 
 TEXT = "<p>" + "A bird sat on a branch. " * 10
 ANALYTICS = "<script>window.layer = []; layer.push({page: 'NUMBER'})</script>"
@@ -64,6 +64,16 @@ def test_it_learns_each_kind_of_page_and_checks_again(shared, gateway, site):
     assert all(
         0 < shared.redis.ttl(key) <= 3600 for key in shared.redis.keys("picspider:page_kind:*")
     )
+
+
+@pytest.mark.parametrize("first", [reply(status=503), reply("")], ids=["fails", "has nothing"])
+@pytest.mark.parametrize("text", ["", TEXT], ids=["shell", "article"])
+def test_one_render_that_adds_nothing_by_chance_does_not_make_a_kind_plain(
+    gateway, site, first, text
+):
+    site.serve("/price", in_turn(first, reply("42")))
+    html = f"{text}<b id=price></b><script>fetch('/price').then(r => r.text()).then(t => price.append(t))</script>"
+    assert ["42" in ask(gateway, site, html)[1] for _ in range(2)] == [False, True]
 
 
 def test_the_browser_takes_over_after_the_redirects_with_their_cookies(gateway, site):

@@ -49,6 +49,9 @@ CASES = {
     "<img src=loading-dock.jpg><img src=pixel-8.png><img src=track.jpg>": "loading-dock.jpg pixel-8.png track.jpg",
     '<img src=slide.jpg style="display:none"><img src=photo?id=7 width=100%><img src=rule.png width=600 height=2>': "slide.jpg photo?id=7 rule.png",
     '<img src="javascript:void(0)"><img src="http://[bad"><img src=a.jpg?w=1&amp;h=2>': "a.jpg?w=1&h=2",
+    '<img src=no.jpg srcset="no.jpg 20w" data-src=full.jpg><img src="{{ item.url }}">': "full.jpg",
+    '<picture><source media="(max-width: 600px)" srcset="no.jpg 600w"><img src=wide2.jpg></picture>': "wide2.jpg",
+    '<img src=no.jpg data-src="shop_{width}x.jpg" data-widths="[180, 1080, 720]">': "shop_1080x.jpg",
     '<iframe srcdoc="<img src=written.jpg>"></iframe>': "written.jpg",
 }  # fmt: skip
 
@@ -99,6 +102,29 @@ def test_one_task_turns_a_scrolling_shop_into_its_stored_pictures(gateway, site)
 def test_those_that_a_virtual_list_drops_are_found_without_their_stand_ins(gateway, site):
     pictures = found(gateway, virtual_shop(site), {"selector": "main"}, scroll=True)
     assert sorted(paths(pictures)) == sorted(f"/p/{number}.jpg" for number in range(40))
+
+
+def test_those_that_steps_replace_or_leave_behind_are_found(gateway, site):
+    slides = """<div style="height: 2000px"></div><img id=slide src=/slide0.jpg>
+        <script>n = 0; onkeydown = () => slide.src = `/slide${++n}.jpg`</script>"""
+    site.serve("/2", page(f"<img src=/2.jpg>{slides}"))
+    url = site.serve("/1", page("<img src=/1.jpg><a class=next target=_blank href=/2>next</a>"))
+    actions = [{"click": ".next", "repeat": 5}, *[{"press": "a"}] * 2]
+    names = ("1", "2", "slide0", "slide1", "slide2")
+    assert paths(found(gateway, url, actions=actions)) == [f"/{name}.jpg" for name in names]
+
+
+def test_a_panel_that_redraws_needs_its_stylesheet_and_has_an_end(gateway, site):
+    site.serve(
+        "/a.css", reply("#v {height: 500px; overflow: auto}", headers={"Content-Type": "text/css"})
+    )
+    html = """<!doctype html><link rel=stylesheet href=/a.css><div id=v><div id=rows style="height: 2000px"></div></div>
+        <script>(v.onscroll = () => rows.innerHTML = [0, 1, 2, 3, 4].map((place) =>
+            `<img src=/${Math.floor(v.scrollTop / 100) + place}.jpg>`).join(''))()</script>"""
+    task = {"url": site.serve("/", page(html)), "scroll": True, "pictures": True}
+    assert '"load": ["stylesheet"]' in gateway.act("html", **task)["warnings"][0]
+    answer = gateway.act("html", **task, load=["stylesheet"])
+    assert (len(answer["pictures"]), answer.get("warnings")) == (20, None)
 
 
 def test_frames_shadow_roots_and_a_selector(gateway, site, make_site):

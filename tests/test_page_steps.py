@@ -2,14 +2,19 @@
 
 import io
 import json
+from html import escape
+from urllib.parse import quote, quote_plus
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from picspider.pages.redaction import redacted
 from tests.support.pictures import saved
 from tests.support.processes import BIN, FORBIDDEN, Process, fetch, outcome, wait_for
 from tests.support.shops import endless_shop, growing_shop
-from tests.support.site import hang, in_turn, page, redirect, reply
+from tests.support.site import hang, hang_up, in_turn, page, redirect, reply
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
@@ -87,7 +92,12 @@ def test_every_kind_of_step_and_its_result(gateway, site):
 @pytest.mark.parametrize(
     ("step", "named"),
     [
-        ({"click": "#absent"}, "(click #absent) was not over within the 5 s"),
+        (
+            {"click": "#absent"},
+            "(click #absent) was not over within the 8 s that the task has: nothing matched",
+        ),
+        ({"click": "#slow"}, "(click #slow) was not over"),
+        ({"click": "#cut"}, "(click #cut) led to a page that did not come"),
         ({"click": "<<"}, "(click <<) failed"),
         ({"fill": "p", "value": "hush"}, "(fill p) failed"),
         ({"evaluate": "throw new Error('mine')"}, "(evaluate) failed: Error: mine"),
@@ -98,12 +108,14 @@ def test_every_kind_of_step_and_its_result(gateway, site):
 )
 def test_a_step_that_fails_is_named_and_the_page_is_as_it_stood(gateway, site, step, named):
     first = {"evaluate": "document.body.append('fir' + 'st')"}
-    answer = render(gateway, site, "<p>a", actions=[first, step, first], timeout=5)
+    site.pages |= {"/slow": hang, "/cut": hang_up}
+    html = "<p>a <a id=slow href=/slow>slow</a> <a id=cut href=/cut>cut</a>"
+    answer = render(gateway, site, html, actions=[first, step, first], timeout=8)
     assert (answer["task_result"], answer["error"]["reason"]) == (1003, "action")
     assert f"Step 2 of `actions` {named}" in answer["error"]["detail"]
     assert "hush" not in answer["error"]["detail"]
     assert (answer["responseBody"].count("first"), answer["actionResults"]) == (1, [None])
-    assert (answer["statusCode"], len(site.visits)) == (200, 1)
+    assert (answer["statusCode"], len(site.visits_to("/"))) == (200, 1)
 
 
 def test_a_page_is_retried_until_its_click_and_never_after(shared, gateway, site):
@@ -158,6 +170,23 @@ def test_what_is_filled_in_stays_out_of_records_and_logs(deployment, site):
     assert site.visits_to("/next")[0].target == "/next?u=alice&p=s3+cr%26t"
     kept = json.dumps(records) + worker.log
     assert ("alice" in kept, "s3" in kept, "/next?u=***&p=***" in kept) == (False, False, True)
+
+
+@given(st.text(st.characters(codec="utf-8", min_codepoint=32), min_size=4))
+def test_a_password_is_hidden_however_it_is_escaped(text):
+    password = f"Q{text}Q"
+    in_scripts = quote(password, safe="!*'()")
+    spellings = [in_scripts, quote_plus(password), escape(password), json.dumps(password)[1:-1]]
+    assert redacted(spellings, [password], [password]) == ["***"] * 4
+
+
+def test_other_filled_values_are_hidden_in_queries_and_the_pages_text_is_spared():
+    body = '<a href="/?u=a%40b.org&amp;q=owl&amp;n=2">owls for a@b.org</a>'
+    data = {"responseBody": body, "finalUrl": "/?q=owl&r=owls"}
+    assert redacted(data, ["a@b.org", "owl", "2"], []) == {
+        "responseBody": body.replace("a%40b.org", "***"),
+        "finalUrl": "/?q=***&r=owls",
+    }
 
 
 def test_shadow_roots_and_frames_are_there_on_request(gateway, site, make_site):

@@ -1,6 +1,7 @@
 """`picspider push`."""
 
 import math
+import re
 import shlex
 from collections.abc import Sequence
 from functools import partial
@@ -25,6 +26,8 @@ from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_buck
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
+
+_IGNORED = re.compile(r" (It|All of `\w+`) was ignored.$")
 
 
 def push(
@@ -179,7 +182,7 @@ def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
     except TaskError as error:
         problems = [error.detail]
     if problems:
-        raise ConfigError(f"--field: {problems[0].removesuffix(' It was ignored.')}")
+        raise ConfigError(f"--field: {_IGNORED.sub('', problems[0])}")
     return fields
 
 

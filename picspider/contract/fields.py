@@ -31,7 +31,10 @@ def _as_number(value: Any) -> Any:
 
 def _as_object(value: Any) -> Any:
     """A form can carry an object only as JSON text."""
-    return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    try:
+        return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("must be an object of names and values") from None
 
 
 def as_headers(value: Any) -> dict[str, str]:

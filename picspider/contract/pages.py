@@ -72,6 +72,8 @@ def _as_choice(value: Any) -> Any:
 def _as_screenshot(value: Any) -> Any:
     if value in (True, "true", "1"):
         return True
+    if value in ("Full", "FULL"):
+        return "full"
     return False if value in (False, "false", "0") else value
 
 

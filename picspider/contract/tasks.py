@@ -90,7 +90,7 @@ class Task(BaseModel):
             unfit = [one for one in problems if one["loc"] and one["loc"][0] in cls.later_fields]
             if refusals := [one for one in problems if one not in unfit]:
                 raise TaskError(Reason.BAD_FIELD, " ".join(map(_describe, refusals))) from None
-            warnings += [f"{_describe(one)} It was ignored." for one in unfit]
+            warnings += [f"{_describe(one)} {_what_was_ignored(one)}" for one in unfit]
             ignored = {one["loc"][0] for one in unfit}
             task = cls.model_validate({name: given[name] for name in given.keys() - ignored})
         if warnings:
@@ -337,3 +337,8 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"`{field}` is missing or empty; add it."
     return f"`{field}`: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def _what_was_ignored(problem: ErrorDetails) -> str:
+    field, *within = problem["loc"]
+    return f"All of `{field}` was ignored." if within else "It was ignored."

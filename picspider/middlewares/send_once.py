@@ -35,7 +35,9 @@ class SendOnceMiddleware(WorkerMiddleware):
         delivery = delivery_of(request)
         if not delivery or not delivery.was_sent or not isinstance(exception, TaskError):
             return
-        if exception.reason in (Reason.MAYBE_DELIVERED, Reason.ACTION):
+        # A page's own failure after a click is never retried, and says more than ours would.
+        is_pages_own = FetchOptions.of(request).rendered and not isinstance(exception, FetchError)
+        if exception.reason is Reason.MAYBE_DELIVERED or is_pages_own:
             return
         if isinstance(exception, FetchError):
             never_left = not exception.reached_site

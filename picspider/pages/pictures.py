@@ -23,6 +23,7 @@ _SRCSETS = ("data-srcset", "data-lazy-srcset", "data-original-set", "srcset")
 _SHARED_AS = {"og:image", "og:image:url", "twitter:image", "twitter:image:src", "image"}
 # In JSON-LD. The rest are pictures of whoever made the page.
 _PICTURE_KEYS, _OTHERS_KEYS = ("image", "photo"), ("logo", "author", "publisher", "brand")
+_WIDEST_BLUR = 64
 _SRCSET_ENTRY = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,|\s+([^,]*)|$)")
 _DESCRIPTOR = re.compile(r"(\d*\.?\d+)([wx])\b")
 _MEDIA_WIDTH = re.compile(r"(min|max)-width\s*:\s*(\d{1,6})")
@@ -128,7 +129,7 @@ def _addresses_in(element: Element) -> Iterator[str]:
 
 def _largest(image: Element) -> Iterator[str]:
     # Of equals the first, as in a browser.
-    if best := max(_versions(image), key=lambda version: version[:3], default=None):
+    if best := max(_versions(image), key=lambda one: (one.screen >= 0, *one[:3]), default=None):
         is_lazy = any(name.startswith("data-") and "src" in name for name in image.attributes)
         is_lazy |= any(name in image.attributes for name in LAZY_SOURCES)
         if is_lazy or not is_tracking_pixel(image.attributes, best.address):
@@ -142,7 +143,15 @@ def _versions(image: Element) -> list[_Version]:
         screen = 0 if not bound else int(bound[2]) if bound[1] == "min" else -1
         for name in _SRCSETS:
             versions += _in_srcset(attributes.get(name, ""), screen)
-    plain = [*_lazy_addresses(image.attributes, LAZY_SOURCES), image.attributes.get("src", "")]
+    # Shopify's themes leave the width for a script to fill in.
+    widths = re.findall(r"\d{1,5}", image.attributes.get("data-widths", ""))
+    widest = max(widths, key=int, default="{width}")
+    lazy = [
+        one.replace("{width}", widest) for one in _lazy_addresses(image.attributes, LAZY_SOURCES)
+    ]
+    if lazy:
+        versions = [version for version in versions if not 0 < version.width <= _WIDEST_BLUR]
+    plain = [*lazy, image.attributes.get("src", "")]
     versions += [_Version(0, 1, 0, address.strip()) for address in plain]
     return [version for version in versions if not is_placeholder(version.address)]
 

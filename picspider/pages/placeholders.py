@@ -12,6 +12,7 @@ _IDLE_WORDS = {"ajax", "default", "icon", "image", "img", "large", "load", "smal
 # Anything smaller is a dot, or the blur that stands in while a picture loads.
 _SMALLEST_DATA_URL = 4096
 _LARGEST_DOT = 2
+_UNFILLED = re.compile(r"\{\{|\$\{|\{\w+\}|<%")
 _STYLED_SIZE = re.compile(r"(?:^|;)\s*(width|height)\s*:\s*(\d+)(?:px)?\s*(?=[;!]|$)")
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _PICTURE_ENDING = re.compile(r"\.(jpe?g|png|webp|avif|heic|jxl|tiff?|bmp)\b", re.IGNORECASE)
@@ -23,7 +24,11 @@ def is_placeholder(address: str) -> bool:
     if lower.startswith("data:"):
         is_raster = lower.startswith("data:image/") and not lower.startswith("data:image/svg")
         return not is_raster or len(address) < _SMALLEST_DATA_URL
-    if lower.startswith(("#", "about:", "blob:", "javascript:")) or not lower:
+    if (
+        lower.startswith(("#", "about:", "blob:", "javascript:"))
+        or not lower
+        or _UNFILLED.search(lower)
+    ):
         return True
     stem, dot, ending = re.split(r"[?#]", lower)[0].rpartition("/")[2].rpartition(".")
     words = set(re.findall(r"[^\W_]+", stem if dot else ending))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from contextlib import suppress
+from functools import cached_property
 
 from cssselect import SelectorError
 
@@ -30,6 +31,7 @@ class ServedPage:
             script for script in page.css("script") if _RUNS.fullmatch(script.root.get("type", ""))
         ]
         self._handlers = page.xpath("//@onload | //@onerror | //@onpageshow").getall()
+        self.empty_places = page.xpath(_EMPTY_PLACES).getall()
         self.has_frames = bool(page.css("iframe[src], frame[src]"))
         self.moves_on = bool(
             page.xpath("//meta[translate(@http-equiv, 'REFSH', 'refsh')='refresh']")
@@ -38,6 +40,14 @@ class ServedPage:
     @property
     def has_scripts(self) -> bool:
         return bool(self._scripts or self._handlers)
+
+    @property
+    def is_a_shell(self) -> bool:
+        return self._is_thin and bool(self.empty_places)
+
+    @cached_property
+    def _is_thin(self) -> bool:
+        return len(" ".join(self._page.xpath(_TEXT).getall()).split()) < _FEW_WORDS
 
     def has_match(self, selector: str) -> bool:
         """What is only in a template, or is for those with no scripts, does not count."""
@@ -56,8 +66,8 @@ class ServedPage:
         traits = {
             *(name for text in code for name in _CALLED_OR_SET.findall(_STRINGS.sub("", text))),
             *(f"src {file}" for file in files),
-            *(f"id {name}" for name in self._page.xpath(_EMPTY_PLACES).getall()),
-            f"thin {len(' '.join(self._page.xpath(_TEXT).getall()).split()) < _FEW_WORDS}",
+            *(f"id {name}" for name in self.empty_places),
+            f"thin {self._is_thin}",
         }
         summary = "\n".join([scope, *sorted({_NUMBERS.sub("", trait) for trait in traits})])
         return hashlib.sha256(summary.encode()).hexdigest()[:32]

@@ -72,6 +72,14 @@ async def add_pictures(
             f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
             f"{MAX_PICTURES:,}, or 64 MiB of tasks. Narrow them with `selector`."
         )
+    if (
+        children
+        and page.session
+        and jar
+        and jar.cookies
+        and choice.bucket not in (None, page.bucket)
+    ):
+        page.warnings.append("Its pictures get no cookies, since a session stays in its bucket.")
     ids = await stage(item, children)
     listed += [
         {"url": shown_url(picture.url), "alt": picture.alt[:_LONGEST_ALT], "task_id": task_id}

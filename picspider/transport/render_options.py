@@ -41,4 +41,6 @@ class RenderResult:
     documents: list[Document] = field(default_factory=list)  # for `pictures`
     screenshot: bytes = b""
     passwords: set[str] = field(default_factory=set)  # of the values that it has filled in
+    is_complete: bool = True  # it settled, and no request met trouble that may pass
+    lacks_styles: bool = False
     warnings: list[str] = field(default_factory=list)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ _RESERVE_SHARE, _RESERVE_SECONDS = 0.25, 4
 # In mid-page only a short timer is waited for. At the end, any may be what brings more.
 _SCROLL_HORIZON_SECONDS = 0.3
 _SCROLL_SHARE = 0.75
+_UNSTYLED = 'Scrolling brought nothing new. If it should, give "load": ["stylesheet"].'
 _ONLY_LOOKS = (
     "wait_for",
     "screenshot",
@@ -46,6 +48,8 @@ _BROWSER_IS_GONE = ("has been closed", "crashed", "Connection closed")
 _IS_SHOWN = "element => element.checkVisibility({visibilityProperty: true})"
 _HAS_NO_SIZE = f"""element => ({_IS_SHOWN})(element)
     && !(element.getBoundingClientRect().width && element.getBoundingClientRect().height)"""
+
+_STAY_IN_THIS_PAGE = "element => element.closest('[target=_blank]')?.removeAttribute('target')"
 
 
 class StepRunner:
@@ -64,7 +68,9 @@ class StepRunner:
 
     async def run(self, page_methods: Sequence[PageMethod]) -> None:
         for number, action in enumerate(self._render.actions):
-            result = await self.guarded(self._name(number), partial(self._take, action))
+            result = await self.guarded(
+                self._name(number), partial(self._take, action), action.selector
+            )
             self._result.action_results.append(result)
         for number, method in enumerate(page_methods, start=1):
             name = getattr(method.method, "__name__", method.method)
@@ -81,7 +87,9 @@ class StepRunner:
             detail = f"{self._name(len(results))} had no page: the step before led away from it."
             self._result.failure = TaskError(Reason.ACTION, detail)
 
-    async def guarded(self, name: str, step: Callable[[], Awaitable[Any]]) -> Any:
+    async def guarded(
+        self, name: str, step: Callable[[], Awaitable[Any]], selector: str | None = None
+    ) -> Any:
         late = self._attempt.stalled = TaskError(
             Reason.ACTION,
             f"{name} was not over within the {self._attempt.seconds:g} s that the task has; "
@@ -90,9 +98,11 @@ class StepRunner:
         )
         try:
             async with asyncio.timeout(self._seconds_left):
-                return await step()
+                result = await step()
         except TimeoutError:
-            await self._open.stop_hung_script()
+            await self._open.stop()
+            if cause := selector and await self._what_is_wrong_with(selector):
+                late.detail = f"{late.detail.partition('; check it')[0]}: {cause}."
             raise late from None
         except PlaywrightError as error:
             # The lines after the first repeat the call, with its values.
@@ -101,6 +111,20 @@ class StepRunner:
                 raise
             cause = without(first_line.split(": ", 1)[-1], self._reader.typed)
             raise TaskError(Reason.ACTION, f"{name} failed: {cause[:300]}") from None
+        if problem := self._open.failed_navigation:
+            problem = without(problem, self._reader.typed)
+            raise TaskError(Reason.ACTION, f"{name} led to a page that did not come: {problem}")
+        return result
+
+    async def _what_is_wrong_with(self, selector: str) -> str | None:
+        with suppress(TimeoutError, PlaywrightError):
+            async with asyncio.timeout(self._attempt.seconds_left / 3):
+                if not await self._page.locator(f"css={selector}").count():
+                    return "nothing matched, outside of frames"
+                if not await self._visible(selector).count():
+                    return "what matched is hidden"
+                return "it is covered or disabled, lacks that option, or led to a slow page"
+        return None
 
     @property
     def _seconds_left(self) -> float:
@@ -148,6 +172,7 @@ class StepRunner:
                 return clicks
             await target.wait_for(state="attached", timeout=0)
             await self._prepare_for_effect()
+            await target.evaluate(_STAY_IN_THIS_PAGE, timeout=0)
             if await target.evaluate(_HAS_NO_SIZE, timeout=0):
                 await target.dispatch_event("click", timeout=0)
             else:
@@ -191,6 +216,8 @@ class StepRunner:
     async def _scroll(self) -> int:
         """Returns how many screens. A page that never ends is no failure."""
         must_be_left = self._seconds_left * (1 - _SCROLL_SHARE)
+        await self._reader.note_pictures()
+        first = await self._open.use("size")
         for screens in range(MAX_SCREENS):
             if self._seconds_left <= must_be_left:
                 break
@@ -200,9 +227,10 @@ class StepRunner:
                 await self._open.settle_again(self._seconds_left / 2, _SCROLL_HORIZON_SECONDS)
                 continue
             await self._settle()
-            await self._reader.note_pictures()
-            grown = zip(await self._open.use("size"), size, strict=True)
-            if not any(now > before for now, before in grown):
+            last = await self._open.use("size")
+            if not any(now > before for now, before in zip(last, size, strict=True)):
+                if last == first and self._result.lacks_styles:
+                    self._result.warnings.append(_UNSTYLED)
                 return screens
         else:
             screens = MAX_SCREENS
@@ -214,9 +242,10 @@ class StepRunner:
         return self._page.locator(f"css={selector}").filter(visible=True).first
 
     async def _prepare_for_effect(self) -> None:
-        await self._reader.note_pictures()
+        await self._reader.keep_pictures()
         if self._before_effect:
             await self._before_effect()
 
     async def _settle(self) -> None:
         await self._open.settle_again(self._seconds_left / 2)
+        await self._reader.note_pictures(after_step=True)

@@ -41,5 +41,9 @@ async def plain_or_rendered(
         return served.lacks(html, {picture.url for picture in pictures})
 
     has_moved = rendered.url.partition("#")[0] != plain.url or "rendered" not in rendered.flags
-    await kinds.note(kind, needs_browser=has_moved or await asyncio.to_thread(has_more))
+    if has_moved or await asyncio.to_thread(has_more):
+        await kinds.note(kind, needs_browser=True)
+    elif options.rendered and options.rendered.is_complete and not served.is_a_shell:
+        # An empty place may be one that this page alone has nothing for.
+        await kinds.note(kind, needs_browser=False, renders=5 if served.empty_places else 1)
     return rendered

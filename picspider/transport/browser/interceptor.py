@@ -18,12 +18,12 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
 from picspider.transport.client import HttpClient
-from picspider.transport.failures import ProxyFault
+from picspider.transport.failures import FetchError, ProxyFault
 from picspider.transport.handler import as_response, headers_of
 from picspider.transport.hops import add_cookies, is_redirect, location_of, redirect_target
 from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
-from picspider.transport.render_options import RenderOptions
+from picspider.transport.render_options import RenderOptions, RenderResult
 from picspider.transport.text import content_type
 
 _REQUESTS_AT_ONCE = 24
@@ -60,6 +60,7 @@ class RequestInterceptor:
         self._request = request
         self._options = FetchOptions.of(request)
         self._render = self._options.render or RenderOptions()
+        self._result = self._options.rendered = RenderResult()
         self._blocked = _NOT_FETCHED - {kind.title() for kind in self._render.load}
         self._attempt = attempt
         self._default_headers = default_headers
@@ -71,6 +72,8 @@ class RequestInterceptor:
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._answering: set[asyncio.Task[None]] = set()
         self.fetched: Response | None = None  # the page, if the plain engine has it already
+        self.is_taking_steps = False  # A navigation that fails then leaves the page as it stood.
+        self.failed_navigation = ""
         self.document: Response | None = None  # what the main frame was last given
         self.verdict: asyncio.Future[Response | Exception] = asyncio.Future()
 
@@ -102,7 +105,11 @@ class RequestInterceptor:
         except Exception as error:
             # A page copes with a missing resource, but not every cause may pass in silence.
             is_expected = isinstance(error, TaskError) and error.reason is not Reason.TOO_LARGE
-            if is_main or not is_expected or isinstance(error, ProxyFault):
+            self._result.is_complete &= not isinstance(error, FetchError)
+            is_fatal = not is_expected or isinstance(error, ProxyFault)
+            if is_main and self.is_taking_steps and not is_fatal:
+                self.failed_navigation = str(error)
+            elif is_main or is_fatal:
                 self._conclude(error)
         if not self.verdict.done():
             with suppress(Exception):  # The page may have dropped the request, or be gone.
@@ -111,6 +118,7 @@ class RequestInterceptor:
     async def _resource(self, paused: Paused) -> HttpResponse | None:
         kind, headers = paused["resourceType"], paused["request"]["headers"]
         if kind in self._blocked or "prefetch" in headers.get("Sec-Purpose", ""):
+            self._result.lacks_styles |= kind == "Stylesheet"
             return _EMPTY_STYLESHEET if kind == "Stylesheet" else None
         async with self._turns:
             return await self._fetch(paused, parse_url(paused["request"]["url"]))
@@ -157,8 +165,9 @@ class RequestInterceptor:
         http_request = HttpRequest(request["method"], url, headers, body)
         answer = await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
         is_wanted = any(_matches(pattern, url) for pattern in self._render.capture)
-        if is_wanted and self._options.rendered and request["method"] != "OPTIONS":
-            self._options.rendered.captured.append(as_response(self._request, url, answer))
+        self._result.is_complete &= not is_trouble(answer.status)
+        if is_wanted and request["method"] != "OPTIONS":
+            self._result.captured.append(as_response(self._request, url, answer))
         return answer
 
     async def _with_charset(self, answer: HttpResponse, response: Response) -> HttpResponse:
@@ -193,6 +202,10 @@ def _as_answer(response: Response) -> HttpResponse:
 
 def _is_download(response: Response) -> bool:
     return any(b"attachment" in value for value in response.headers.getlist("Content-Disposition"))
+
+
+def is_trouble(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 def is_page(response: Response) -> bool:

@@ -42,16 +42,23 @@ class PageReader:
         self._result = result
         self._attempt = attempt
         self._selector = options.pictures and options.pictures.selector
+        self._visited: dict[float, Document] = {}  # what the main frame has held
         self.typed = [step.value for step in options.actions if step.fill and step.value]
 
     async def check_selector(self) -> None:
         if self._selector and not await self._open.use("isSelector", self._selector):
             raise TaskError(Reason.BAD_FIELD, "`pictures.selector` is not a CSS selector.")
 
-    async def note_pictures(self) -> None:
-        """Before a step, which may take some out of the page."""
+    async def note_pictures(self, *, after_step: bool = False) -> None:
+        """Between scrolls, which may take some out of the page."""
         if self._options.pictures:
-            await self._open.use("notePictures", CANDIDATES, self._selector)
+            await self._open.use("notePictures", CANDIDATES, self._selector, after_step)
+
+    async def keep_pictures(self) -> None:
+        """Before a step, which may leave the page."""
+        if self._options.pictures:
+            document = await self._document(self._page.main_frame)
+            self._visited[await self._open.use("identity")] = document
 
     async def take_screenshot(self) -> None:
         wanted, clip = self._options.screenshot, None
@@ -86,8 +93,8 @@ class PageReader:
         if len(frames) > MAX_FRAMES:
             self._result.warnings.append(f"Only the first {MAX_FRAMES} frames were read.")
         read = await asyncio.gather(*map(self._read_frame, frames[:MAX_FRAMES]))
-        if self._options.pictures:
-            self._result.documents.append(await self._document(self._page.main_frame))
+        await self.keep_pictures()
+        self._result.documents += self._visited.values()
         self._result.documents += [document for _, document in read if document]
         self._result.frames = [
             (frame.url, html) for frame, (html, _) in zip(frames, read, strict=False) if html

@@ -13,7 +13,7 @@ from picspider.contract.urls import Url, without_password
 from picspider.transport.attempt import Attempt
 from picspider.transport.browser.actions import StepRunner
 from picspider.transport.browser.cookies import lent_to
-from picspider.transport.browser.interceptor import RequestInterceptor
+from picspider.transport.browser.interceptor import RequestInterceptor, is_trouble
 from picspider.transport.browser.reading import PageReader
 from picspider.transport.browser.settling import OpenPage, page_script
 from picspider.transport.failures import FetchError, too_large
@@ -35,7 +35,7 @@ class PageRender:
         self._request = request
         self._fetch = fetch = FetchOptions.of(request)
         self._options = fetch.render = fetch.render or RenderOptions()
-        self._result = fetch.rendered = RenderResult()
+        self._result = fetch.rendered = fetch.rendered or RenderResult()
         self._url = url
         self._attempt = attempt
         self._interceptor = interceptor
@@ -81,13 +81,18 @@ class PageRender:
         steps = self._steps = StepRunner(open_page, reader, self._fetch, self._attempt)
         try:
             # A site in trouble is asked again, which a click would rule out.
-            if not _is_in_trouble(self._interceptor.document):
+            if not ((document := self._interceptor.document) and is_trouble(document.status)):
+                self._interceptor.is_taking_steps = bool(
+                    self._options.actions or page_methods_of(self._request)
+                )
                 await steps.run(page_methods_of(self._request))
             if self._options.extra_seconds:
                 self._if_stalled("The task's `wait` was not over")
                 await asyncio.sleep(self._options.extra_seconds)
             if self._options.screenshot:
-                await steps.guarded("`screenshot`", reader.take_screenshot)
+                wanted = self._options.screenshot
+                selector = wanted if isinstance(wanted, str) and wanted != "full" else None
+                await steps.guarded("`screenshot`", reader.take_screenshot, selector)
         except TaskError as error:
             if error.reason is not Reason.ACTION:
                 raise
@@ -117,6 +122,7 @@ class PageRender:
         options = self._options
         share = 0.4 if options.actions or options.scroll or options.screenshot else 0.8
         await open_page.settle((self._attempt.seconds_left - options.extra_seconds) * share)
+        self._result.is_complete &= not open_page.was_cut_short
 
     def _as_response(self, url: str, html: str | None) -> Response:
         limit = self._attempt.max_size
@@ -147,10 +153,6 @@ class PageRender:
 def page_methods_of(request: Request) -> list[Any]:
     methods = request.meta.get("playwright_page_methods") or ()
     return list(methods.values() if isinstance(methods, dict) else methods)
-
-
-def _is_in_trouble(document: Response | None) -> bool:
-    return document is not None and (document.status in (408, 429) or document.status >= 500)
 
 
 async def _wait_for_selector(page: Page, selector: str) -> None:

@@ -98,7 +98,7 @@ class OpenPage:
         self._interceptor = interceptor
         self._settle_seconds = settle_seconds
         self._traffic = _Traffic(page)
-        self._was_cut_short = self._is_restless = False
+        self.was_cut_short = self._is_restless = False
 
     async def settle(self, at_most: float) -> None:
         """After it has loaded."""
@@ -135,7 +135,13 @@ class OpenPage:
                 raise
             raise _unreadable() from None
 
-    async def stop_hung_script(self) -> None:
+    @property
+    def failed_navigation(self) -> str:
+        return self._interceptor.failed_navigation
+
+    async def stop(self) -> None:
+        """Whatever would keep the page from being read: a navigation, or a script."""
+        await self._session.send("Page.stopLoading")
         try:
             async with asyncio.timeout(_HUNG_SECONDS):
                 await self.call("stirred()")
@@ -148,11 +154,11 @@ class OpenPage:
                 await self._until_quiet(horizon)
         except TimeoutError:
             # With a request open it may only be slow, and forgetting that one is enough.
-            self._is_restless = self._was_cut_short
-            self._was_cut_short = True
+            self._is_restless = self.was_cut_short
+            self.was_cut_short = True
             self._traffic.forget_open()
         else:
-            self._is_restless = self._was_cut_short = False
+            self._is_restless = self.was_cut_short = False
 
     async def _until_quiet(self, horizon: float) -> None:
         traffic = self._traffic

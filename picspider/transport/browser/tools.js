@@ -36,14 +36,15 @@
   }
 
   // A list that reuses its elements shows many pictures in each. But what an element held before it
-  // came into view may have been a stand-in, so that is kept only if the element is not seen again.
+  // came into view may have been a stand-in, so that is kept only if a step has replaced it, or if
+  // the element is not seen again.
   const seen = (window[Symbol.for("picspider")] ??= { latest: new WeakMap(), all: [] });
-  function notePictures(candidates, selector) {
+  function notePictures(candidates, selector, afterStep) {
     for (const element of elementsOf(document)) {
       if (!element.matches(candidates) || !isWithin(element, selector)) continue;
       const description = describe(element);
       let entry = seen.latest.get(element);
-      if (!entry || (entry.wasShown && entry.description !== description)) {
+      if (!entry || ((entry.wasShown || afterStep) && entry.description !== description)) {
         seen.latest.set(element, (entry = {}));
         seen.all.push(entry);
       }
@@ -51,6 +52,8 @@
       entry.wasShown ||= isInView(element);
     }
   }
+
+  const descriptions = () => new Set(seen.all.map((entry) => entry.description));
 
   function scrollers() {
     const scrolls = (element) => /auto|scroll/.test(getComputedStyle(element).overflowY);
@@ -82,7 +85,7 @@
     pictures(candidates, selector, limit) {
       notePictures(candidates, selector);
       const policies = [...document.querySelectorAll("meta[name=referrer i]")].map((meta) => meta.content);
-      const elements = `[${[...new Set(seen.all.map((entry) => entry.description))]}]`;
+      const elements = `[${[...descriptions()]}]`;
       return [location.href, document.baseURI, wellFormed(policies.join()), elements.length > limit ? null : elements];
     },
 
@@ -95,7 +98,9 @@
       return false;
     },
 
-    size: () => [[...elementsOf(document)].length, document.documentElement.scrollHeight, seen.all.length],
+    size: () => [[...elementsOf(document)].length, document.documentElement.scrollHeight, descriptions().size],
+
+    identity: () => performance.timeOrigin,
 
     loadLazyPictures() {
       for (const element of elementsOf(document)) if (element.loading === "lazy") element.loading = "eager";

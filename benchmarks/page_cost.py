@@ -1,15 +1,20 @@
-"""`engine: auto` against rendering all, on nine plain pages to one scripted."""
+"""Rendering beside the first release, and `engine: auto` beside rendering all."""
 
 import json
 import statistics
 import time
+from functools import partial
 
 from parsel import Selector
 
-from benchmarks import pages
+from benchmarks import pages, sites
+from benchmarks.client_cost import Environment, compare
+from benchmarks.contenders import picspider_serve
 from benchmarks.rig import nginx, scratch, service, wait_for
+from benchmarks.side_by_side import measure
+from tests.support.release import check_out
 
-_PAGES, _ROUNDS, _TARGET = 500, 3, 4
+_PAGES, _ROUNDS, _TARGET = 300, 3, 4
 
 
 def crawl(port: int, engine: str) -> tuple[float, int, dict[str, list[str]]]:
@@ -28,7 +33,17 @@ def crawl(port: int, engine: str) -> tuple[float, int, dict[str, list[str]]]:
     return rate, sum(one.get("engine") != "http" for one in found), texts
 
 
-def main() -> None:
+def race_the_release() -> None:
+    with scratch() as folder, sites.rendered_pages(150) as work:
+
+        def rate(environment: Environment) -> float:
+            return measure(partial(picspider_serve, "html", workers=1, **environment), work).steady
+
+        compare("Pages a second, with none of the later fields", rate, check_out(folder), _ROUNDS)
+
+
+def race_the_engines() -> None:
+    """On nine plain pages to one scripted."""
     rates: dict[str, list[float]] = {"browser": [], "auto": []}
     contents = []
     with scratch() as files, nginx(files) as port:
@@ -48,4 +63,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    race_the_release()
+    race_the_engines()
