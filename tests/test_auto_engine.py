@@ -76,6 +76,15 @@ def test_one_render_that_adds_nothing_by_chance_does_not_make_a_kind_plain(
     assert ["42" in ask(gateway, site, html)[1] for _ in range(2)] == [False, True]
 
 
+@pytest.mark.parametrize(("script", "renders"), [("", 1), ("document.write(6 * 7)", 6)])
+def test_pages_of_a_new_kind_wait_for_its_first_render(gateway, site, script, renders):
+    url = site.serve("/", page(f"{TEXT}<script>{script}</script>"))
+    gateway.submit([{"url": url, "engine": "auto", "batch": site.host}] * 6, "html")
+    assert gateway.wait_until_done(site.host)["succeeded"] == 6
+    engines = [one["data"]["engine"] for one in gateway.lines(f"/batches/{site.host}/records")]
+    assert engines.count("browser") == renders
+
+
 def test_the_browser_takes_over_after_the_redirects_with_their_cookies(gateway, site):
     site.serve(
         "/end", page("<body><script>document.body.append(document.cookie + location.hash)</script>")

@@ -16,25 +16,23 @@ class PageKinds:
     def __init__(self, scripts: QueueScripts) -> None:
         self._scripts = scripts
 
-    async def is_plain(self, kind: str) -> bool:
-        """False now and then even so, to have the finding checked."""
-        return await self._run(kind, None)
+    async def look_up(self, kind: str) -> str:
+        """`plain`, `scripted`, `new`, or `doubtful` for one that is to be checked."""
+        return (await self._run(kind) or b"doubtful").decode()
 
     async def note(self, kind: str, *, needs_browser: bool, renders: int = 1) -> None:
         """A kind is plain once that many renders have added nothing."""
-        await self._run(kind, needs_browser, renders)
+        await self._run(kind, needs_browser=needs_browser, renders=renders)
 
-    async def _run(self, kind: str, needs_browser: bool | None, renders: int = 1) -> bool:
+    async def _run(self, kind: str, **finding: int) -> bytes | None:
         with suppress(RedisError):
-            return bool(
-                await self._scripts.run(
-                    "page_kinds",
-                    needs_memory=True,
-                    kind=kind,
-                    renders=renders,
-                    needs_browser=needs_browser,
-                    between_checks=_PAGES_BETWEEN_CHECKS,
-                    seconds=_SECONDS,
-                )
+            answer: bytes | None = await self._scripts.run(
+                "page_kinds",
+                needs_memory=True,
+                kind=kind,
+                between_checks=_PAGES_BETWEEN_CHECKS,
+                seconds=_SECONDS,
+                **finding,
             )
-        return False
+            return answer
+        return None

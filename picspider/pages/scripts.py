@@ -25,7 +25,7 @@ class ServedPage:
     """A page's HTML before any script has run."""
 
     def __init__(self, html: str, url: str) -> None:
-        self._html, self._url = html, url
+        self._html, self.url = html, url
         self._page = page = parse_html(html)
         self._scripts = [
             script for script in page.css("script") if _RUNS.fullmatch(script.root.get("type", ""))
@@ -74,8 +74,8 @@ class ServedPage:
 
     def lacks(self, rendered_html: str, rendered_pictures: set[str]) -> bool:
         """Whether the rendered page has any word, link or picture that this has not."""
-        rendered = _content_of(rendered_html, self._url) | rendered_pictures
-        return not rendered <= _content_of(self._html, self._url)
+        rendered = _content_of(rendered_html, self.url) | rendered_pictures
+        return not rendered <= _content_of(self._html, self.url)
 
 
 def _content_of(html: str, url: str) -> set[str]:

@@ -14,7 +14,7 @@ from picspider.contract.cookies import CookieJar
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
-from picspider.transport.browser.choice import plain_or_rendered
+from picspider.transport.browser.choice import EngineChooser
 from picspider.transport.browser.chromium import Chromium
 from picspider.transport.browser.forwarder import forwarder
 from picspider.transport.browser.interceptor import RequestInterceptor, is_page
@@ -34,6 +34,7 @@ class BrowserDownloadHandler(HttpDownloadHandler):
         # Images are on or off for a whole browser, so pages that load them have another.
         self._browsers: dict[bool, tuple[Chromium, asyncio.Task[None]]] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._chooser = EngineChooser()
         self._pages = asyncio.Semaphore(self.config.browser_pages)
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
@@ -50,7 +51,7 @@ class BrowserDownloadHandler(HttpDownloadHandler):
         if not is_page(plain):
             return plain
         if options.render.unless_plain and not page_methods_of(request):
-            return await plain_or_rendered(plain, options, render)
+            return await self._chooser.choose(plain, options, attempt, render)
         return await render()
 
     async def close(self) -> None:
