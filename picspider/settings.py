@@ -102,7 +102,6 @@ DOWNLOADER_MIDDLEWARES = {
     "picspider.middlewares.host_health.HostHealthMiddleware": 600,
     "picspider.middlewares.proxy.ProxyMiddleware": 750,
     "picspider.middlewares.robots.RobotsMiddleware": 780,
-    "scrapy.downloadermiddlewares.stats.DownloaderStats": 850,
     "picspider.middlewares.cookies.CookieMiddleware": 900,
     "picspider.middlewares.send_once.SendOnceMiddleware": 950,
 }
@@ -124,7 +123,7 @@ ITEM_PIPELINES_BASE = dict(ITEM_PIPELINES)
 SPIDER_MIDDLEWARES_BASE: dict[str, int] = {}
 EXTENSIONS_BASE = {
     "scrapy.extensions.closespider.CloseSpider": 0,
-    "scrapy.extensions.corestats.CoreStats": 0,
+    "picspider.transport.stats.RunStats": 0,
     "scrapy.extensions.logcount.LogCount": 0,
     "scrapy.extensions.feedexport.FeedExporter": 0,
     "scrapy.extensions.memusage.MemoryUsage": 0,
@@ -145,6 +144,7 @@ LOG_FORMAT = "%(asctime)s [%(name)s] %(levelname)s: %(message)s"
 LOG_DATEFORMAT = "%Y-%m-%d %H:%M:%S"
 LOG_FORMATTER = "picspider.worker.logs.QuietLogFormatter"
 LOG_VERSIONS: list[str] = []
+STATS_CLASS = "picspider.transport.stats.FastStatsCollector"
 STATS_DUMP = True
 FEED_EXPORT_ENCODING = "utf-8"
 

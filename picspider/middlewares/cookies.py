@@ -1,46 +1,61 @@
 """Gives a request its cookies, and keeps what its site sets in the task's session."""
 
+from collections.abc import Awaitable
+
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.python import to_unicode
 
 from picspider.broker.cookies import CookieSession
 from picspider.contract.cookies import CookieJar
+from picspider.contract.tasks import Task
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.handler import target_of
 from picspider.transport.options import FetchOptions
 
 
 class CookieMiddleware(WorkerMiddleware):
-    """Fills a jar from the session, the task's `cookies` and the request's."""
+    """Fills a jar from the session, the task's `cookies` and the request's.
 
-    async def process_request(self, request: Request) -> None:
+    Its hooks make a coroutine only for a request that has cookies, which few pictures do.
+    """
+
+    def process_request(self, request: Request) -> Awaitable[None] | None:
         delivery = delivery_of(request)
         task = delivery.task if delivery else None
-        if not (request.cookies or (task and (task.cookies or task.session))):
-            return
-        if request.url.startswith("data:"):
-            return
+        has_any = request.cookies or (task and (task.cookies or task.session))
+        return self._fill(request, task) if has_any and request.url.startswith("http") else None
+
+    def process_response(
+        self, request: Request, response: Response
+    ) -> Response | Awaitable[Response | None]:
+        session = self._session_of(request)
+        return self._save(session, request, response) if session else response
+
+    def process_exception(
+        self, request: Request, exception: Exception
+    ) -> Awaitable[Response | None] | None:
+        # A login may have worked before the page that it led to failed.
+        session = self._session_of(request)
+        return self._save(session, request, None) if session else None
+
+    async def _fill(self, request: Request, task: Task | None) -> None:
         jar = CookieJar()
-        if delivery and (session := self._session_of(request)):
-            jar = await delivery.needing_redis(self.worker.queue.until_answered(session.load))
+        if session := self._session_of(request):
+            loading = self.worker.queue.until_answered(session.load)
+            jar = await request.meta["job"].needing_redis(loading)
         if task and task.cookies:
             jar.add_given(task.cookies, task.target)
         _add_requests_own(jar, request)
         FetchOptions.of(request).cookies = jar
 
-    async def process_response(self, request: Request, response: Response) -> Response:
-        await self._save(request)
-        return response
-
-    async def process_exception(self, request: Request, exception: Exception) -> None:
-        # A login may have worked before the page that it led to failed.
-        await self._save(request)
-
-    async def _save(self, request: Request) -> None:
-        if (session := self._session_of(request)) and (jar := FetchOptions.of(request).cookies):
+    async def _save(
+        self, session: CookieSession, request: Request, response: Response | None
+    ) -> Response | None:
+        if jar := FetchOptions.of(request).cookies:
             saving = self.worker.queue.until_answered(lambda: session.save(jar))
             await request.meta["job"].needing_redis(saving)
+        return response
 
     def _session_of(self, request: Request) -> CookieSession | None:
         delivery = delivery_of(request)

@@ -1,6 +1,7 @@
 """The base for spiders of one's own."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar
 
 from scrapy import Request
@@ -17,6 +18,7 @@ from picspider.spiders.html import HtmlSpider
 from picspider.spiders.parsing import PageParse, is_handled
 from picspider.spiders.yielded import rebuild
 from picspider.transport.options import FetchOptions
+from picspider.worker.components import ScrapyComponents
 
 _JAR = " cookiejar "
 _KEPT_UNDER_AN_OVERRIDE = ("batch", "bucket", "key", "session", "callback", "reply_to")
@@ -68,7 +70,11 @@ class PageSpider(HtmlSpider):
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
         if not item.job.outcome:
-            await PageParse(self, item, request, response).run()
+            await PageParse(self, self._components, item, request, response).run()
+
+    @cached_property
+    def _components(self) -> ScrapyComponents:
+        return ScrapyComponents(self.crawler)
 
     def _made_from(self, message: bytes) -> Any:
         """An override of scrapy-redis's hook is for callers' messages, and not for children."""

@@ -33,10 +33,15 @@ class PageParse:
     """Calls a request's callback or errback, through the spider middlewares."""
 
     def __init__(
-        self, spider: Spider, item: TaskItem, request: Request, response: Response | None
+        self,
+        spider: Spider,
+        components: ScrapyComponents,
+        item: TaskItem,
+        request: Request,
+        response: Response | None,
     ) -> None:
         self._spider = spider
-        self._components = ScrapyComponents(spider.crawler)
+        self._components = components
         self._item = item
         self._request = request
         self._response = response and _of_its_class(response, request)

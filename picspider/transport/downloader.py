@@ -4,9 +4,11 @@ import time
 
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from picspider.transport.signals import send_signal
+from picspider.transport.stats import UsualCounts
 
 
 class DirectDownloader(Downloader):
@@ -15,6 +17,10 @@ class DirectDownloader(Downloader):
     The queue has already applied the limits on concurrency and rate. Scrapy's own slots would
     make a real-time call wait behind the backlog, and cost memory for every host ever seen.
     """
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._counts = UsualCounts(crawler)
 
     def needs_backout(self) -> bool:
         return False
@@ -25,7 +31,12 @@ class DirectDownloader(Downloader):
         send_signal(crawler, signals.request_reached_downloader, request=request)
         try:
             response = await self.handlers.download_request_async(request)
+        except Exception as error:
+            self._counts.download(request, error)
+            raise
+        else:
             request.meta["download_latency"] = time.monotonic() - began
+            self._counts.download(request, response)
             send_signal(crawler, signals.response_downloaded, response=response, request=request)
             return response
         finally:

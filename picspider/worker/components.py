@@ -20,7 +20,8 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
-from picspider.transport.signals import send_signal
+from picspider.transport.signals import has_receivers, send_signal
+from picspider.transport.stats import UsualCounts
 from picspider.worker.outcomes import Done
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class ScrapyComponents:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
+        self._counts = UsualCounts(crawler)
 
     async def download(self, request: Request) -> Response | Request:
         crawler, downloader = self._crawler, self._crawler.engine.downloader
@@ -46,6 +48,7 @@ class ScrapyComponents:
             result.request = result.request or request
             assert crawler.spider
             _log(crawler.logformatter.crawled(request, result, crawler.spider))
+            self._counts.core("response_received_count")
             send_signal(crawler, signals.response_received, response=result, request=request)
         return result
 
@@ -84,6 +87,9 @@ class ScrapyComponents:
             output = await crawler.engine.scraper.itemproc.process_item_async(item)
         except DropItem as drop:
             _log(formatter.dropped(item, drop, response, spider))
+            self._counts.core(
+                "item_dropped_count", f"item_dropped_reasons_count/{type(drop).__name__}"
+            )
             await send(signals.item_dropped, exception=drop, **about)
             raise TaskError(Reason.DROPPED, f"A pipeline dropped it: {drop}{advice}") from None
         except Exception as error:
@@ -93,7 +99,9 @@ class ScrapyComponents:
             raise TaskError(Reason.PIPELINE, f"{detail}{advice}.") from None
         if not delivery or (isinstance(delivery.outcome, Done) and not is_parsed):
             _log(formatter.scraped(output, response, spider))
-            await send(signals.item_scraped, **about | {"item": output})
+            self._counts.core("item_scraped_count")
+            if has_receivers(crawler, signals.item_scraped):
+                await send(signals.item_scraped, **about | {"item": output})
         return output
 
 

@@ -1,0 +1,60 @@
+"""Scrapy's usual stats. Its own components for them took a tenth of a picture worker's time."""
+
+from typing import Self
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.extensions.corestats import CoreStats
+from scrapy.http import Response
+from scrapy.statscollectors import MemoryStatsCollector
+from scrapy.utils.python import global_object_name
+
+
+class FastStatsCollector(MemoryStatsCollector):
+    """Without the check of every call for a deprecated argument."""
+
+    __getattribute__ = object.__getattribute__
+
+
+class RunStats(CoreStats):
+    """The times and the finish reason. UsualCounts has the rest."""
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        stats = cls(crawler.stats)
+        crawler.signals.connect(stats.spider_opened, signals.spider_opened)
+        crawler.signals.connect(stats.spider_closed, signals.spider_closed)
+        return stats
+
+
+class UsualCounts:
+    """What CoreStats and DownloaderStats count, unless the user has added those."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, settings = crawler, crawler.settings
+        added = str(
+            [list(settings.getwithbase(one)) for one in ("EXTENSIONS", "DOWNLOADER_MIDDLEWARES")]
+        )
+        self._counts_core = "CoreStats" not in added
+        self._counts_downloads = (
+            settings.getbool("DOWNLOADER_STATS") and "DownloaderStats" not in added
+        )
+
+    def core(self, *names: str) -> None:
+        for name in names if self._counts_core else ():
+            self._crawler.stats.inc_value(name)
+
+    def download(self, request: Request, result: Response | Exception) -> None:
+        if not self._counts_downloads:
+            return
+        count = self._crawler.stats.inc_value
+        count("downloader/request_count")
+        count(f"downloader/request_method_count/{request.method}")
+        count("downloader/request_bytes", len(request.url) + len(request.body))
+        if isinstance(result, Response):
+            count("downloader/response_count")
+            count(f"downloader/response_status_count/{result.status}")
+            count("downloader/response_bytes", len(result.body))
+        else:
+            count("downloader/exception_count")
+            count(f"downloader/exception_type_count/{global_object_name(type(result))}")
