@@ -205,6 +205,7 @@ def test_a_small_batch_does_not_wait_for_a_big_one_to_be_sorted(deployment, site
     assert order_of_batches(site).rindex("s") < 100
 
 
+@pytest.mark.long
 def test_no_number_of_batches_that_must_wait_hides_one_that_need_not(deployment, site, make_site):
     site.default, good = hang, make_site()
     gateway = deployment.serve(DOWNLOAD_TIMEOUT=300)

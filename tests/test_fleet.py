@@ -10,7 +10,7 @@ from tests.support.pictures import jpeg
 from tests.support.processes import outcome, picture_tasks, wait_for
 from tests.support.site import reply
 
-pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
+pytestmark = [pytest.mark.fleet, pytest.mark.long, pytest.mark.xdist_group("servers")]
 
 TASKS = 300
 

@@ -33,8 +33,13 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
     command += ["--resize", 20, "--shard-size", 60]
     header, *rows = numbered_rows(site, 400)
     some = write_list(deployment, [header, *rows[10:]], "some.txt")
+    # Until all is queued, since it is the living workers who tell `push` where datasets are.
+    gateway.put("/batches/b", {})
+    gateway.batch("b", "pause")
     assert deployment.run("push", some, *command[2:], "--part", "1/2").returncode == 0
     push = deployment.start(*command, "--wait", PICSPIDER_OUTPUT=deployment.folder / "elsewhere")
+    push.wait_for_log("Queued")
+    gateway.batch("b", "resume")
     for visits in (100, 250, 350):
         wait_for(lambda: len(site.visits) >= visits)  # noqa: B023
         for worker in gateway.workers("picture_download"):

@@ -28,6 +28,7 @@ def fleet(make_deployment):
 
 @pytest.mark.fleet
 @pytest.mark.xdist_group("scrapyd")
+@pytest.mark.long
 class TestTenWorkers:
     def test_they_keep_to_one_rate_and_other_hosts_do_not_wait(self, fleet, make_site):
         limited, free = make_site("127.0.0.2"), make_site("127.0.0.3")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from picspider.pages.redaction import redacted
 from tests.support.pictures import saved
-from tests.support.processes import BIN, FORBIDDEN, Process, fetch, outcome, wait_for
+from tests.support.processes import BIN, FORBIDDEN, Process, command_of, fetch, outcome, wait_for
 from tests.support.shops import endless_shop, growing_shop
 from tests.support.site import hang, hang_up, in_turn, page, redirect, reply
 
@@ -304,6 +304,6 @@ def test_chromium_is_in_its_sandbox_or_the_log_says_why_not(deployment, site, ma
         {"url": site.serve("/", page("<script>document.write(6 * 7)</script>"))}, "html"
     )
     assert "42" in record["data"]["responseBody"]
-    is_bare = any("--no-sandbox" in " ".join(one.cmdline()) for one in worker.descendants())
+    is_bare = any("--no-sandbox" in command_of(one) for one in worker.descendants())
     assert is_bare == (machine != "user")
     assert worker.log.count("Chromium runs without its sandbox") == is_bare

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.support.pictures import JPEG
-from tests.support.processes import FORBIDDEN, is_gone, outcome, wait_for
+from tests.support.processes import FORBIDDEN, command_of, is_gone, outcome, wait_for
 from tests.support.site import hang, in_turn, page, redirect, reply, stream
 
 # The word is put together by the script, so that its source can't be taken for its result.
@@ -159,11 +159,7 @@ def test_endless_scripts_time_out_once_and_leave_nothing_open(deployment, site):
     gateway = deployment.serve(spiders="html")
 
     def renderers():
-        return [
-            p
-            for p in gateway.descendants()
-            if not is_gone(p) and "--type=renderer" in " ".join(p.cmdline())
-        ]
+        return [p for p in gateway.descendants() if "--type=renderer" in command_of(p)]
 
     assert [p for p in gateway.descendants() if "node" in p.name() or "chrom" in p.name()] == []
     for script in ("for (;;);", "onload = () => setTimeout(() => { for (;;); })"):
@@ -323,7 +319,7 @@ def test_a_killed_driver_browser_or_page_costs_a_retry(deployment, site, victim)
     wait_for(lambda: site.visits_to("/a.js"))
     first_family = worker.descendants()
     for process in first_family:
-        words = " ".join(process.cmdline()).split()
+        words = command_of(process).split() or [""]
         if victim in words or words[0].endswith(f"/{victim}"):
             process.kill()
     (record,) = deployment.wait_for_records(1, seconds=20)

@@ -78,6 +78,13 @@ def is_gone(process):
         return True
 
 
+def command_of(process):
+    """Empty once it has ended."""
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
+
+
 def popen_for(command):
     is_ours = command[0] in (BIN / "picspider", BIN / "scrapy")
     return WarmPopen if is_ours and sys.platform == "linux" else subprocess.Popen
