@@ -17,13 +17,13 @@ setup: .venv/.installed
 
 # Most tests wait for processes, so there are more of them at once than cores.
 test: test-tools
-	$(BIN)/pytest -n 5 --dist worksteal -m "not fleet and not long" $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not fleet and not long" $(ARGS)
 
 # The tests of many machines. SeaweedFS, OpenSearch and old Redises come from conda-forge: 1 GB.
 test-fleet: fleet-tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m "fleet and not long" $(ARGS)
 
-# The fault drill, and the tests of the largest fleets and backlogs.
+# The fault drill, and the other tests that take longest.
 test-long: fleet-tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m long $(ARGS)
 

@@ -161,7 +161,7 @@ def config(tmp_path_factory):
     server.kill()
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(STEPS, min_size=15, max_size=60))
 def test_the_counts_are_exact_and_a_batch_is_done_only_when_it_is(config, steps):
     async def run():

@@ -277,6 +277,7 @@ def test_the_api_page_has_the_record_the_codes_and_examples_that_run(deployment,
 
 @pytest.mark.fleet
 @pytest.mark.xdist_group("servers")
+@pytest.mark.long
 def test_it_works_on_s3_behind_nginx_with_tls_and_a_prefix(deployment, tab, site, s3, authority):
     port, folder = free_port(), deployment.folder
     public = f"https://127.0.0.1:{port}/tools/pics"

@@ -21,7 +21,7 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
 ):
     gateway, folder = deployment.serve(workers=2), deployment.output / "datasets/set"
     site.default = reply(JPEG, delay=0.05)
-    site.serve("/7.jpg", in_turn(reply(status=404), reply(JPEG)))
+    site.serve("/7.jpg", reply(status=404))
     command = [
         "push",
         write_list(deployment, numbered_rows(site, 400)),
@@ -48,6 +48,7 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
     assert counts_of(gateway.batch("b")) == (400, 0, 399, 1, 0)
     assert [len(shard) for shard in shards_in(folder).values()] == [60] * 6 + [39]
 
+    site.serve("/7.jpg", JPEG)
     gateway.batch("b", "retry")
     gateway.wait_until_done("b")
     assert keys_in(folder) == list(range(400))
@@ -131,6 +132,7 @@ def fetched(s3, deployment, tmp_path):
 class TestOnS3:
     pytestmark = ON_S3
 
+    @pytest.mark.long
     def test_a_stalled_bucket_pauses_the_fetching_and_loses_nothing(
         self, deployment, site, make_site, s3, fetched
     ):

@@ -106,6 +106,7 @@ def test_what_chromium_shows_is_stored(deployment, table, chromium):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+@pytest.mark.long
 def test_it_is_stored_through_each_kind_of_proxy(gateway, table, make_proxy, scheme):
     # An HTTP proxy reads and rewrites what is not in a tunnel, by rules of its own.
     cases = {

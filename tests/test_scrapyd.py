@@ -75,6 +75,7 @@ def test_every_spider_runs_from_the_egg_with_its_settings(node, service, schedul
 
 
 @pytest.mark.parametrize("spider", ["picture_download", "html", "interface"])
+@pytest.mark.long
 def test_a_cancelled_job_hands_its_tasks_back(node, service, schedule, site, spider):
     site.default = hang
     # With a lease this long, only a hand-back can give the tasks to the next job in time.
@@ -91,6 +92,7 @@ def test_a_cancelled_job_hands_its_tasks_back(node, service, schedule, site, spi
     assert [(*outcome(one), one["parames"]["attempts"]) for one in records] == [(1000, None, 1)] * 3
 
 
+@pytest.mark.long
 def test_a_job_says_when_an_installed_copy_hides_its_egg(deployment, checkout, tmp_path):
     node = ScrapydNode(deployment, PYTHONPATH=clean_clone(tmp_path))
     node.deploy(checkout)

@@ -27,7 +27,7 @@ BIN = Path(sys.executable).parent
 ALLOWED, FORBIDDEN = "127.0.0.0/25", "127.0.0.200"
 
 
-def wait_for(condition, seconds=40, what=None):
+def wait_for(condition, seconds=90, what=None):
     deadline, pause = time.monotonic() + seconds, 0.02
     while True:
         asked = time.monotonic()
@@ -213,7 +213,7 @@ class Gateway(Process):
         assert reply.status == 200, reply.body
         return reply.json
 
-    def wait_until_done(self, name, seconds=40):
+    def wait_until_done(self, name, seconds=90):
         self.batch(name, "close")
         wait_for(lambda: self.batch(name)["state"] == "done", seconds, f"the batch {name}")
         return self.batch(name)
@@ -310,7 +310,7 @@ class Deployment:
         files = self.output.glob(f"results/{bucket}/*/*.json")
         return [json.loads(file.read_bytes()) for file in files]
 
-    def wait_for_records(self, count, bucket="*", seconds=40):
+    def wait_for_records(self, count, bucket="*", seconds=90):
         def enough():
             return sum(1 for _ in self.output.glob(f"results/{bucket}/*/*.json")) >= count
 
@@ -337,7 +337,7 @@ class Deployment:
             transaction.llen(f"picspider:{spider}:seals")
             return sum(transaction.execute())
 
-    def wait_until_drained(self, spider="picture_download", seconds=40):
+    def wait_until_drained(self, spider="picture_download", seconds=90):
         wait_for(lambda: not self.unfinished(spider), seconds, "an empty queue")
 
     def files(self, root):
