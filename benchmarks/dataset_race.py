@@ -1,4 +1,4 @@
-"""From a list to 256-pixel shards on the real-shaped web: picspider, img2dataset and Daft.
+"""From a list to shards, of 256-pixel copies or of originals: picspider, img2dataset and Daft.
 
 The peers use the system's resolver, so it all runs in a network and mount namespace of its own.
 """
@@ -17,41 +17,39 @@ import sys
 import tarfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy
 import pyarrow.parquet
 from PIL import Image, ImageOps
 
-from benchmarks import corpus, real_web
+from benchmarks import corpus, real_web, sites
 from benchmarks.contenders import CORES, install_peers
 from benchmarks.rig import BIN, MB, ROOT, WORK, Meter, nginx, running, scratch
 from benchmarks.sites import Work
 
 Command = Callable[[int], list[object]]  # from the number of rows
 
-_ROWS = 6000
+_ROWS, _ORIGINALS = 6000, 12_000
 _INSIDE = "BENCHMARK_NAMESPACE"
 _SIOCSIFFLAGS, _UP_AND_RUNNING = 0x8914, 0x41
 _QUIET = {"NO_ALBUMENTATIONS_UPDATE": 1, "DO_NOT_TRACK": 1, "DAFT_PROGRESS_BAR": 0}
 
 
-def picspider(rows: int, mode: str = "pad") -> list[object]:
-    command = [BIN / "picspider", "download", "list.txt", "--dataset", "dataset", "--resize", 256]
-    command += ["--resize-mode", mode, "--timeout", 10, "--retries", 0]
+def picspider(rows: int, mode: str | None = "pad") -> list[object]:
+    command = [BIN / "picspider", "download", "list.txt", "--dataset", "dataset"]
+    command += ["--resize", 256, "--resize-mode", mode] if mode else []
+    command += ["--timeout", 10, "--retries", 0, "--allow-network", "127.0.0.0/8"]
     return [*command, "--shard-size", -(-rows // CORES)]
 
 
-def img2dataset(rows: int, mode: str = "border") -> list[object]:
-    command = [
-        WORK / "img2dataset/bin/img2dataset",
-        "--url_list",
-        "list.txt",
-        "--resize_mode",
-        mode,
-    ]
-    command += ["--output_folder", "dataset", "--output_format", "webdataset", "--image_size", 256]
+def img2dataset(rows: int, mode: str | None = "border") -> list[object]:
+    command = [WORK / "img2dataset/bin/img2dataset", "--url_list", "list.txt"]
+    command += ["--resize_mode", mode or "no", "--skip_reencode", not mode, "--image_size", 256]
+    command += ["--output_folder", "dataset", "--output_format", "webdataset"]
     command += ["--processes_count", CORES, "--thread_count", 16]
     return [*command, "--number_sample_per_shard", -(-rows // CORES)]
 
@@ -60,12 +58,30 @@ def daft(rows: int) -> list[object]:
     return [WORK / "daft/bin/python", "-P", ROOT / "benchmarks/peers/daft_pipeline.py", 32, 256]
 
 
-# For each kind of trust: the peer, how many rows it is given, and the ratio that we must reach.
-_RACES = {
-    "bundle": (img2dataset, 2000, 6),
-    "one certificate": (img2dataset, _ROWS, 2.2),
-    "no TLS": (daft, _ROWS, 1.3),
-}
+class Race(NamedTuple):
+    work: Callable[[], AbstractContextManager[Work]]
+    ours: Command
+    peer: Command
+    target: float  # the ratio that we must reach
+    peers_rows: int | None = None  # if it is too slow to be given them all
+
+
+def races(pictures: Path, mixed: Path) -> dict[str, Race]:
+    def web(trust: str) -> Callable[[], AbstractContextManager[Work]]:
+        hosts, path_of = real_web.hosts_in_order(_ROWS), corpus.mixed_path_of
+        return partial(real_web.serving, mixed, hosts, path_of=path_of, trust=trust, dns=53)
+
+    return {
+        "bundle": Race(web("bundle"), picspider, img2dataset, 6, peers_rows=2000),
+        "one certificate": Race(web("one certificate"), picspider, img2dataset, 2.2),
+        "no TLS": Race(web("no TLS"), picspider, daft, 1.3),
+        "originals": Race(
+            partial(sites.over_http, pictures, _ORIGINALS),
+            partial(picspider, mode=None),
+            partial(img2dataset, mode=None),
+            2,
+        ),
+    }
 
 
 def _samples_in(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -94,30 +110,30 @@ def _run(command: Command, work: Work, rows: int) -> tuple[float, Meter, dict[st
     return seconds, meter, samples
 
 
-def race(pictures: Path, trust: str, rounds: int) -> None:
-    peer, peers_rows, target = _RACES[trust]
-    field = {picspider: _ROWS, peer: peers_rows}
-    runs: dict[Command, list[tuple[float, Meter]]] = {who: [] for who in field}
-    hosts = real_web.hosts_in_order(_ROWS)
-    with real_web.serving(
-        pictures, hosts, path_of=corpus.mixed_path_of, trust=trust, dns=53
-    ) as work:
+def hold(name: str, race: Race, rounds: int) -> None:
+    runs: dict[str, list[tuple[float, Meter]]] = {"picspider": [], "its peer": []}
+    with race.work() as work:
+        field = {
+            "picspider": (race.ours, len(work.urls)),
+            "its peer": (race.peer, race.peers_rows or len(work.urls)),
+        }
         for number in range(rounds):
             for who in reversed(field) if number % 2 else field:
-                seconds, meter, _ = _run(who, work, field[who])
-                runs[who].append((field[who] / seconds, meter))
+                command, rows = field[who]
+                seconds, meter, _ = _run(command, work, rows)
+                runs[who].append((rows / seconds, meter))
     medians = []
     for who, figures in runs.items():
         rates = [rate for rate, _ in figures]
         medians.append(statistics.median(rates))
         print(
-            f"{trust}: {who.__name__}, {medians[-1]:.0f} rows a second ({min(rates):.0f} to "
+            f"{name}: {who}, {medians[-1]:.0f} rows a second ({min(rates):.0f} to "
             f"{max(rates):.0f}), {max(one.peak_bytes for _, one in figures) / MB:.0f} MB in all, "
             f"{max(one.largest_bytes for _, one in figures) / MB:.0f} MB in its largest process"
         )
     ratio = medians[0] / medians[1]
-    verdict = "met" if ratio >= target else "MISSED"
-    print(f"  {ratio:.2f} times; the target of {target} is {verdict}", flush=True)
+    verdict = "met" if ratio >= race.target else "MISSED"
+    print(f"  {ratio:.2f} times; the target of {race.target} is {verdict}", flush=True)
 
 
 def compare_quality(photographs: Path) -> None:
@@ -131,12 +147,11 @@ def compare_quality(photographs: Path) -> None:
                     files / f"{side}-{number}.jpg", quality=90
                 )
         urls = [f"http://127.0.0.1:{port}/{file.name}" for file in sorted(files.iterdir())]
-        work = Work(urls, len(urls), environment={"PICSPIDER_ALLOW_NETWORKS": "127.0.0.1"})
+        work = Work(urls, len(urls))
         for who in (picspider, img2dataset):
             by_kind: dict[str, list[float]] = {}
-            for url, data in _run(partial(who, mode="keep_ratio_largest"), work, len(urls))[
-                2
-            ].items():
+            *_, samples = _run(partial(who, mode="keep_ratio_largest"), work, len(urls))
+            for url, data in samples.items():
                 name, copy = url.rpartition("/")[2], Image.open(io.BytesIO(data))
                 ideal = Image.open(files / name).resize(copy.size, Image.Resampling.LANCZOS)
                 error = ((numpy.asarray(copy, float) - ideal) ** 2).mean()
@@ -161,16 +176,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pictures", type=Path, required=True, help="a folder of photographs")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=[*_RACES, "quality"])
+    names = [*races(Path(), Path()), "quality"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     install_peers()
-    pictures = corpus.build_mixed(options.pictures)
+    field = races(corpus.build(options.pictures), corpus.build_mixed(options.pictures))
     _enter_namespace()
-    for name in options.only or [*_RACES, "quality"]:
+    for name in options.only:
         if name == "quality":
             compare_quality(options.pictures)
         else:
-            race(pictures, name, options.rounds)
+            hold(name, field[name], options.rounds)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def races(pictures: Path) -> dict[str, Race]:
         "http": Race(
             partial(sites.over_http, pictures, 12_000),
             run.picspider_download,
-            {"img2dataset": (img2dataset(16), 1.2)},
+            {"img2dataset": (img2dataset(16), 1.55)},
         ),
         "https": Race(
             partial(sites.over_https, pictures, 2000, reuse=True),
@@ -78,7 +78,7 @@ def races(pictures: Path) -> dict[str, Race]:
         "pages": Race(
             partial(sites.rendered_pages, 150),
             partial(run.picspider_serve, "html", workers=1, PICSPIDER_SETTLE_SECONDS=0),
-            {"scrapy-playwright": (stock("html", 8, 150, workers=1), 1.2)},
+            {"scrapy-playwright": (stock("html", 8, 150, workers=1), 1.69)},
         ),
         "calls": Race(
             partial(sites.api_calls, 20_000),

@@ -35,6 +35,7 @@ def test_the_fault_drill_in_short():
     result = subprocess.run(drill, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "20 that hang failed; 0 lost, 0 doubled, 0 others failed, 0 bad files" in result.stdout
+    assert "0 wrong counts, 0 callbacks missing" in result.stdout
 
 
 def test_workers_and_callers_wait_out_a_redis_restart(deployment, site):
