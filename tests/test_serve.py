@@ -1,11 +1,16 @@
 """`picspider serve` as a supervisor."""
 
+import asyncio
+import shutil
 import signal
 
 import psutil
 import pytest
 import redis
 
+from picspider.cancelling import cancel_all
+from picspider.supervision.child import ChildProcess
+from picspider.supervision.supervisor import Supervisor
 from tests.support.pictures import JPEG
 from tests.support.processes import free_port, is_gone, outcome, picture_tasks, wait_for
 from tests.support.site import hang, reply
@@ -70,3 +75,40 @@ def test_a_port_in_use_is_a_plain_error(deployment, site):
     result = deployment.run("serve", "--port", site.port)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "--port" in result.stderr
+
+
+async def restarted(child, supervisor):
+    """Returns once the supervisor has started the child again, and raises what it raises."""
+    supervisor.redis, first = child, child.process
+    watch = asyncio.create_task(supervisor.watch(None))
+    async with asyncio.timeout(30):
+        while child.process is first and not watch.done():
+            await asyncio.sleep(0.01)
+    if watch.done():
+        watch.result()
+    await cancel_all([watch])
+    await supervisor.stop()
+
+
+def test_a_child_that_has_failed_to_start_for_hours_is_still_started(monkeypatch):
+    monkeypatch.setattr("picspider.supervision.supervisor._LONGEST_RESTART_SECONDS", 0.01)
+    child, supervisor = ChildProcess("child", ["false"]), Supervisor()
+    supervisor._failed_starts[child] = 2000
+    asyncio.run(restarted(child, supervisor))
+    assert supervisor.failed_starts > 2000
+
+
+def test_a_child_that_cannot_be_started_at_first_is_tried_again(tmp_path, caplog):
+    (program := tmp_path / "program").symlink_to(shutil.which("sh"))
+    child = ChildProcess("child", [str(program)])
+    child.process.wait()
+    program.unlink()
+
+    async def bring_it_back():
+        restarting = asyncio.create_task(restarted(child, Supervisor()))
+        while "can't be started" not in caplog.text and not restarting.done():
+            await asyncio.sleep(0.01)
+        program.symlink_to(shutil.which("sh"))
+        await restarting
+
+    asyncio.run(bring_it_back())

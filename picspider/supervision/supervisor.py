@@ -94,7 +94,16 @@ class Supervisor:
                         )
             gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
             failed = gave_up_early and child.process.returncode > 0
-            failed_starts = self._failed_starts[child] + 1 if failed else 0
-            self._failed_starts[child] = failed_starts
-            await asyncio.sleep(min(0.25 * (2**failed_starts - 1), _LONGEST_RESTART_SECONDS))
-            child.start()
+            self._failed_starts[child] = self._failed_starts[child] + 1 if failed else 0
+            await self._restart(child)
+
+    async def _restart(self, child: ChildProcess) -> None:
+        while True:
+            # Limited while it is an integer, since after some hours it would not fit a float.
+            quarters = min(2 ** self._failed_starts[child] - 1, 4 * _LONGEST_RESTART_SECONDS)
+            await asyncio.sleep(quarters / 4)
+            try:
+                return child.start()
+            except OSError as error:  # The lack of memory that killed it may also stop a fork.
+                logger.warning("%s can't be started (%s); trying again.", child.name, error)
+                self._failed_starts[child] += 1
