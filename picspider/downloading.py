@@ -14,7 +14,7 @@ from picspider.config import ConfigError
 from picspider.contract.summaries import DownloadSummary
 from picspider.lists.cells import plain
 from picspider.storage.scratch import scratch_folder
-from picspider.supervision.child import follow_parent_in_death
+from picspider.supervision.child import exit_with_parent
 
 # The arguments are in a file, because `ps` shows a command line to everyone.
 _COMMAND = (
@@ -52,20 +52,38 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
 
 def _rows_of(rows: Any) -> Iterable[Any]:
     """Iterating over a data frame would give its columns."""
+    # Asked of the class, since pandas makes an attribute of each column.
+    kind = type(rows)
+    if hasattr(kind, "collect"):  # A lazy frame.
+        return _rows_of(rows.collect())
     for method in ("to_pylist", "to_dicts"):  # pyarrow's and polars's
-        if hasattr(rows, method):
+        if hasattr(kind, method):
             return list(getattr(rows, method)())
-    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
-        return list(rows.to_dict("records"))
+    if hasattr(kind, "columns") and hasattr(kind, "reset_index"):  # pandas's
+        # An index with a name was a column, such as `key`, and `to_dict` would leave it out.
+        levels = [name for name in rows.index.names if name and name not in rows.columns]
+        return list((rows.reset_index(levels) if levels else rows).to_dict("records"))
     if isinstance(rows, Mapping):
-        return (dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True))
-    return (_refuse_path(row) for row in rows)
+        return _rows_of_columns(rows)
+    return map(_as_row, rows)
 
 
-def _refuse_path(row: Any) -> Any:
+def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
+    if any(isinstance(one, str) or not isinstance(one, Iterable) for one in columns.values()):
+        raise ConfigError("A dict is read as columns, each a list. Put a single row in a list.")
+    try:
+        for row in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, row, strict=True))
+    except ValueError:
+        raise ConfigError("The dict's columns differ in length.") from None
+
+
+def _as_row(row: Any) -> Any:
     if isinstance(row, os.PathLike):
         raise ConfigError("To download several files, give their folder or a glob.")
-    return row
+    if hasattr(row, "_asdict"):  # A named tuple, as `itertuples` gives.
+        return row._asdict()
+    return dict(row) if hasattr(row, "keys") else row
 
 
 def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
@@ -90,7 +108,7 @@ def _run(command: list[str], rows: Any) -> None:
         env=os.environ | {"TYPER_USE_RICH": "0"},
         text=True,
         start_new_session=True,
-        preexec_fn=follow_parent_in_death,
+        preexec_fn=exit_with_parent,
     ) as process:
         last_lines: deque[str] = deque(maxlen=_LAST_LINES)
         try:

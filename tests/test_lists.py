@@ -5,16 +5,21 @@ import datetime
 import gzip
 import io
 import json
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import picspider
+from picspider.config import ConfigError
 from picspider.contract.tasks import InterfaceTask, PictureTask, key_from_url
 from picspider.lists.rows import ListError, ListOptions
 from picspider.lists.source import ListSource
 from tests.support.lists import parquet, xlsx
+from tests.support.processes import ROOT
 
 A, B, C = (f"https://example.org/{name}.jpg" for name in "abc")
 ROWS = [
@@ -240,3 +245,38 @@ def test_a_long_list_is_streamed_and_its_length_estimated(tmp_path):
             break
     assert not source.is_read
     assert 190_000 < source.estimated_rows <= 200_000
+
+
+_FRAMES = """
+import json, sys
+sys.path += sys.argv[1:]
+import pandas
+from picspider.downloading import _rows_of
+from picspider.lists.cells import plain
+frame = pandas.DataFrame({
+    "key": ["a", "b"],
+    "url": pandas.array(["http://a.test/", None], dtype="string"),
+    "collect": pandas.to_datetime(["2024-01-02", None]),
+})
+series = [row for _, row in frame.iterrows()]
+for rows in (frame, frame.set_index("key"), frame.itertuples(index=False), series):
+    print(json.dumps([plain(row) for row in _rows_of(rows)]))
+"""
+
+
+def test_a_pandas_frame_keeps_its_named_index_and_its_blanks():
+    with_pandas = (ROOT / ".tools/datasets/lib").glob("*/site-packages")
+    lines = subprocess.check_output([sys.executable, "-c", _FRAMES, *with_pandas]).splitlines()
+    rows = [
+        {"key": "a", "url": "http://a.test/", "collect": "2024-01-02T00:00:00"},
+        {"key": "b", "url": None, "collect": None},
+    ]
+    assert list(map(json.loads, lines)) == [rows] * 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"), [({"url": A}, "single row"), ({"url": [A], "key": []}, "differ in length")]
+)
+def test_a_dict_that_is_not_columns_is_refused(rows, words):
+    with pytest.raises(ConfigError, match=words):
+        picspider.download(rows)

@@ -20,6 +20,7 @@ _SEPARATOR = re.compile(r"([\s|,;]++)(?=https?://)", re.I)
 _ENDS_AS_A_PICTURE = re.compile(rf"[^?]*{PICTURE_ENDING}(\?.*)?", re.I)
 _ATTACHMENT = re.compile(r"[^\n]{0,255}? \((https?://\S+)\)(?:\s*[,;|]\s*|\s+|\Z)", re.I)
 _ATTACHMENTS_APART = re.compile(r"(?<=\))[,;|](?=\S[^\n]{0,255}? \(https?://)", re.I)
+_MISSING_IN_PANDAS = ("<NA>", "NaT")
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,9 @@ def _split(text: str) -> list[str]:
 
 
 def _is_whole(url: str, following: str) -> bool:
-    """Before a bare comma. An image proxy's URL holds another's, often after one."""
-    is_alike = url.split("/")[2] == following.split("/")[2] and not _ENDS_AS_A_PICTURE.fullmatch(
-        following
-    )
+    """Whether a bare comma ends `url`. An image proxy's URL often has a comma and a second URL."""
+    is_same_host = url.split("/")[2] == following.split("/")[2]
+    is_alike = is_same_host and not _ENDS_AS_A_PICTURE.fullmatch(following)
     return url.count("://") == 1 and bool(is_alike or _ENDS_AS_A_PICTURE.fullmatch(url))
 
 
@@ -95,10 +95,12 @@ def plain(value: Any) -> Any:
     match value:
         case str() | int() | None:
             return value
+        case float() | Decimal() if not math.isfinite(value):
+            return None
         case Decimal() if value == value.to_integral_value():
             return int(value)
         case float() | Decimal():
-            return float(value) if math.isfinite(value) else None
+            return float(value)
         case dict():
             return {str(name): plain(item) for name, item in value.items()}
         case list() | tuple():
@@ -111,9 +113,10 @@ def plain(value: Any) -> Any:
             return (value if is_text else base64.b64encode(value)).decode()
     if hasattr(value, "tolist"):  # NumPy's, from a data frame.
         return plain(value.tolist())
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+    text = value.isoformat() if hasattr(value, "isoformat") else str(value)
+    return None if text in _MISSING_IN_PANDAS else text
 
 
 def is_blank(value: Any) -> bool:
-    """Of a plain value."""
+    """`value` is one that `plain` has returned."""
     return value.strip() in ("", "[]") if isinstance(value, str) else value is None or value == []

@@ -39,7 +39,7 @@ class ChildProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=follow_parent_in_death,
+            preexec_fn=exit_with_parent,
         )
         if self.process.stdin:
             with self.process.stdin:
@@ -64,7 +64,7 @@ class ChildProcess:
             self.process.wait()
 
 
-def follow_parent_in_death() -> None:
+def exit_with_parent() -> None:
     """Even `kill -9` of the parent leaves nothing behind."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
