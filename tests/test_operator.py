@@ -125,3 +125,25 @@ def test_repair_stores_what_only_reached_the_backup(deployment, site):
     again = gateway.download(**task)
     assert (again["data"]["duplicate"], len(site.visits)) == (True, 1)
     assert (deployment.output / "save" / picture_name_in(again["data"]["src"])).read_bytes() == JPEG
+
+
+def test_push_takes_a_selector_in_brackets_and_headers_from_both_flags(deployment):
+    push = ("push", "-", "--spider", "html", "-H", "A: 1", "--field", 'header={"B": "2"}')
+    pushed = deployment.run(*push, "--field", "waitFor=[data-ready]", input="http://a.test/")
+    assert pushed.returncode == 0
+    task = json.loads(deployment.redis.lpop("html:start_urls"))
+    assert (task["waitFor"], task["header"]) == ("[data-ready]", {"A": "1", "B": "2"})
+
+
+def test_a_flag_that_cannot_work_is_named_before_any_work(deployment, site):
+    (deployment.folder / "list.txt").write_text(site.url())
+    for command, ending in {
+        "push --field session=[1]": "--field: `session`: Input should be a valid string.",
+        "push --name {url}.{ext}": "--name {url}.{ext} needs --dataset.",
+        "push --caption-column Title": "--caption-column Title needs --dataset.",
+        "download --summary nowhere/counts.json": "must name a file, in a folder that exists.",
+        "download --summary list.txt": "would overwrite list.txt; name another --summary.",
+    }.items():
+        refused = deployment.run(*command.split(), "list.txt")
+        assert (refused.returncode, refused.stderr.strip()[-len(ending) :]) == (2, ending)
+    assert not site.visits

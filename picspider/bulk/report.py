@@ -31,7 +31,9 @@ class RunReport:
         maker: EntryMaker,
         manifest: Path | None,
         dataset: str,
+        summary: Path | None = None,
     ) -> None:
+        """It refuses a `manifest` or a `summary` now that could not be written after the run."""
         self._config = config.model_copy(update={"store": dataset}) if dataset else config
         self._source = source
         self._maker = maker
@@ -40,11 +42,15 @@ class RunReport:
         self._manifests = [manifest] if manifest else self._defaults
         self._failures = Path(config.output, "failures.csv")
         self._lists = [Path(file.name).resolve() for file in source.files]
-        if manifest and not (manifest.suffix in SUFFIXES and manifest.parent.is_dir()):
+        if manifest and not (manifest.suffix in SUFFIXES and self._can_be_written(manifest)):
             raise ConfigError("--manifest must end in .csv or .jsonl, in a folder that exists.")
         for path in self._manifests:
             if path.resolve() in self._lists:
                 raise ConfigError(f"The manifest would overwrite {path}; name another --manifest.")
+        if summary and summary.resolve() in self._lists:
+            raise ConfigError(f"The summary would overwrite {summary}; name another --summary.")
+        if summary and not self._can_be_written(summary):
+            raise ConfigError("--summary must name a file, in a folder that exists.")
 
     def write(self, tally: RowCounts, ledger: Ledger, seconds: float) -> DownloadSummary:
         self._set_aside_another_lists(ledger)
@@ -86,6 +92,11 @@ class RunReport:
         places["manifest"] = " and ".join(map(str, self._manifests))
         places["failures"] = str(self._failures) if tally.failed else ""
         yield from (f"{name:<10}{place}" for name, place in places.items() if place)
+
+    def _can_be_written(self, file: Path) -> bool:
+        """The run makes the output folder, and those above it, if they are not there yet."""
+        is_made = Path(self._config.output).resolve().is_relative_to(file.parent.resolve())
+        return (is_made or file.parent.is_dir()) and not file.is_dir()
 
     def _set_aside_another_lists(self, ledger: Ledger) -> None:
         """A list's files are replaced by its own later runs, and renamed by any other's."""

@@ -56,15 +56,17 @@ Part = Annotated[str | None, typer.Option(metavar="I/N", help="Take only this sh
 
 def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
     """`is_wanted` is false where the command has been given no dataset to shape."""
-    if flags.get("name"):
+    if flags.get("name") and is_wanted:
         if flags["format"] not in (None, "folder"):
             raise ConfigError(f"--name writes plain files, not the format {flags['format']}.")
         flags["format"] = "folder"
         if flags["shard_size"] == DEFAULT_SHARD_SIZE:
             flags["shard_size"] = _NAMED_AT_ONCE
     shaping = validated(Shaping, **flags)
-    if not is_wanted and (given := [name for name in shaping.flags() if name != "parts"]):
-        raise ConfigError(f"{shaping.flags()[given[0]].capitalize()} needs --dataset.")
+    given = [text for name, text in shaping.flags().items() if name != "parts"]
+    if given and not is_wanted:
+        # Not `capitalize`, which would put a column's name in lower case.
+        raise ConfigError(f"{given[0][0].upper()}{given[0][1:]} needs --dataset.")
     if (shaping.resize_mode != "keep_ratio" or shaping.upscale) and not shaping.resize:
         raise ConfigError("--resize-mode needs --resize, and so does --upscale.")
     if shaping.quality != DEFAULT_QUALITY and not shaping.picture_format:

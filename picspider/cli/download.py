@@ -166,7 +166,8 @@ def download(
             "--backup and --revalidate need originals, which a dataset does not keep."
         )
 
-    defaults = {"bucket": bucket, "header": lists.parse_headers(header), "proxy": _toggle(config)}
+    headers = lists.parse_headers(header)
+    defaults = {"bucket": bucket, "header": headers, "proxy": _proxy_field(config)}
     defaults |= {"revalidate": True} if revalidate else {"batch": BATCH} if location else {}
     reading = lists.list_options(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
@@ -177,7 +178,7 @@ def download(
     source, maker = ListSource(path, reading), EntryMaker(PictureTask, defaults, reading)
     with lists.naming(source):
         entries = share.of(maker.entries(source))
-    report = RunReport(config, source, maker, manifest, location)
+    report = RunReport(config, source, maker, manifest, location, summary)
     destination = (
         _open_dataset(location, config, shaping, maker.columns, share) if location else None
     )
@@ -191,7 +192,7 @@ def download(
     raise typer.Exit(1 if result.failed else 0)
 
 
-def _toggle(config: Config) -> int:
+def _proxy_field(config: Config) -> int:
     """With no proxy anywhere, `proxy: 1` would only earn a warning."""
     has_one = config.proxies or urllib.request.getproxies_environment().keys() - {"no"}
     return int(bool(has_one or config.proxy_required))

@@ -1,7 +1,6 @@
 """`picspider push`."""
 
 import math
-import re
 import shlex
 from collections.abc import Sequence
 from functools import partial
@@ -20,14 +19,17 @@ from picspider.cli import options
 from picspider.config import ConfigError
 from picspider.contract.batches import Batch, BatchChanges, batch_of_bucket
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
+from picspider.contract.fields import as_headers
 from picspider.contract.messages import Fields, decode_json
 from picspider.contract.outcomes import TaskError
-from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_bucket
+from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_bucket, field_names
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
 
-_IGNORED = re.compile(r" (It|All of `\w+`) was ignored.$")
+_NOT_FOR_FIELD_FLAG = {"url", "bucket", "batch", "real"}
+# A CSS selector may start with `[`, and is no JSON list.
+_SELECTOR_FIELDS = ("waitFor", "screenshot")
 
 
 def push(
@@ -91,8 +93,9 @@ def push(
     task_type = TASK_TYPES[options.known_spider(spider)]
     changes = options.validated(BatchChanges, priority=priority, callback=callback)
     bucket = bucket or default_bucket(spider)
-    defaults: Fields = {"bucket": bucket, "header": lists.parse_headers(header)}
-    defaults |= _parse_fields(field or (), task_type)
+    fields = _parse_fields(field or (), task_type)
+    headers = lists.parse_headers(header) | as_headers(fields.get("header", {}))
+    defaults: Fields = {"bucket": bucket, **fields, "header": headers}
     if revalidate:
         defaults["revalidate"] = True
     shaping = shapes.shaping_of(
@@ -161,32 +164,35 @@ def push(
     with lists.naming(source):
         done = options.with_client(config, push_all)
     if done:
-        _account(done)
+        _print_counts(done)
     raise typer.Exit(1 if pusher.refused or (done and done.succeeded < done.total) else 0)
 
 
 def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
     """A value is JSON if it starts like an object or a list. The task reads any other itself."""
-    names = {one.alias or name for name, one in task_type.model_fields.items()}
     fields: Fields = {}
     try:
         for name, equals, text in (option.partition("=") for option in given):
-            if not equals or name not in names - {"url", "bucket", "batch", "real"}:
+            if not equals or name not in field_names(task_type) - _NOT_FOR_FIELD_FLAG:
                 raise ConfigError(
                     "--field takes NAME=VALUE, where NAME is a field of the spider's tasks "
                     "that has no flag of its own."
                 )
-            fields[name] = decode_json(text.encode()) if text.startswith(("{", "[")) else text
-        bare = task_type.bare_fields("http://example.org/")
-        problems = task_type.from_fields(bare | fields).warnings if fields else []
+            is_json = text.lstrip().startswith(("{", "[")) and name not in _SELECTOR_FIELDS
+            if text:
+                fields[name] = decode_json(text.encode()) if is_json else text
+        if not fields:
+            return fields
+        task = task_type.from_fields(task_type.bare_fields("http://example.org/") | fields)
+        problems = task.unfit_values or task.warnings
     except TaskError as error:
         problems = [error.detail]
     if problems:
-        raise ConfigError(f"--field: {_IGNORED.sub('', problems[0])}")
+        raise ConfigError(f"--field: {problems[0]}")
     return fields
 
 
-def _account(batch: Batch) -> None:
+def _print_counts(batch: Batch) -> None:
     cancelled = f", {batch.cancelled:,} were cancelled" if batch.cancelled else ""
     typer.echo(
         f"{batch.succeeded:,} succeeded{cancelled} and {batch.failed:,} failed, "

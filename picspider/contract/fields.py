@@ -1,6 +1,7 @@
 """The field types that tasks share, as loosely as callers really send them."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -16,6 +17,7 @@ HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _COOKIE = re.compile(r"[^\x00-\x20\x7f;=]+\n[^\x00-\x1f\x7f;]*")
 _FLAG_WORDS = {"true": 1, "false": 0}
+_NOT_AN_OBJECT = "must be an object of names and values"
 
 
 def as_text(value: Any) -> Any:
@@ -34,15 +36,18 @@ def _as_object(value: Any) -> Any:
     try:
         return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
     except ValueError:
-        raise ValueError("must be an object of names and values") from None
+        raise ValueError(_NOT_AN_OBJECT) from None
+
+
+def _pairs_in(value: Any) -> Iterable[tuple[str, Any]]:
+    if not isinstance(found := _as_object(value), dict):
+        raise ValueError(_NOT_AN_OBJECT)
+    return found.items()
 
 
 def as_headers(value: Any) -> dict[str, str]:
-    value = _as_object(value)
-    if not isinstance(value, dict):
-        raise ValueError("must be an object of names and values")
     headers = {}
-    for name, content in value.items():
+    for name, content in _pairs_in(value):
         # A bad name may be a whole pasted line, secret included, so it is not repeated.
         if not HTTP_TOKEN.fullmatch(name):
             raise ValueError("has a name with characters that HTTP does not allow")
@@ -56,10 +61,7 @@ def as_headers(value: Any) -> dict[str, str]:
 
 
 def _as_cookies(value: Any) -> dict[str, str]:
-    value = _as_object(value)
-    if not isinstance(value, dict):
-        raise ValueError("must be an object of names and values")
-    cookies = {name: as_text(content) for name, content in value.items()}
+    cookies = {name: as_text(content) for name, content in _pairs_in(value)}
     for name, text in cookies.items():
         # Neither is repeated, since either may be secret.
         if not isinstance(text, str) or not _COOKIE.fullmatch(f"{name}\n{text}"):

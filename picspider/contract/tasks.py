@@ -82,7 +82,7 @@ class Task(BaseModel):
         given = {name: value for name, value in fields.items() if value is not None and value != ""}
         if "proxyInfo" in given:
             given.setdefault("proxy", 1)
-        warnings = near_misses(_field_names(cls), given)
+        warnings = near_misses(field_names(cls), given)
         try:
             task = cls.model_validate(given)
         except ValidationError as error:
@@ -93,6 +93,7 @@ class Task(BaseModel):
             warnings += [f"{_describe(one)} {_what_was_ignored(one)}" for one in unfit]
             ignored = {one["loc"][0] for one in unfit}
             task = cls.model_validate({name: given[name] for name in given.keys() - ignored})
+            task.__dict__["unfit_values"] = list(map(_describe, unfit))
         if warnings:
             task.__dict__["warnings"] = warnings
         _ = task.target
@@ -101,6 +102,11 @@ class Task(BaseModel):
     @cached_property
     def warnings(self) -> list[str]:
         """A sentence for each thing that was ignored, and may not have been meant to be."""
+        return []
+
+    @cached_property
+    def unfit_values(self) -> list[str]:
+        """What is wrong with each value that was ignored, for a caller who would refuse it."""
         return []
 
     @cached_property
@@ -319,7 +325,8 @@ def _pairs(params: Fields) -> list[tuple[str, str]]:
 
 
 @cache
-def _field_names(task_type: type[Task]) -> frozenset[str]:
+def field_names(task_type: type[Task]) -> frozenset[str]:
+    """As callers write them."""
     return frozenset(field.alias or name for name, field in task_type.model_fields.items())
 
 
