@@ -275,3 +275,25 @@ def test_a_workbook_that_unpacks_to_gigabytes_is_refused(read):
         archive.filelist[-1].file_size = 2**31 - 1
     with pytest.raises(ListError, match="unpacks to over 1 GiB"):
         read("a.xlsx", file.getvalue())
+
+
+def test_an_export_with_no_rows_is_empty_whatever_its_columns_are_called(tmp_path):
+    (tmp_path / "a.xlsx").write_bytes(xlsx(sheet=[["SKU", "Name", "Image 1"]]))
+    with pytest.raises(ListError, match="holds no rows"):
+        tasks_in(str(tmp_path))
+    (tmp_path / "b.txt").write_text(A)
+    assert urls(tasks_in(str(tmp_path))) == [A]
+
+
+def test_a_row_with_no_id_does_not_take_another_column_for_it(read):
+    rows = json.dumps([{"id": 1, "url": A}, {"url": B, "label": "b"}])
+    assert urls(read("a.json", rows, url_template=Template("https://a.test/{id}.jpg"))) == [
+        "https://a.test/1.jpg",
+        (2, "It has no id to build its URL from."),
+    ]
+
+
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+def test_a_number_too_large_for_a_float_is_null(read, form):
+    (task,) = read("a.json", form.format(f'{{"url": "{A}", "size": 1e5000}}'))
+    assert task["meta"] == {"size": None}

@@ -40,7 +40,7 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
     fields |= {folded(name): role for role, name in named.items() if role != "url"}
     urls = () if options.url_template else tuple(map(folded, options.url_columns))
     for row in sample:
-        _refuse_twins([name for name in row.cells if folded(name) in (*fields, *urls)], row)
+        _refuse_same_names([name for name in row.cells if folded(name) in (*fields, *urls)], row)
     if template := options.url_template:
         # A list of bare ids has no name for them.
         if not (len(template.fields) == 1 and names in (["column1"], ["url"])):
@@ -61,11 +61,11 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
         if not (urls_in(cell) or is_meant_as_url(cell) or is_blank(plain(cell)))
     }
 
-    def is_kin(name: str) -> bool:
+    def is_related(name: str) -> bool:
         is_named_so = _names_a_picture(name) and _names_a_picture(family)
         return (is_named_so and name not in taken) or _NUMBER.sub("", name) == family != "column"
 
-    return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_kin))
+    return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_related))
 
 
 def is_meant_as_url(cell: Any) -> bool:
@@ -136,7 +136,7 @@ def _check_template(flag: str, template: Template | None, names: list[str], also
             raise ListError(f"{flag} has the field {{{field}}}, but {columns_are(names)}.")
 
 
-def _refuse_twins(names: list[str], row: Row) -> None:
+def _refuse_same_names(names: list[str], row: Row) -> None:
     for one, other in itertools.combinations(names, 2):
         if folded(one) == folded(other) and row.cells[one] != row.cells[other]:
             raise ListError(f"Two columns are called {one!r} and {other!r}; rename one of them.")

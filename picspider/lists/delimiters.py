@@ -1,6 +1,6 @@
 """Telling what separates the columns of a text list, if anything does.
 
-csv.Sniffer is no help here: URLs hold commas and semicolons of their own.
+csv.Sniffer and CleverCSV both cut a bare list's URLs at their own commas, and miss real delimiters.
 """
 
 import csv

@@ -13,7 +13,7 @@ from picspider.contract.datasets import NAME_FIELDS, cell_text, row_id
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
-from picspider.contract.tasks import PictureTask, Task, key_from_url
+from picspider.contract.tasks import PictureTask, Task, field_names, key_from_url
 from picspider.lists.cells import is_blank, plain, urls_in
 from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url
 from picspider.lists.given_back import as_first_given, options_of_first_run
@@ -81,9 +81,7 @@ class EntryMaker:
         self._task_type = task_type
         self._defaults = defaults
         self._options = options
-        fields = task_type.model_fields
-        self._task_fields = {field.alias or name for name, field in fields.items()}
-        self._task_fields -= {*ROLES, "real", *task_type.later_fields}
+        self._task_fields = field_names(task_type) - {*ROLES, "real", *task_type.later_fields}
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.has_failed_before = False  # They are from a failures.csv.
@@ -195,10 +193,12 @@ class EntryMaker:
 
     def _url_from_template(self, columns: Fields) -> str:
         values = {_folded(name): value for name, value in columns.items()}
+        # A list of bare ids has no name for them, so the reader has given them one of these.
+        is_bare = values.keys() - {FILE_COLUMN} in ({"column1"}, {"url"})
+        bare_id = values.get("column1", values.get("url")) if is_bare else None
 
         def value_of(field: str) -> str:
-            bare = values.get("column1", values.get("url"))
-            text = cell_text(values.get(_folded(field), bare)).strip()
+            text = cell_text(values.get(_folded(field), bare_id)).strip()
             # However they are escaped, dots alone would lead to another folder.
             if text in ("", ".", ".."):
                 raise TaskError(Reason.BAD_FIELD, f"It has no {field} to build its URL from.")

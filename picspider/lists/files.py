@@ -53,7 +53,7 @@ def _on_this_machine(path: str) -> Iterator[ListFile]:
         return
     is_glob = _WILDCARD.search(path) and not os.path.lexists(path)
     for match in sorted(glob.glob(path, recursive=True)) if is_glob else [path]:  # noqa: PTH207
-        names = [] if is_glob and _is_aside(Path(match).name) else [match]
+        names = [] if is_glob and _is_ignored(Path(match).name) else [match]
         if names and Path(match).is_dir():
             inside = (
                 str(one.relative_to(match)) for one in Path(match).rglob("*") if one.is_file()
@@ -78,7 +78,7 @@ def _on_s3(address: str) -> Iterator[ListFile]:
     elif wild:
         sizes = files.sizes_below(fixed.rpartition("/")[0])
         matches = (name for name in sorted(sizes) if fnmatchcase(name, pattern))
-        names = [name for name in matches if not _is_aside(name.rpartition("/")[2])]
+        names = [name for name in matches if not _is_ignored(name.rpartition("/")[2])]
     else:
         sizes, start = files.sizes_below(pattern), pattern and f"{pattern}/"
         names = [start + name for name in _lists_among(one.removeprefix(start) for one in sizes)]
@@ -92,10 +92,10 @@ def _lists_among(names: Iterable[str]) -> list[str]:
         name
         for name in names
         if _LIST_NAME.fullmatch(name.rpartition("/")[2])
-        and not any(map(_is_aside, name.split("/")))
+        and not any(map(_is_ignored, name.split("/")))
     )
 
 
-def _is_aside(name: str) -> bool:
+def _is_ignored(name: str) -> bool:
     """Such as Spark's `_SUCCESS` and `.crc`, and the `~$` file of a workbook that is open."""
     return name.startswith((".", "_", "~$")) or name.endswith(".crc")

@@ -57,7 +57,7 @@ def rows_within(chunks: Iterable[str], copy: BinaryIO, options: ListOptions) -> 
         copy.flush()
 
     try:
-        arrays = _survey(parsed(copied(), ijson.basic_parse_coro), options)
+        arrays = _find_arrays(parsed(copied(), ijson.basic_parse_coro), options)
     except ijson.JSONError as error:
         raise broken("", error) from None
     name = _choose(arrays, options)
@@ -76,7 +76,7 @@ def rows_within(chunks: Iterable[str], copy: BinaryIO, options: ListOptions) -> 
         yield Row(number, dict(zip(names, values, strict=True)))
 
 
-def _survey(events: Iterator[Event], options: ListOptions) -> dict[str, _Array]:
+def _find_arrays(events: Iterator[Event], options: ListOptions) -> dict[str, _Array]:
     arrays: dict[str, _Array] = {}
     depth, name, array = 0, "", None
     for kind, value in events:

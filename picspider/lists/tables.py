@@ -109,8 +109,9 @@ def _find_header(sample: list[Line], options: ListOptions) -> int | None:
     if named or options.columns or not sample:
         return named[0] if named else None
     # With no URL to go by, messages can at least show the columns by their names.
-    is_header = all(isinstance(cell, str) and not cell.isdigit() for cell in sample[0].cells)
-    return 0 if is_header and len(sample[0].cells) > 1 and len(sample) > 1 else None
+    first = sample[0].cells
+    is_words = len(first) > 1 and all(isinstance(one, str) and not one.isdigit() for one in first)
+    return 0 if is_words and (len(sample) > 1 or any(map(names_urls, first))) else None
 
 
 def _header_above(

@@ -42,9 +42,8 @@ def workbook_rows(file: BinaryIO, options: ListOptions) -> tuple[Iterator[Row], 
         for sheet in (() if options.sheet else visible)
     }
     title = _choose_sheet(list(lines), samples, options)
-    return table_rows(itertools.chain(samples.get(title, ()), lines[title]), options), lengths[
-        title
-    ]
+    rows = table_rows(itertools.chain(samples.get(title, ()), lines[title]), options)
+    return rows, lengths[title]
 
 
 def _choose_sheet(titles: list[str], samples: dict[str, list[Line]], options: ListOptions) -> str:
