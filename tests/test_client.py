@@ -9,6 +9,7 @@ import sys
 import threading
 import uuid
 
+import httpx
 import pytest
 from openapi_spec_validator import validate
 
@@ -89,6 +90,17 @@ def test_it_waits_out_an_outage_and_a_slow_task(deployment, site):
         threading.Timer(1, deployment.server.start).start()
         assert client.submit(picture_tasks(site, 3)).accepted == 3
         assert client.wait("b").succeeded == 4
+
+
+def test_a_fault_with_no_text_is_named():
+    assert str(GatewayError.of(httpx.ReadTimeout(""))).endswith("does not answer (ReadTimeout).")
+
+
+def test_a_data_frames_blank_is_sent_as_null(site):
+    site.default = reply(b"[]", 202)
+    with Client(site.origin) as client:
+        client.submit([{"meta": {"width": float("nan")}}])
+    assert site.visits[0].body == b'[{"meta":{"width":null}}]'
 
 
 def test_it_never_sends_tasks_again_that_may_have_been_accepted(site):

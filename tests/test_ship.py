@@ -1,5 +1,6 @@
 """`picspider ship`, against real OpenSearch."""
 
+import asyncio
 import json
 import re
 import time
@@ -8,13 +9,15 @@ import uuid
 import pytest
 import trustme
 
+from picspider.config import ConfigError
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, TaskHistory, build_record, encode
 from picspider.contract.tasks import PictureTask
+from picspider.shipping.cluster import SearchCluster
 from picspider.transport.client import basic_auth
 from tests.support.fleet import forward_to
 from tests.support.processes import ROOT, fetch, free_port, picture_tasks, wait_for
-from tests.support.site import hang_up, in_turn, reply
+from tests.support.site import hang, hang_up, in_turn, reply
 
 pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
@@ -223,6 +226,19 @@ def test_a_wrong_address_is_named(deployment, site):
     ):
         result = deployment.run("ship", url, "--patience", 0)
         assert (result.returncode, words in result.stderr) == (2, True)
+
+
+def test_a_cluster_that_hangs_is_said_to_have_timed_out(site, monkeypatch):
+    monkeypatch.setattr("picspider.shipping.cluster._REQUEST_SECONDS", 0.1)
+    site.default = hang
+
+    async def ask():
+        cluster = SearchCluster(site.origin, login=None, api_key=None, ca_file=None, patience=0)
+        async with cluster:
+            await cluster.ask("GET", "", b"")
+
+    with pytest.raises(ConfigError, match=r"does not answer \(timed out\)"):
+        asyncio.run(ask())
 
 
 def test_the_kibana_objects_use_fields_that_the_index_has(deployment, search, site):

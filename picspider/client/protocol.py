@@ -52,7 +52,8 @@ class GatewayError(Exception):
         if isinstance(cause, httpx.TransportError):
             is_unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
             reason = "unreachable" if is_unsent else "no_answer"
-            return cls(0, reason, f"The gateway does not answer ({cause or type(cause).__name__}).")
+            words = str(cause) or type(cause).__name__  # A time-out may have no text.
+            return cls(0, reason, f"The gateway does not answer ({words}).")
         try:
             error = from_json(cause.content)["error"]
             return cls(cause.status_code, error["reason"], error["detail"])
@@ -79,7 +80,7 @@ class Exchanges:
         self, tasks: Iterable[Mapping[str, Any]], batch: str | None, spider: str
     ) -> Exchange[Submission]:
         submission, named = Submission(), {"batch": batch} if batch else {}
-        for array in _arrays(to_json({**task, **named}) for task in tasks):
+        for array in _arrays(_encoded({**task, **named}) for task in tasks):
             call = Call("POST", f"queues/{quote(spider, safe='')}", array)
             response = yield from self._send(call, is_repeatable=False)
             if response.status_code == 400 and response.content.startswith(b"["):
@@ -95,7 +96,7 @@ class Exchanges:
     def download(self, task: Mapping[str, Any]) -> Exchange[Record]:
         # Sent twice, it would only find the picture stored.
         response = yield from self._send(
-            Call("POST", "picture_download", to_json({"real": 1, **task}))
+            Call("POST", "picture_download", _encoded({"real": 1, **task}))
         )
         if response.status_code == 504 and b'"task_id"' in response.content:
             waiting = Call("GET", f"tasks/{from_json(response.content)['task_id']}")
@@ -179,6 +180,11 @@ def records_in(buffer: bytearray, chunk: bytes) -> list[Record]:
     *lines, rest = buffer.split(b"\n")
     buffer[:] = rest
     return [from_json(line) for line in lines]
+
+
+def _encoded(task: Mapping[str, Any]) -> bytes:
+    """JSON has no NaN, a data frame's blank, and the gateway would refuse a whole array for one."""
+    return to_json(task, inf_nan_mode="null")
 
 
 def _json_in(response: httpx.Response) -> Any:

@@ -48,6 +48,7 @@ class Backoff:
 
 
 def is_passing(status: int) -> bool:
+    """Whether the fault is temporary."""
     return status in (408, 429) or status >= 500
 
 
@@ -125,7 +126,7 @@ class SearchCluster:
             except (aiohttp.ClientError, TimeoutError) as error:
                 if "WRONG_VERSION_NUMBER" in str(error):
                     raise ConfigError(f"{self.url} does not speak TLS; try http://.") from None
-                await backoff.wait(f"{self.url} does not answer ({error or 'timed out'})")
+                await backoff.wait(f"{self.url} does not answer ({str(error) or 'timed out'})")
                 continue
             if not is_passing(status):
                 return self._read(status, answer)

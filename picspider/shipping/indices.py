@@ -58,8 +58,8 @@ class DailyIndices:
         """Asking the cluster costs much less than reading each record from its store."""
         if not record_names:
             return []
-        question = encode({"docs": [self._address(name) for name in record_names]})
-        answer = await self._cluster.ask("POST", "_mget?_source=false", question)
+        body = encode({"docs": [self._address(name) for name in record_names]})
+        answer = await self._cluster.ask("POST", "_mget?_source=false", body)
         pairs = zip(record_names, answer["docs"], strict=True)
         lacking = [name for name, document in pairs if not document.get("found")]
         self.counts["present"] += len(record_names) - len(lacking)
@@ -96,7 +96,9 @@ class DailyIndices:
             except TooLarge:
                 return await self._send_halves(documents)
             results = [item["create"] for item in answer["items"]]
-            again = [pair for pair in zip(documents, results, strict=True) if not self._ends(*pair)]
+            again = [
+                pair for pair in zip(documents, results, strict=True) if not self._is_settled(*pair)
+            ]
             documents = [document for document, _ in again]
             if again:
                 await backoff.wait(f"{self._cluster.url} puts records off ({_cause(again[0][1])})")
@@ -109,7 +111,7 @@ class DailyIndices:
             await self._send(documents[: len(documents) // 2])
             await self._send(documents[len(documents) // 2 :])
 
-    def _ends(self, document: _Document, result: dict[str, Any]) -> bool:
+    def _is_settled(self, document: _Document, result: dict[str, Any]) -> bool:
         status = result["status"]
         if status < 300 or status == 409:
             self.counts["present" if status == 409 else "indexed"] += 1
