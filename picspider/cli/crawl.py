@@ -11,8 +11,8 @@ from scrapy.settings import Settings
 from picspider import settings as defaults
 from picspider.cli.options import (
     SettingOptions,
+    import_spider_modules,
     load_settings,
-    load_spiders,
     parse_overrides,
     settings_module,
 )
@@ -29,7 +29,7 @@ def crawl(
     """Run one worker, as `scrapy crawl` does, from any folder."""
     is_supervised = OVERRIDES_VARIABLE in os.environ
     overrides = json.loads(os.environ.pop(OVERRIDES_VARIABLE, "{}")) | parse_overrides(setting)
-    load_spiders(given := load_settings(overrides))
+    import_spider_modules(given := load_settings(overrides))
     settings = Settings()
     settings.setmodule(defaults, priority="project")
     settings.setmodule(settings_module(), priority="project")

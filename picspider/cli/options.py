@@ -111,19 +111,29 @@ def load_config(overrides: Mapping[str, str]) -> Config:
 
 def load_spiders(settings: Mapping[str, Any]) -> None:
     """Makes those of SPIDER_MODULES known. Most have none, and are spared importing Scrapy."""
-    modules = as_list(settings["SPIDER_MODULES"])
-    if set(modules) <= {"picspider.spiders"}:
-        return
-    from scrapy.settings import Settings
+    if modules := import_spider_modules(settings):
+        from scrapy.settings import Settings
 
-    from picspider.spiders.loader import ProjectSpiderLoader
+        from picspider.spiders.loader import ProjectSpiderLoader
+
+        ProjectSpiderLoader(Settings({"SPIDER_MODULES": modules}))
+
+
+def import_spider_modules(settings: Mapping[str, Any]) -> list[str]:
+    """Returns the user's own. One that is missing gets a sentence, where Scrapy has a traceback."""
+    modules = [name for name in as_list(settings["SPIDER_MODULES"]) if name != "picspider.spiders"]
+    if not modules:
+        return []
+    from scrapy.utils.misc import walk_modules_iter
 
     try:
-        ProjectSpiderLoader(Settings({"SPIDER_MODULES": modules}))
+        for name in modules:
+            list(walk_modules_iter(name))
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"Bad setting SPIDER_MODULES: {error}. Install it, or put its folder in PYTHONPATH."
         ) from None
+    return modules
 
 
 def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:
