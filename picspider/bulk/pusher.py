@@ -49,11 +49,8 @@ class ListPusher:
             tasks = [entry for entry in some if entry.message]
             while tasks:
                 if (room := await self._room(client, batches)) > 0:
-                    room = (
-                        min(room, math.ceil(self._rate * _LOOK_AGAIN_SECONDS))
-                        if self._rate
-                        else room
-                    )
+                    if self._rate:
+                        room = min(room, math.ceil(self._rate * _LOOK_AGAIN_SECONDS))
                     queued, tasks = await self._queue(client, tasks[:room]), tasks[room:]
                     await asyncio.sleep(queued / self._rate if self._rate else 0)
                 else:

@@ -45,7 +45,8 @@ def failure_lines(rows: Iterable[AccountedRow]) -> Iterator[str]:
         yield from (f"{count:>9,}  {kind:<20}{host}" for (kind, host), count in largest)
         if len(groups) > _SHOWN:
             yield f"{'':>9}  and {len(groups) - _SHOWN:,} smaller groups"
-        yield _advice(largest[0][0][0], examples[largest[0][0]])
+        (kind, host), _ = largest[0]
+        yield _advice(kind, examples[kind, host])
     if bad_count:
         yield f"Rows that are not tasks: {bad_count:,}"
         yield from bad_rows

@@ -24,25 +24,25 @@ def status(
 ) -> None:
     """Show the backlog, work in flight, live workers, what is waited for, and failures."""
     config = options.load_config(options.parse_overrides(setting))
-    surveys = options.with_client(config, lambda client: all_queue_stats(client.queues))
+    stats = options.with_client(config, lambda client: all_queue_stats(client.queues))
     if as_json:
         report = {
             spider: {name: getattr(found, name) for name in _JSON_FIELDS}
-            for spider, found in surveys.items()
+            for spider, found in stats.items()
         }
         typer.echo(json.dumps(report, indent=2, default=asdict))
     else:
-        typer.echo("\n".join(_lines(surveys)))
+        typer.echo("\n".join(_lines(stats)))
 
 
-def _lines(surveys: dict[str, QueueStats]) -> Iterator[str]:
+def _lines(stats: dict[str, QueueStats]) -> Iterator[str]:
     yield _ROW.format("spider", "backlog", "in flight", "workers", "a second", "finished", "failed")
-    for spider, found in surveys.items():
+    for spider, found in stats.items():
         finished = sum(result["count"] for result in found.results)
         failed = sum(result["count"] for result in found.results if result["reason"])
         numbers = (found.backlog, found.in_flight, len(found.workers), found.per_second)
         yield _ROW.format(spider, *(f"{number:,}" for number in (*numbers, finished, failed)))
-    for spider, found in surveys.items():
+    for spider, found in stats.items():
         if details := list(_details(found)):
             yield f"\n{spider}"
             yield from (f"  {line}" for line in details)

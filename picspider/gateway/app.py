@@ -51,9 +51,9 @@ def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str
         app.state.services = services = Services(config, spiders)
         # A batch may become done as it is closed, when no worker is running.
         callbacks = CallbackSender(services.client.queues[PictureTask.spider], services.results)
-        chores = [services.client.listen(), callbacks.run()]
-        chores += [services.catalog.keep_up()] if services.catalog else []
-        running = [asyncio.create_task(chore) for chore in chores]
+        loops = [services.client.listen(), callbacks.run()]
+        loops += [services.catalog.keep_up()] if services.catalog else []
+        running = [asyncio.create_task(one) for one in loops]
         yield
         await cancel_all(running)
         await callbacks.close()

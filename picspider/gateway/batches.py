@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from picspider.broker.batches import Batches
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.fields import within_name_limit
 from picspider.gateway import schemas
@@ -55,7 +56,7 @@ async def list_batches(
 @router.get("/{name}", responses=schemas.answers(404, ok=Batch))
 async def get_batch(request: Request, name: Name) -> Response:
     """A batch's state and counts."""
-    return as_json(existing(await Services.of(request).batches.get(name)))
+    return as_json(_existing(await Services.of(request).batches.get(name)))
 
 
 @router.put(
@@ -73,7 +74,7 @@ async def batch_records(request: Request, name: Name, failed: bool = False) -> R
     services = Services.of(request)
     catalog = await services.complete_catalog()
     if not await catalog.has_batch(name):
-        existing(await services.batches.get(name))
+        _existing(await services.batches.get(name))
     lines = catalog.lines_of_batch(name, failed=failed)
     return as_json_lines(request, lines)
 
@@ -84,13 +85,17 @@ async def steer_batch(request: Request, name: Name, action: BatchAction) -> Resp
 
     `pause` and `resume` hold and release its tasks. `retry` makes its failures pending again.
     """
-    batches = Services.of(request).batches
-    response = as_json(existing(await batches.act(name, action)))
+    return await steer(Services.of(request).batches, name, action)
+
+
+async def steer(batches: Batches, name: str, action: BatchAction) -> Response:
+    """What a `close` or a `cancel` found in the start keys is sorted after the answer."""
+    response = as_json(_existing(await batches.act(name, action)))
     response.background = BackgroundTask(batches.sort_sealed)
     return response
 
 
-def existing(batch: Batch | None) -> Batch:
+def _existing(batch: Batch | None) -> Batch:
     if not batch:
         raise Refusal(404, "not_found", "No such batch, or it has been idle for long.")
     return batch

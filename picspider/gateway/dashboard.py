@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
-from starlette.background import BackgroundTask
 
 from picspider.broker.failures import (
     FailureFilter,
@@ -24,7 +23,7 @@ from picspider.contract.batches import BatchAction, BatchChanges
 from picspider.contract.fields import ShortName
 from picspider.contract.records import EchoedFields
 from picspider.contract.tasks import TASK_TYPES
-from picspider.gateway.batches import existing
+from picspider.gateway.batches import steer
 from picspider.gateway.services import Refusal, Services, as_json
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
@@ -79,9 +78,7 @@ async def batch(request: Request, asked: BatchRequest) -> Response:
     batches = Services.of(request).batches
     if not asked.action:
         return as_json(await batches.change(asked.name, asked.changes))
-    response = as_json(existing(await batches.act(asked.name, asked.action)))
-    response.background = BackgroundTask(batches.sort_sealed)
-    return response
+    return await steer(batches, asked.name, asked.action)
 
 
 @router.post("/retry")
