@@ -1,5 +1,6 @@
 """The parts of a page's task: its actions, what it loads, and the pictures that it queues."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -14,6 +15,7 @@ ResourceKind = Literal["image", "stylesheet", "font", "media"]
 
 _STEPS = ("click", "fill", "select", "press", "wait_for", "wait", "scroll", "evaluate")
 _KIND_SPELLINGS = {"css": "stylesheet", "style": "stylesheet", "picture": "image"}
+_YES, _NO = (True, "true", "1"), (False, "false", "0")
 _Text = Annotated[str, Field(min_length=1)]
 
 
@@ -65,16 +67,23 @@ class PictureChoice(BaseModel):
     key: types.Name | None = Field(None, description="The default is the page's.")
 
 
+def typed_values(actions: Iterable[Action]) -> list[str]:
+    """What they fill in, which is kept out of records and logs."""
+    return [action.value for action in actions if action.fill and action.value]
+
+
 def _as_choice(value: Any) -> Any:
-    return {} if value in (True, "true", "1") else None if value in (False, "false", "0") else value
+    if value in _YES:
+        return {}
+    return None if value in _NO else value
 
 
 def _as_screenshot(value: Any) -> Any:
-    if value in (True, "true", "1"):
+    if value in _YES:
         return True
     if value in ("Full", "FULL"):
         return "full"
-    return False if value in (False, "false", "0") else value
+    return False if value in _NO else value
 
 
 def _as_list(value: Any) -> Any:
@@ -84,9 +93,9 @@ def _as_list(value: Any) -> Any:
 def _as_kind(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return _KIND_SPELLINGS.get(name := value.lower()) or _KIND_SPELLINGS.get(
-        name := name.removesuffix("s"), name
-    )
+    name = value.lower()
+    singular = name if name in _KIND_SPELLINGS else name.removesuffix("s")
+    return _KIND_SPELLINGS.get(singular, singular)
 
 
 Actions = Annotated[tuple[Action, ...], Field(max_length=MAX_ACTIONS)]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from html import escape
 from typing import Any
 
@@ -12,27 +12,41 @@ HIDDEN = "***"
 _SHORTEST = 4
 # A pattern for every spelling of a longer text would take seconds to compile.
 _LONGEST_ESCAPED = 1000
+_NOTHING = "(?!)"  # a pattern that never matches
 
 
-def redacted(value: Any, typed: Collection[str], passwords: Collection[str], key: str = "") -> Any:
+def redacted(value: Any, typed: Collection[str], passwords: Collection[str]) -> Any:
     """JSON data, with nothing typed in the queries of URLs, and no password anywhere."""
-    if isinstance(value, dict):
-        return {name: redacted(item, typed, passwords, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [redacted(item, typed, passwords, key) for item in value]
-    if not isinstance(value, str) or key == "task_id":
-        return value
-    for text in typed:
-        if len(text) >= _SHORTEST or key.lower().endswith("url"):
-            in_query = rf"""([?&;#][\w.%\[\]-]{{1,100}}=){_spellings(text)}(?![^&#"'<>\s\\])"""
-            value = re.sub(in_query, rf"\1{HIDDEN}", value)
-    return without(value, [one for one in passwords if len(one) >= _SHORTEST])
+    in_urls = _in_queries(typed)
+    in_text = _in_queries(one for one in typed if len(one) >= _SHORTEST)
+    anywhere = re.compile(_any_of(one for one in passwords if len(one) >= _SHORTEST))
+
+    def clean(part: Any, key: str) -> Any:
+        if isinstance(part, dict):
+            return {name: clean(item, name) for name, item in part.items()}
+        if isinstance(part, list):
+            return [clean(item, key) for item in part]
+        if not isinstance(part, str) or key == "task_id":
+            return part
+        in_queries = in_urls if key.lower().endswith("url") else in_text
+        return anywhere.sub(HIDDEN, in_queries.sub(rf"\1{HIDDEN}", part))
+
+    return clean(value, "")
 
 
 def without(text: str, secrets: Collection[str]) -> str:
-    for secret in filter(None, secrets):
-        text = re.sub(_spellings(secret), HIDDEN, text)
-    return text
+    return re.sub(_any_of(secrets), HIDDEN, text)
+
+
+def _in_queries(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches one that is the whole value of a parameter. Its group is the name before that."""
+    return re.compile(rf"""([?&;#][\w.%\[\]-]{{1,100}}=)(?:{_any_of(texts)})(?![^&#"'<>\s\\])""")
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    """The longest goes first, or hiding one that it starts with would leave its end showing."""
+    longest_first = sorted(filter(None, texts), key=len, reverse=True)
+    return "|".join(map(_spellings, longest_first)) or _NOTHING
 
 
 def _spellings(text: str) -> str:

@@ -10,6 +10,7 @@ from scrapy.settings import BaseSettings
 from picspider.broker.fetch_counts import count_fetch
 from picspider.broker.page_kinds import PageKinds
 from picspider.contract.cookies import CookieJar
+from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
 from picspider.pages.documents import documents_in
@@ -84,8 +85,8 @@ class HtmlSpider(TextSpider[HtmlTask]):
                 found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
                 await add_pictures(item, found, task.pictures, response.url, options.cookies)
         finally:
-            if options.rendered and any(action.fill for action in task.actions):
-                await asyncio.to_thread(_redact, item, task, options.rendered)
+            if options.rendered and (typed := typed_values(task.actions)):
+                await asyncio.to_thread(_redact, item, typed, options.rendered.passwords)
 
     def _render_options(self, task: HtmlTask) -> RenderOptions:
         may_be_plain = task.engine == "auto" and not (task.browser_fields or task.wait)
@@ -144,10 +145,9 @@ def referrer_policy_of(response: Response) -> str:
     return b",".join(response.headers.getlist("Referrer-Policy")).decode("latin-1")
 
 
-def _redact(item: TaskItem, task: HtmlTask, result: RenderResult) -> None:
+def _redact(item: TaskItem, typed: list[str], passwords: set[str]) -> None:
     """A caller who waits still gets all as it was."""
-    typed = [action.value for action in task.actions if action.fill and action.value]
-    whole, item.data = item.data, redacted(item.data, typed, result.passwords)
+    whole, item.data = item.data, redacted(item.data, typed, passwords)
     if item.job.is_awaited:
         item.reply = {
             name: one for name, one in whole.items() if one != item.data[name]
