@@ -52,6 +52,9 @@ CASES = {
     '<img src=no.jpg srcset="no.jpg 20w" data-src=full.jpg><img src="{{ item.url }}">': "full.jpg",
     '<picture><source media="(max-width: 600px)" srcset="no.jpg 600w"><img src=wide2.jpg></picture>': "wide2.jpg",
     '<img src=no.jpg data-src="shop_{width}x.jpg" data-widths="[180, 1080, 720]">': "shop_1080x.jpg",
+    '<img src=whole.jpg width=1600 srcset="no.jpg 300w, no2.jpg 768w"><img src=no.jpg width=900 srcset="no.jpg 300w, listed.jpg 768w">': "whole.jpg listed.jpg",
+    '<img src=no.jpg width=900 srcset="twice.jpg 2x"><img src=no.jpg width=900 data-srcset="later.jpg 768w">': "twice.jpg later.jpg",
+    '<meta itemprop=image data-src=no.jpg>': "",
     '<iframe srcdoc="<img src=written.jpg>"></iframe>': "written.jpg",
 }  # fmt: skip
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from picspider.pages.redaction import redacted
+from picspider.pages.redaction import redacted, without
 from tests.support.pictures import saved
 from tests.support.processes import BIN, FORBIDDEN, Process, command_of, fetch, outcome, wait_for
 from tests.support.shops import endless_shop, growing_shop
@@ -118,6 +118,14 @@ def test_a_step_that_fails_is_named_and_the_page_is_as_it_stood(gateway, site, s
     assert (answer["statusCode"], len(site.visits_to("/"))) == (200, 1)
 
 
+def test_the_limit_on_redirects_starts_anew_with_each_step(gateway, site):
+    form = page("<form method=post action=/next><button>next</button></form>")
+    hops = {f"/hop{number}": redirect(f"/hop{number + 1}") for number in range(9)}
+    site.pages |= hops | {"/next": redirect("/hop0", 303), "/hop9": form}
+    answer = gateway.act("html", url=site.serve("/", form), actions=[{"click": "button"}] * 3)
+    assert (answer["actionResults"], answer.get("error")) == ([1, 1, 1], None)
+
+
 def test_a_page_is_retried_until_its_click_and_never_after(shared, gateway, site):
     form = page("<form method=post action=/buy><button>buy</button></form>")
     site.serve("/buy", page("busy", 503))
@@ -178,6 +186,12 @@ def test_a_password_is_hidden_however_it_is_escaped(text):
     in_scripts = quote(password, safe="!*'()")
     spellings = [in_scripts, quote_plus(password), escape(password), json.dumps(password)[1:-1]]
     assert redacted(spellings, [password], [password]) == ["***"] * 4
+
+
+@pytest.mark.parametrize("passwords", [["hush", "hush2025"], ["hush2025", "hush"]])
+def test_a_password_that_starts_with_another_is_hidden_whole(passwords):
+    assert redacted("hush2025 hush", passwords, passwords) == "*** ***"
+    assert without("hush2025 hush", passwords) == "*** ***"
 
 
 def test_other_filled_values_are_hidden_in_queries_and_the_pages_text_is_spared():
@@ -250,6 +264,18 @@ def test_screenshots_have_the_pages_images_and_styles_under_the_guard(gateway, s
     assert (bool(site.visits_to("/away.png")), refused.connections) == (True, 0)
     missing = render(gateway, site, html, screenshot="#absent", timeout=4)
     assert (missing["error"]["reason"], "screenshot" in missing) == ("action", False)
+
+
+def test_a_screenshot_that_cannot_be_stored_waits_or_fails_a_waiting_caller(shared, gateway, site):
+    blocker = shared.output / "save" / "blocked"
+    blocker.parent.mkdir(parents=True, exist_ok=True)
+    blocker.touch()
+    task = {"url": site.serve("/", page("<p>")), "screenshot": True, "bucket": "blocked"}
+    assert gateway.act("html", **task)["error"]["reason"] == "store"
+    gateway.submit(task | {"batch": site.host}, "html")
+    wait_for(lambda: shared.redis.zcard("picspider:html:delayed"))
+    blocker.unlink()
+    assert gateway.wait_until_done(site.host)["succeeded"] == 1
 
 
 def test_load_lets_through_the_kinds_that_it_names_within_the_size_limit(gateway, site):

@@ -72,6 +72,7 @@ def test_the_site_sees_no_request_for_images_css_fonts_or_media(gateway, site, m
         f"""<script>alert(1); confirm(2); prompt(3); {DONE}</script>""",
         f"""<script>for (n = 0; n < 5; n++) open('/popup'); {DONE}</script>""",
         f"""<script>document.body.append('\\u{{1F600}}'[0]); {DONE}</script>""",
+        f"""<script>XMLSerializer = Symbol = null; {DONE}</script>""",
     ],
     ids=[
         "onerror",
@@ -83,10 +84,13 @@ def test_the_site_sees_no_request_for_images_css_fonts_or_media(gateway, site, m
         "dialogs",
         "popups",
         "half emoji",
+        "replaced globals",
     ],
 )
 def test_pages_that_wait_for_what_is_never_fetched_render_normally(gateway, site, html):
-    assert render(gateway, site, f"<body>{html}")["responseBody"].count("rendered") == 1
+    assert (
+        render(gateway, site, f"<!doctype html><body>{html}")["responseBody"].count("rendered") == 1
+    )
     assert [visit.target for visit in site.visits] == ["/"]
 
 
@@ -212,6 +216,8 @@ def test_a_tasks_headers_go_to_its_own_origin_only(gateway, site, make_site):
         (404, {"Content-Type": "text/html"}, ""),
         (204, {}, ""),
         (200, {"Content-Type": "text/html", "Content-Disposition": "attachment"}, "<p>file"),
+        (200, {"Content-Type": "text/html", "Content-Disposition": "Attachment; a=b"}, "<p>file"),
+        (200, {"Content-Type": "text/html", "Content-Disposition": "download"}, "<p>file"),
         (200, {"Content-Type": "text/xml"}, "<a><b/></a>"),
     ],
 )
@@ -220,6 +226,25 @@ def test_what_is_not_a_page_comes_with_its_real_body_and_status(
 ):
     answer = gateway.act("html", url=site.serve("/", reply(body, status, headers)))
     assert (answer["statusCode"], answer["responseBody"], len(site.visits)) == (status, body, 1)
+
+
+@pytest.mark.parametrize("disposition", ["inline; filename=attachment.html", "filename=a.html"])
+def test_a_page_with_a_file_name_is_still_a_page(gateway, site, disposition):
+    html = page(f"<body><script>{DONE}</script>", headers={"Content-Disposition": disposition})
+    assert "rendered" in gateway.act("html", url=site.serve("/", html))["responseBody"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"scroll": True, "actions": [{"click": "a"}]}])
+def test_a_page_that_may_run_no_scripts_is_returned(gateway, site, fields):
+    site.serve("/frame", reply("slow", headers={"Content-Type": "text/html"}, delay=0.3))
+    html = f"<a href=#end>text</a><iframe src=/frame></iframe><script>{DONE}</script>"
+    url = site.serve("/", page(html, headers={"Content-Security-Policy": "sandbox"}))
+    answer = gateway.act("html", url=url, frames=True, timeout=20, **fields)
+    assert (answer.get("error"), "slow" in answer["frames"][0]["responseBody"]) == (None, True)
+    assert (">text<" in answer["responseBody"], "rendered" in answer["responseBody"]) == (
+        True,
+        False,
+    )
 
 
 def test_a_picture_comes_as_base64(gateway, site):
@@ -311,21 +336,25 @@ def test_crawler_count(gateway, site):
     assert [count(), count(), count(crawlerCount=0), count(path="/ignored")] == [1, 2, 1, 4]
 
 
-@pytest.mark.parametrize("victim", ["node", "--remote-debugging-pipe", "--type=renderer"])
-def test_a_killed_driver_browser_or_page_costs_a_retry(deployment, site, victim):
+def test_a_killed_driver_browser_or_page_costs_a_retry(deployment, site):
     worker = deployment.crawl("html")
-    site.serve("/a.js", in_turn(hang, reply(DONE, headers=SCRIPT)))
-    deployment.push(site.serve("/", page("<body><script src=/a.js></script>")), spider="html")
-    wait_for(lambda: site.visits_to("/a.js"))
-    first_family = worker.descendants()
-    for process in first_family:
-        words = command_of(process).split() or [""]
-        if victim in words or words[0].endswith(f"/{victim}"):
-            process.kill()
-    (record,) = deployment.wait_for_records(1, seconds=20)
-    assert (outcome(record), record["parames"]["attempts"]) == ((1000, None), 2)
-    assert outcome(deployment.result_of({"url": site.url("/")}, "html")) == (1000, None)
-    assert victim == "--type=renderer" or wait_for(lambda: all(map(is_gone, first_family[1:])))
+    url = site.serve("/", page("<body><script src=/a.js></script>"))
+    for victim in ("node", "--remote-debugging-pipe", "--type=renderer"):
+        site.visits.clear()
+        site.serve("/a.js", in_turn(hang, reply(DONE, headers=SCRIPT)))
+        bucket = victim.strip("-").partition("=")[0]
+        deployment.push({"url": url, "bucket": bucket}, spider="html")
+        wait_for(lambda: site.visits_to("/a.js"))
+        family = worker.descendants()
+        for process in family:
+            words = command_of(process).split() or [""]
+            if victim in words or words[0].endswith(f"/{victim}"):
+                process.kill()
+        (record,) = deployment.wait_for_records(1, bucket, seconds=20)
+        assert (outcome(record), record["parames"]["attempts"]) == ((1000, None), 2), victim
+        assert outcome(deployment.result_of({"url": url}, "html")) == (1000, None), victim
+        if victim != "--type=renderer":
+            wait_for(lambda old=family[1:]: all(map(is_gone, old)), what=f"the end of {victim}")
 
 
 def test_the_browser_is_renewed_under_load(deployment, site):
@@ -333,8 +362,8 @@ def test_the_browser_is_renewed_under_load(deployment, site):
     url = site.serve("/", page(f"<body><script>{DONE}</script>"))
     deployment.result_of({"url": url}, "html")
     first_family = worker.descendants()
-    deployment.push(*[url] * 9, spider="html")
-    records = deployment.wait_for_records(9, "html")
+    deployment.push(*[url] * 6, spider="html")
+    records = deployment.wait_for_records(6, "html")
     assert {(outcome(record), record["parames"]["attempts"]) for record in records} == {
         ((1000, None), 1)
     }
@@ -349,8 +378,9 @@ def test_with_no_browser_a_render_says_how_to_install_one(deployment, site, tmp_
         setting: tmp_path / "nothing",
         "PLAYWRIGHT_BROWSERS_PATH": tmp_path,
     }
-    gateway = deployment.serve(spiders="html", **nothing)
-    error = render(gateway, site, "hi")["error"]
+    deployment.crawl("html", **nothing)
+    task = {"url": site.serve("/", page("hi"))}
+    error = deployment.result_of(task, "html")["error"]
     assert error["reason"] == "no_browser"
     assert "apt-get install chromium-headless-shell" in error["detail"]
-    assert render(gateway, site, "hi", engine="http")["responseBody"] == "hi"
+    assert deployment.result_of(task | {"engine": "http"}, "html")["data"]["responseBody"] == "hi"

@@ -10,7 +10,8 @@ from parsel import Selector
 from picspider.contract.outcomes import Reason, TaskError
 
 LAZY_BACKGROUNDS = (
-    *("data-bg", "data-bg-image", "data-bgset", "data-background", "data-background-image"),
+    *("data-bg", "data-bg-image", "data-bgset"),
+    *("data-background", "data-background-image"),
 )
 LAZY_SOURCES = (
     *("data-src", "data-original", "data-lazy-src", "data-lazy", "data-lazyload"),
@@ -51,10 +52,10 @@ def parse_html(html: str) -> Selector:
 
 
 def documents_in(
-    html: str, url: str, selector: str | None = None, *, base: str = "", depth: int = 0
+    html: str | Selector, url: str, selector: str | None = None, *, base: str = "", depth: int = 0
 ) -> Iterator[Document]:
     """Of a page as it was served: itself, and the frames whose markup it holds."""
-    page = parse_html(html)
+    page = parse_html(html) if isinstance(html, str) else html
     try:
         chosen = {found.root for found in page.css(selector)} if selector else None
     except SelectorError:

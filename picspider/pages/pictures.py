@@ -19,7 +19,7 @@ from picspider.pages.documents import (
 from picspider.pages.placeholders import is_placeholder, is_tracking_pixel
 from picspider.pages.referrers import referrer_for
 
-_SRCSETS = ("data-srcset", "data-lazy-srcset", "data-original-set", "srcset")
+_LAZY_SRCSETS = ("data-srcset", "data-lazy-srcset", "data-original-set")
 _SHARED_AS = {"og:image", "og:image:url", "twitter:image", "twitter:image:src", "image"}
 # In JSON-LD. The rest are pictures of whoever made the page.
 _PICTURE_KEYS, _OTHERS_KEYS = ("image", "photo"), ("logo", "author", "publisher", "brand")
@@ -27,6 +27,7 @@ _WIDEST_BLUR = 64
 _SRCSET_ENTRY = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,|\s+([^,]*)|$)")
 _DESCRIPTOR = re.compile(r"(\d*\.?\d+)([wx])\b")
 _MEDIA_WIDTH = re.compile(r"(min|max)-width\s*:\s*(\d{1,6})")
+_PIXELS = re.compile(r"\s*(\d{1,6})(?:px)?\s*")
 _CSS_URL = re.compile(r"""url\(\s*+(?:"([^"]*)"|'([^']*)'|([^()\s]*))\s*\)""", re.IGNORECASE)
 _NOT_A_BACKGROUND = re.compile(r"(?:cursor|mask|filter|clip-path|list-style)[\w-]*\s*:[^;]*")
 _HAS_ITS_OWN_SOURCE = ("iframe", "script", "link", "video", "audio", "source", "embed")
@@ -46,7 +47,7 @@ class _Version(NamedTuple):
 
     width: float
     density: float
-    screen: int  # the least width of the screens that it is for
+    screen: int  # the least width of the screens that it is for, or -1 if for small ones only
     address: str
 
 
@@ -116,7 +117,7 @@ def _addresses_in(element: Element) -> Iterator[str]:
         yield from _largest(element)
     elif tag == "meta":
         if _SHARED_AS.intersection(map(attributes.get, ("property", "name", "itemprop"))):
-            yield attributes["content"]
+            yield attributes.get("content", "")
     elif tag == "link":
         yield attributes.get("href", "") if attributes.get("rel") == "image_src" else ""
     elif tag == "script":
@@ -141,7 +142,7 @@ def _versions(image: Element) -> list[_Version]:
     for attributes in (*image.sources, image.attributes):
         bound = _MEDIA_WIDTH.search(attributes.get("media", ""))
         screen = 0 if not bound else int(bound[2]) if bound[1] == "min" else -1
-        for name in _SRCSETS:
+        for name in (*_LAZY_SRCSETS, "srcset"):
             versions += _in_srcset(attributes.get(name, ""), screen)
     # Shopify's themes leave the width for a script to fill in.
     widths = re.findall(r"\d{1,5}", image.attributes.get("data-widths", ""))
@@ -151,9 +152,20 @@ def _versions(image: Element) -> list[_Version]:
     ]
     if lazy:
         versions = [version for version in versions if not 0 < version.width <= _WIDEST_BLUR]
-    plain = [*lazy, image.attributes.get("src", "")]
-    versions += [_Version(0, 1, 0, address.strip()) for address in plain]
+    main, *others = (address.strip() for address in (*lazy, image.attributes.get("src", "")))
+    # Beside a lazy `srcset`, a `src` is only what shows until that loads.
+    is_preview = not lazy and any(name in image.attributes for name in _LAZY_SRCSETS)
+    width = 0 if is_preview else _width_beside(versions, main, image.attributes)
+    versions += [_Version(width, 1, 0, main), *(_Version(0, 1, 0, other) for other in others)]
     return [version for version in versions if not is_placeholder(version.address)]
+
+
+def _width_beside(listed: list[_Version], address: str, attributes: Mapping[str, str]) -> int:
+    """For a source that a `srcset` of widths leaves out, the element's `width` is the only clue."""
+    if not any(one.width for one in listed) or any(one.address == address for one in listed):
+        return 0
+    pixels = _PIXELS.fullmatch(attributes.get("width", ""))
+    return int(pixels[1]) if pixels else 0
 
 
 def _in_srcset(srcset: str, screen: int = 0) -> Iterator[_Version]:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from cssselect import SelectorError
+from parsel import Selector
 
 from picspider.pages.documents import documents_in, parse_html
 from picspider.pages.pictures import find_pictures
 
-_RUNS = re.compile(r"\s*(|module|\w+/(x-)?(java|ecma)script.*)\s*", re.IGNORECASE)
+_SCRIPT_TYPE = re.compile(r"\s*(|module|\w+/(x-)?(java|ecma)script.*)\s*", re.IGNORECASE)
 _TEXT = (
     "//text()[not(ancestor::script | ancestor::style | ancestor::noscript | ancestor::template)]"
 )
@@ -25,15 +26,17 @@ class ServedPage:
     """A page's HTML before any script has run."""
 
     def __init__(self, html: str, url: str) -> None:
-        self._html, self.url = html, url
+        self.url = url
         self._page = page = parse_html(html)
         self._scripts = [
-            script for script in page.css("script") if _RUNS.fullmatch(script.root.get("type", ""))
+            script
+            for script in page.css("script")
+            if _SCRIPT_TYPE.fullmatch(script.root.get("type", ""))
         ]
         self._handlers = page.xpath("//@onload | //@onerror | //@onpageshow").getall()
         self.empty_places = page.xpath(_EMPTY_PLACES).getall()
         self.has_frames = bool(page.css("iframe[src], frame[src]"))
-        self.moves_on = bool(
+        self.has_refresh = bool(
             page.xpath("//meta[translate(@http-equiv, 'REFSH', 'refsh')='refresh']")
         )
 
@@ -43,11 +46,12 @@ class ServedPage:
 
     @property
     def is_a_shell(self) -> bool:
+        """Hardly any text, and an element for scripts to fill."""
         return self._is_thin and bool(self.empty_places)
 
     @cached_property
     def _is_thin(self) -> bool:
-        return len(" ".join(self._page.xpath(_TEXT).getall()).split()) < _FEW_WORDS
+        return len(_words_of(self._page)) < _FEW_WORDS
 
     def has_match(self, selector: str) -> bool:
         """What is only in a template, or is for those with no scripts, does not count."""
@@ -74,14 +78,17 @@ class ServedPage:
 
     def lacks(self, rendered_html: str, rendered_pictures: set[str]) -> bool:
         """Whether the rendered page has any word, link or picture that this has not."""
-        rendered = _content_of(rendered_html, self.url) | rendered_pictures
-        return not rendered <= _content_of(self._html, self.url)
+        rendered = _content_of(parse_html(rendered_html), self.url) | rendered_pictures
+        return not rendered <= _content_of(self._page, self.url)
 
 
-def _content_of(html: str, url: str) -> set[str]:
-    page = parse_html(html)
+def _words_of(page: Selector) -> list[str]:
+    return " ".join(page.xpath(_TEXT).getall()).split()
+
+
+def _content_of(page: Selector, url: str) -> set[str]:
     return {
-        *" ".join(page.xpath(_TEXT).getall()).split(),
+        *_words_of(page),
         *(link.strip() for link in page.xpath("//a/@href").getall()),
-        *(picture.url for picture in find_pictures(documents_in(html, url))),
+        *(picture.url for picture in find_pictures(documents_in(page, url))),
     }

@@ -8,7 +8,7 @@ from scrapy.exceptions import NotConfigured
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import HtmlTask
-from picspider.items import error_of
+from picspider.items import delivery_in, error_of
 from picspider.storage.layout import picture_stem, picture_url
 from picspider.storage.watched import WriteError
 from picspider.worker.worker import Worker
@@ -32,11 +32,13 @@ class ScreenshotPipeline:
         return cls(worker)
 
     async def process_item(self, item: Any) -> Any:
-        fields = ItemAdapter(item)
-        delivery, error = fields.get("job"), fields.get("job") and error_of(fields)
-        if not (delivery and delivery.screenshot) or (error and error.reason is not Reason.STATUS):
+        fields, delivery = ItemAdapter(item), delivery_in(item)
+        if not (delivery and delivery.screenshot):
+            return item
+        if (error := error_of(fields)) and error.reason is not Reason.STATUS:
             return item
         task = delivery.task
+        assert task
         # Each task has its own, since a page looks different each time.
         address = task.target._replace(href=f"{task.target.href}#{delivery.task_id}")
         name = f"{picture_stem(task.bucket, task.folder_key, address)}.png"
@@ -44,12 +46,13 @@ class ScreenshotPipeline:
             try:
                 await copy.watch(copy.store.put(name, delivery.screenshot))
             except WriteError as failure:
-                terms, is_hopeless = await put_off_for(delivery, failure)
-                # A page that has had its click can't be rendered again.
-                if is_hopeless or delivery.is_awaited or delivery.was_sent:
-                    fields["error"] = TaskError(reason, failure.detail)
-                else:
-                    delivery.outcome = terms
+                # A caller is not kept waiting, and a page that has had its click can't run again.
+                if not (delivery.is_awaited or delivery.was_sent):
+                    terms, is_hopeless = await put_off_for(delivery, failure)
+                    if not is_hopeless:
+                        delivery.outcome = terms
+                        break
+                fields["error"] = TaskError(reason, failure.detail)
                 break
             fields["data"]["screenshot"] = picture_url(self._config.base_url, name)
         return item

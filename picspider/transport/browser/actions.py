@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from scrapy_playwright.page import PageMethod
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.pages import Action
+from picspider.contract.pages import Action, typed_values
 from picspider.contract.records import encode
 from picspider.pages.redaction import without
 from picspider.transport.attempt import Attempt
@@ -32,7 +32,8 @@ _RESERVE_SHARE, _RESERVE_SECONDS = 0.25, 4
 _SCROLL_HORIZON_SECONDS = 0.3
 _SCROLL_SHARE = 0.75
 _UNSTYLED = 'Scrolling brought nothing new. If it should, give "load": ["stylesheet"].'
-_ONLY_LOOKS = (
+# How the names of a page's methods start, if they change nothing and so are safe to repeat.
+_READ_ONLY_METHODS = (
     "wait_for",
     "screenshot",
     "content",
@@ -44,11 +45,10 @@ _ONLY_LOOKS = (
     "get_",
 )
 _BROWSER_IS_GONE = ("has been closed", "crashed", "Connection closed")
-# A link around a blocked picture has no size, though a person would see it.
 _IS_SHOWN = "element => element.checkVisibility({visibilityProperty: true})"
+# A link around a blocked picture has no size, though a person would see it.
 _HAS_NO_SIZE = f"""element => ({_IS_SHOWN})(element)
     && !(element.getBoundingClientRect().width && element.getBoundingClientRect().height)"""
-
 _STAY_IN_THIS_PAGE = "element => element.closest('[target=_blank]')?.removeAttribute('target')"
 
 
@@ -63,6 +63,7 @@ class StepRunner:
         self._page = open_page.page
         self._reader = reader
         self._render, self._result = options.render, options.rendered
+        self._typed = typed_values(options.render.actions)
         self._before_effect = options.before_effect
         self._attempt = attempt
 
@@ -90,31 +91,31 @@ class StepRunner:
     async def guarded(
         self, name: str, step: Callable[[], Awaitable[Any]], selector: str | None = None
     ) -> Any:
-        late = self._attempt.stalled = TaskError(
-            Reason.ACTION,
-            f"{name} was not over within the {self._attempt.seconds:g} s that the task has; "
-            "check it, or raise `timeout`.",
-            http_code=self._attempt.http_code,
-        )
+        """Takes a step in the time that is left. A failure names it, and hides what was typed."""
+        self._attempt.stalled = self._too_slow(name)
         try:
             async with asyncio.timeout(self._seconds_left):
                 result = await step()
         except TimeoutError:
             await self._open.stop()
-            if cause := selector and await self._what_is_wrong_with(selector):
-                late.detail = f"{late.detail.partition('; check it')[0]}: {cause}."
-            raise late from None
+            cause = await self._what_is_wrong_with(selector) if selector else None
+            raise self._too_slow(name, cause) from None
         except PlaywrightError as error:
             # The lines after the first repeat the call, with its values.
             first_line = error.message.partition("\n")[0]
             if any(sign in first_line for sign in _BROWSER_IS_GONE):
                 raise
-            cause = without(first_line.split(": ", 1)[-1], self._reader.typed)
+            cause = without(first_line.split(": ", 1)[-1], self._typed)
             raise TaskError(Reason.ACTION, f"{name} failed: {cause[:300]}") from None
         if problem := self._open.failed_navigation:
-            problem = without(problem, self._reader.typed)
+            problem = without(problem, self._typed)
             raise TaskError(Reason.ACTION, f"{name} led to a page that did not come: {problem}")
         return result
+
+    def _too_slow(self, name: str, cause: str | None = None) -> TaskError:
+        late = f"{name} was not over within the {self._attempt.seconds:g} s that the task has"
+        detail = f"{late}: {cause}." if cause else f"{late}; check it, or raise `timeout`."
+        return TaskError(Reason.ACTION, detail, http_code=self._attempt.http_code)
 
     async def _what_is_wrong_with(self, selector: str) -> str | None:
         with suppress(TimeoutError, PlaywrightError):
@@ -198,7 +199,7 @@ class StepRunner:
         return from_json(text)
 
     async def _call(self, call: PageMethod) -> None:
-        if not (isinstance(call.method, str) and call.method.startswith(_ONLY_LOOKS)):
+        if not (isinstance(call.method, str) and call.method.startswith(_READ_ONLY_METHODS)):
             await self._prepare_for_effect()
         try:
             if isinstance(call.method, str):
@@ -216,13 +217,13 @@ class StepRunner:
     async def _scroll(self) -> int:
         """Returns how many screens. A page that never ends is no failure."""
         must_be_left = self._seconds_left * (1 - _SCROLL_SHARE)
-        await self._reader.note_pictures()
-        first = await self._open.use("size")
+        first = None
         for screens in range(MAX_SCREENS):
             if self._seconds_left <= must_be_left:
                 break
             await self._reader.note_pictures()
             size = await self._open.use("size")
+            first = first or size
             if await self._open.use("scroll"):
                 await self._open.settle_again(self._seconds_left / 2, _SCROLL_HORIZON_SECONDS)
                 continue

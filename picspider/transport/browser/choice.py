@@ -33,7 +33,7 @@ class EngineChooser:
             return await render()
         if wanted.wait_for:
             return plain if served.has_match(wanted.wait_for) else await render()
-        if served.moves_on or "Refresh" in plain.headers:
+        if served.has_refresh or "Refresh" in plain.headers:
             return await render()
         if not served.has_scripts:
             return plain

@@ -13,7 +13,7 @@ from typing import Any
 
 from playwright.async_api import Error as PlaywrightError
 from playwright.async_api import Page
-from scrapy import Request, Spider
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
@@ -92,16 +92,15 @@ class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
         """Give `visit` a page that shares nothing with any other, and close all that it opened."""
         name = uuid.uuid4().hex
         meta = {
-            "playwright": True,
             "playwright_context": name,
             "playwright_context_kwargs": options,
-            "playwright_include_page": True,
             "verbatim_url": True,
-            "visit": visit,
         }
         try:
-            response: Response = await self.download_request(Request(url, meta=meta))
-            return response
+            # scrapy-playwright's own download would route each request through Playwright, wait
+            # for `load` without bound, and fail on a 204.
+            page = await self._create_page(Request(url, meta=meta), self._crawler.spider)
+            return await visit(page)
         finally:
             await self._close_context(name)
 
@@ -132,14 +131,6 @@ class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
                         "or install chromium-sandbox"
                     )
         await self._maybe_launch_browser()
-
-    async def _download_request_with_page(
-        self, request: Request, page: Page, spider: Spider
-    ) -> Response:
-        """scrapy-playwright's own step waits for `load` without bound, and fails on a 204."""
-        await page.unroute("**")
-        visit: Visitor = request.meta["visit"]
-        return await visit(page)
 
     async def _close_context(self, name: str) -> None:
         try:

@@ -11,6 +11,8 @@ from playwright.async_api import Error as PlaywrightError
 from picspider.contract.cookies import Cookie, CookieJar
 
 _READ_SECONDS = 5
+# Playwright's names for the fields of a Cookie, in their order.
+_FIELDS = ("name", "value", "domain", "path", "expires", "secure", "httpOnly", "sameSite")
 
 
 @asynccontextmanager
@@ -19,15 +21,11 @@ async def lent_to(context: BrowserContext, jar: CookieJar | None) -> AsyncIterat
     if not jar:
         yield
         return
-    given = [_for_browser(cookie) for cookie in jar.cookies]
-    try:
-        await context.add_cookies(given)
-    except PlaywrightError:
-        for cookie in given:  # One that Chromium refuses must not cost the rest.
-            with suppress(PlaywrightError):
-                await context.add_cookies([cookie])
-    # As Chromium has them, since it fills in and rounds some of their attributes.
-    before = await _cookies_in(context) if given else set()
+    before: set[Cookie] = set()
+    if given := [_for_browser(cookie) for cookie in jar.cookies]:
+        await _add(context, given)
+        # As Chromium has them, since it fills in and rounds some of their attributes.
+        before = await _cookies_in(context)
     try:
         yield
     finally:
@@ -40,17 +38,27 @@ async def lent_to(context: BrowserContext, jar: CookieJar | None) -> AsyncIterat
                 jar.add(cookie)
 
 
-def _for_browser(cookie: Cookie) -> Any:
-    fields = {name: getattr(cookie, name) for name in Cookie._fields[:6]}
-    same_site = {"sameSite": cookie.same_site} if cookie.same_site else {}
-    return fields | {"httpOnly": cookie.http_only} | same_site
+async def _add(context: BrowserContext, cookies: list[Any]) -> None:
+    try:
+        await context.add_cookies(cookies)
+    except PlaywrightError:
+        for cookie in cookies:  # One that Chromium refuses must not cost the rest.
+            with suppress(PlaywrightError):
+                await context.add_cookies([cookie])
+
+
+def _for_browser(cookie: Cookie) -> dict[str, Any]:
+    fields = dict(zip(_FIELDS, cookie, strict=True))
+    if not cookie.same_site:
+        del fields["sameSite"]
+    return fields
 
 
 async def _cookies_in(context: BrowserContext) -> set[Cookie]:
     """But for partitioned ones, which belong to a pair of sites."""
     found: list[Any] = await context.cookies()
     return {
-        Cookie(*(one[name] for name in (*Cookie._fields[:6], "httpOnly", "sameSite")))
+        Cookie(*(one[name] for name in _FIELDS))
         for one in found
         if one["name"] and not one.get("partitionKey")
     }

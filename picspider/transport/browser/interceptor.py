@@ -58,10 +58,10 @@ class RequestInterceptor:
     ) -> None:
         self._client = client
         self._request = request
-        self._options = FetchOptions.of(request)
-        self._render = self._options.render or RenderOptions()
-        self._result = self._options.rendered = RenderResult()
-        self._blocked = _NOT_FETCHED - {kind.title() for kind in self._render.load}
+        self._fetch_options = fetch = FetchOptions.of(request)
+        self.options = fetch.render = fetch.render or RenderOptions()
+        self.result = fetch.rendered = RenderResult()
+        self._blocked = _NOT_FETCHED - {kind.title() for kind in self.options.load}
         self._attempt = attempt
         self._default_headers = default_headers
         self._task_headers = headers_of(request, url)
@@ -69,6 +69,7 @@ class RequestInterceptor:
         self.user_agent = own_agent or default_headers["User-Agent"]
         self._main_frame = ""
         self._navigations = 0
+        self._hops = 0  # for the limit on redirects, which starts anew with each step's page
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._answering: set[asyncio.Task[None]] = set()
         self.fetched: Response | None = None  # the page, if the plain engine has it already
@@ -105,7 +106,7 @@ class RequestInterceptor:
         except Exception as error:
             # A page copes with a missing resource, but not every cause may pass in silence.
             is_expected = isinstance(error, TaskError) and error.reason is not Reason.TOO_LARGE
-            self._result.is_complete &= not isinstance(error, FetchError)
+            self.result.is_complete &= not isinstance(error, FetchError)
             is_fatal = not is_expected or isinstance(error, ProxyFault)
             if is_main and self.is_taking_steps and not is_fatal:
                 self.failed_navigation = str(error)
@@ -118,28 +119,31 @@ class RequestInterceptor:
     async def _resource(self, paused: Paused) -> HttpResponse | None:
         kind, headers = paused["resourceType"], paused["request"]["headers"]
         if kind in self._blocked or "prefetch" in headers.get("Sec-Purpose", ""):
-            self._result.lacks_styles |= kind == "Stylesheet"
+            self.result.lacks_styles |= kind == "Stylesheet"
             return _EMPTY_STYLESHEET if kind == "Stylesheet" else None
         async with self._turns:
             return await self._fetch(paused, parse_url(paused["request"]["url"]))
 
     async def _navigate(self, paused: Paused) -> HttpResponse | None:
         url, meta = parse_url(paused["request"]["url"]), self._request.meta
-        if self._navigations and self._options.before_redirect:
-            await self._options.before_redirect(url)
+        if self._navigations and self._fetch_options.before_redirect:
+            await self._fetch_options.before_redirect(url)
         if self.fetched:
             answer, self.fetched = _as_answer(self.fetched), None
         else:
             answer = await self._fetch(paused, url)
         self._navigations += 1
+        # By this key the middlewares know that the task's own host has answered.
         meta["redirect_times"] = self._navigations
         if is_redirect(answer):
-            redirect_target(answer, url, self._navigations - 1)
+            redirect_target(answer, url, self._hops)  # Raises if it must not be followed.
+            self._hops += 1
             return answer
+        self._hops = 0 if self.is_taking_steps else self._hops + 1
         response = as_response(self._request, url, answer)
         if not is_page(response):
-            if self._options.cookies:  # The browser never sees this response.
-                self._options.cookies.receive(answer.values(b"set-cookie"), url)
+            if self._fetch_options.cookies:  # The browser never sees this response.
+                self._fetch_options.cookies.receive(answer.values(b"set-cookie"), url)
             # As in any browser, the page that asked for a download or for nothing stays.
             if not (self.document and (_is_download(response) or answer.status in (204, 205))):
                 self._conclude(response)
@@ -164,15 +168,15 @@ class RequestInterceptor:
         body = b"".join(base64.b64decode(part.get("bytes", "")) for part in parts)
         http_request = HttpRequest(request["method"], url, headers, body)
         answer = await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
-        is_wanted = any(_matches(pattern, url) for pattern in self._render.capture)
-        self._result.is_complete &= not is_trouble(answer.status)
+        is_wanted = any(_matches(pattern, url) for pattern in self.options.capture)
+        self.result.is_complete &= not is_trouble(answer.status)
         if is_wanted and request["method"] != "OPTIONS":
-            self._result.captured.append(as_response(self._request, url, answer))
+            self.result.captured.append(as_response(self._request, url, answer))
         return answer
 
     async def _with_charset(self, answer: HttpResponse, response: Response) -> HttpResponse:
         """Tell the browser the charset that the plain engine would use, so that the two agree."""
-        override, kind = self._render.charset, content_type(response)
+        override, kind = self.options.charset, content_type(response)
         if "charset=" in kind and not override:
             return answer
         name = await asyncio.to_thread(detect_encoding, response.body, override)
@@ -201,7 +205,10 @@ def _as_answer(response: Response) -> HttpResponse:
 
 
 def _is_download(response: Response) -> bool:
-    return any(b"attachment" in value for value in response.headers.getlist("Content-Disposition"))
+    """As in Chromium and RFC 6266, any disposition but `inline` is one."""
+    values = response.headers.getlist("Content-Disposition")
+    kinds = (value.decode("latin-1").partition(";")[0].strip().lower() for value in values)
+    return any(kind != "inline" and HTTP_TOKEN.fullmatch(kind) for kind in kinds)
 
 
 def is_trouble(status: int) -> bool:

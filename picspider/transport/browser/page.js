@@ -1,12 +1,18 @@
 // Runs in every document before its own scripts. It keeps track of the work that a page has put
 // off, so that settling.py can tell a settled page from one that is merely between two steps.
 // `loaded` lists the kinds of resource that are let through. It stands in for the others.
-(loaded) => {
+// `toHtml` is from markup.js.
+(loaded, toHtml) => {
   // Taken now, because pages replace them.
-  const { setTimeout, Promise, Map, Event, XMLSerializer } = window;
+  const { setTimeout, Promise, Map, Event } = window;
   const now = performance.now.bind(performance);
-  const whenIdle = scheduler.postTask.bind(scheduler, () => {}, { priority: "background" });
-  const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+  const postTask = scheduler.postTask.bind(scheduler);
+
+  // A sandboxed document calls nothing back, not even a timer. There settling.py does the waiting.
+  const isSandboxed = matchMedia("(scripting: none)").matches;
+  const whenIdle = () => isSandboxed || postTask(() => {}, { priority: "background" });
+  const pause = (ms) =>
+    isSandboxed ? Promise.reject("ask again") : new Promise((resolve) => setTimeout(resolve, ms));
 
   const FRAMES_WAITED_FOR = 10; // More than that is an animation.
   const LOADS_PER_IMAGE = 5; // More than that is a slide show.
@@ -87,7 +93,7 @@
 
   // True if the next frame showed the page's observers nothing new.
   async function drawsNothingNew() {
-    if (!document.documentElement || !(needsFrame || observed.size)) return true;
+    if (isSandboxed || !document.documentElement || !(needsFrame || observed.size)) return true;
     const before = sightings;
     needsFrame = false;
     await new Promise((resolve) => {
@@ -178,7 +184,7 @@
       },
 
       // A click or a scroll has given it more to do.
-      stirred() {
+      expectWork() {
         [frames, needsFrame] = [0, true];
       },
 
@@ -192,12 +198,9 @@
         }
       },
 
-      async snapshot(limit) {
+      async snapshot(withShadowRoots, limit) {
         await this.parsed();
-        const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
-        const html = doctype + (document.documentElement?.outerHTML ?? "");
-        // A script that cuts an emoji in half leaves text that UTF-8 can't hold.
-        return [location.href, html.length > limit ? null : html.toWellFormed()];
+        return [location.href, toHtml([withShadowRoots, limit])];
       },
     },
   });

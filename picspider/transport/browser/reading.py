@@ -9,9 +9,10 @@ from playwright.async_api import Error as PlaywrightError
 from playwright.async_api import FloatRect, Frame
 
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.pages import typed_values
 from picspider.pages.documents import CANDIDATES, Document, Element
 from picspider.transport.attempt import Attempt
-from picspider.transport.browser.settling import OpenPage
+from picspider.transport.browser.settling import OpenPage, html_of
 from picspider.transport.failures import too_large
 from picspider.transport.render_options import RenderOptions, RenderResult
 
@@ -43,7 +44,6 @@ class PageReader:
         self._attempt = attempt
         self._selector = options.pictures and options.pictures.selector
         self._visited: dict[float, Document] = {}  # what the main frame has held
-        self.typed = [step.value for step in options.actions if step.fill and step.value]
 
     async def check_selector(self) -> None:
         if self._selector and not await self._open.use("isSelector", self._selector):
@@ -60,10 +60,15 @@ class PageReader:
             document = await self._document(self._page.main_frame)
             self._visited[await self._open.use("identity")] = document
 
+    @property
+    def screenshot_selector(self) -> str | None:
+        wanted = self._options.screenshot
+        return wanted if isinstance(wanted, str) and wanted != "full" else None
+
     async def take_screenshot(self) -> None:
-        wanted, clip = self._options.screenshot, None
-        if isinstance(wanted, str):
-            element = None if wanted == "full" else self._page.locator(f"css={wanted}").first
+        selector, clip = self.screenshot_selector, None
+        if self._options.screenshot is not True:
+            element = self._page.locator(f"css={selector}").first if selector else None
             if element:
                 await element.scroll_into_view_if_needed(timeout=0)
             await self._open.use("loadLazyPictures")
@@ -80,13 +85,13 @@ class PageReader:
 
     async def read(self) -> tuple[str, str | None]:
         """Returns its URL and its HTML, which is None if that is too long."""
-        options, limit = self._options, self._attempt.max_size
-        if self.typed:
-            await self._open.use("forget", self.typed)
+        options = self._options
+        if typed := typed_values(options.actions):
+            await self._open.use("forget", typed)
         if options.frames or options.pictures:
             await self._read_frames()
-        url, html = await self._open.call(f"snapshot({0 if options.shadow_dom else limit})")
-        return url, await self._open.use("html", True, limit) if options.shadow_dom else html
+        url, html = await self._open.call("snapshot", options.shadow_dom, self._attempt.max_size)
+        return url, html
 
     async def _read_frames(self) -> None:
         frames = [one for one in self._page.frames[1:] if not one.url.startswith("chrome-error:")]
@@ -110,9 +115,7 @@ class PageReader:
             async with asyncio.timeout(seconds):
                 if self._options.frames:
                     shadows, limit = self._options.shadow_dom, self._attempt.max_size
-                    html = self._within_limit(
-                        await self._open.use("html", shadows, limit, frame=frame)
-                    )
+                    html = self._within_limit(await html_of(frame, shadows, limit))
                 if self._options.pictures:
                     document = await self._document(frame)
         except (TimeoutError, PlaywrightError):
@@ -144,5 +147,6 @@ class PageReader:
         return is_within or await self._is_chosen(parent)
 
     def _within_limit(self, content: Any) -> Any:
+        """Counts it among the attempt's bytes. None stands for what was too long to send."""
         self._attempt.receive(self._attempt.max_size + 1 if content is None else len(content))
         return content

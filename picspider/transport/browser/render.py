@@ -18,7 +18,6 @@ from picspider.transport.browser.reading import PageReader
 from picspider.transport.browser.settling import OpenPage, page_script
 from picspider.transport.failures import FetchError, too_large
 from picspider.transport.options import FetchOptions
-from picspider.transport.render_options import RenderOptions, RenderResult
 
 
 class PageRender:
@@ -33,9 +32,8 @@ class PageRender:
         settle_seconds: float,
     ) -> None:
         self._request = request
-        self._fetch = fetch = FetchOptions.of(request)
-        self._options = fetch.render = fetch.render or RenderOptions()
-        self._result = fetch.rendered = fetch.rendered or RenderResult()
+        self._fetch = FetchOptions.of(request)
+        self._options, self._result = interceptor.options, interceptor.result
         self._url = url
         self._attempt = attempt
         self._interceptor = interceptor
@@ -56,8 +54,8 @@ class PageRender:
         """The render, unless a response or a crash ends it first."""
         interceptor = self._interceptor
         rendering = asyncio.create_task(self._render(open_page))
-        death = _death_of(open_page.page)
-        ends: list[asyncio.Future[Any]] = [rendering, interceptor.verdict, death]
+        crash = _crash_of(open_page.page)
+        ends: list[asyncio.Future[Any]] = [rendering, interceptor.verdict, crash]
         try:
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not interceptor.verdict.done():
@@ -72,7 +70,7 @@ class PageRender:
         finally:
             interceptor.close()
             if not rendering.cancel():
-                rendering.exception()
+                rendering.exception()  # Or asyncio would log it as never retrieved.
 
     async def _render(self, open_page: OpenPage) -> Response:
         await self._load(open_page)
@@ -82,16 +80,14 @@ class PageRender:
         try:
             # A site in trouble is asked again, which a click would rule out.
             if not ((document := self._interceptor.document) and is_trouble(document.status)):
-                self._interceptor.is_taking_steps = bool(
-                    self._options.actions or page_methods_of(self._request)
-                )
-                await steps.run(page_methods_of(self._request))
+                methods = page_methods_of(self._request)
+                self._interceptor.is_taking_steps = bool(self._options.actions or methods)
+                await steps.run(methods)
             if self._options.extra_seconds:
                 self._if_stalled("The task's `wait` was not over")
                 await asyncio.sleep(self._options.extra_seconds)
             if self._options.screenshot:
-                wanted = self._options.screenshot
-                selector = wanted if isinstance(wanted, str) and wanted != "full" else None
+                selector = reader.screenshot_selector
                 await steps.guarded("`screenshot`", reader.take_screenshot, selector)
         except TaskError as error:
             if error.reason is not Reason.ACTION:
@@ -113,7 +109,7 @@ class PageRender:
             reason = Reason.TOO_MANY_REDIRECTS if loops else Reason.BAD_RESPONSE
             raise TaskError(reason, f"Chromium refused the page ({cause}).") from None
         self._if_stalled("The page's scripts were still loading or running")
-        await open_page.call("parsed()")
+        await open_page.call("parsed")
         if self._options.wait_for:
             self._if_stalled("Nothing matched `waitFor`")
             await _wait_for_selector(page, self._options.wait_for)
@@ -164,9 +160,9 @@ async def _wait_for_selector(page: Page, selector: str) -> None:
         raise TaskError(Reason.BAD_FIELD, "`waitFor` is not a CSS selector.") from None
 
 
-def _death_of(page: Page) -> asyncio.Future[None]:
+def _crash_of(page: Page) -> asyncio.Future[None]:
     """A DevTools call to a crashed page is never answered, so the crash must be listened for."""
-    death: asyncio.Future[None] = asyncio.Future()
-    page.on("crash", lambda _: None if death.done() else death.set_result(None))
-    page.on("close", lambda _: None if death.done() else death.set_result(None))
-    return death
+    crash: asyncio.Future[None] = asyncio.Future()
+    page.on("crash", lambda _: None if crash.done() else crash.set_result(None))
+    page.on("close", lambda _: None if crash.done() else crash.set_result(None))
+    return crash

@@ -19,21 +19,34 @@ from picspider.transport.browser.interceptor import RequestInterceptor
 # A timer is waited for if it is due within this long of the page's latest request.
 TIMER_HORIZON_SECONDS = 2.0
 
-_PAGE_SCRIPT = (files("picspider.transport.browser") / "page.js").read_text("utf-8")
-_TOOLS_SCRIPT = (files("picspider.transport.browser") / "tools.js").read_text("utf-8")
+_PAGE_SCRIPT, _TOOLS_SCRIPT, _MARKUP_SCRIPT = (
+    (files("picspider.transport.browser") / name).read_text("utf-8")
+    for name in ("page.js", "tools.js", "markup.js")
+)
 # A module is compiled in another thread after it has loaded, and nothing tells when that ends.
 _COMPILE_SECONDS = 0.05
 _PAGE_MOVED_ON = (
-    *("context was destroyed", "navigated or closed", "Cannot find default execution"),
+    "context was destroyed",
+    "navigated or closed",
+    "Cannot find default execution",
     "Execution was terminated",
 )
 # Between steps: for a page that is never quiet, and for a worker that is told to wait for none.
 _SHORT_SECONDS = 1
 _HUNG_SECONDS = 0.5
+# What page.js throws where it would have to wait, and has no timers.
+_ASK_AGAIN = "ask again"
+_POLL_SECONDS = 0.01
 
 
 def page_script(loaded: Collection[str]) -> str:
-    return f"({_PAGE_SCRIPT})({json.dumps(list(loaded))})"
+    return f"({_PAGE_SCRIPT})({json.dumps(list(loaded))}, {_MARKUP_SCRIPT})"
+
+
+async def html_of(frame: Frame, with_shadow_roots: bool, limit: int) -> str | None:
+    """None if it is over the limit."""
+    html: str | None = await _evaluate(frame, _MARKUP_SCRIPT, [with_shadow_roots, limit])
+    return html
 
 
 def has_moved_on(error: PlaywrightError) -> bool:
@@ -98,7 +111,8 @@ class OpenPage:
         self._interceptor = interceptor
         self._settle_seconds = settle_seconds
         self._traffic = _Traffic(page)
-        self.was_cut_short = self._is_restless = False
+        self.was_cut_short = False  # the latest wait ran out of time
+        self._is_restless = False  # and so did the one before it
 
     async def settle(self, at_most: float) -> None:
         """After it has loaded."""
@@ -110,30 +124,26 @@ class OpenPage:
         if self._is_restless and horizon < TIMER_HORIZON_SECONDS:
             seconds = _SHORT_SECONDS / 4
         self._traffic.latest = time.monotonic()
-        await self.call("stirred()")
+        await self.call("expectWork")
         await self._wait(min(seconds, at_most), horizon)
 
-    async def call(self, call: str) -> Any:
-        """Run a function of page.js."""
-        arguments = {
-            "expression": f"__picspider.{call}",
+    async def call(self, function: str, *arguments: object) -> Any:
+        """Run a function of page.js. Playwright's `evaluate` would take more round trips."""
+        command = {
+            "expression": f"__picspider.{function}({json.dumps(arguments)[1:-1]})",
             "awaitPromise": True,
             "returnByValue": True,
         }
-        answer = await _in_any_document(partial(self._session.send, "Runtime.evaluate", arguments))
-        if "exceptionDetails" in answer:
-            raise _unreadable()
+        send = partial(self._session.send, "Runtime.evaluate", command)
+        while "exceptionDetails" in (answer := await _in_any_document(send)):
+            if answer["result"].get("value") != _ASK_AGAIN:
+                raise _unreadable()
+            await asyncio.sleep(_POLL_SECONDS)
         return answer["result"].get("value")
 
     async def use(self, tool: str, *arguments: Any, frame: Frame | None = None) -> Any:
         """Run a function of tools.js."""
-        evaluate = (frame or self.page.main_frame).evaluate
-        try:
-            return await _in_any_document(partial(evaluate, _TOOLS_SCRIPT, [tool, *arguments]))
-        except PlaywrightError as error:
-            if "Error:" not in error.message.partition("\n")[0]:
-                raise
-            raise _unreadable() from None
+        return await _evaluate(frame or self.page.main_frame, _TOOLS_SCRIPT, [tool, *arguments])
 
     @property
     def failed_navigation(self) -> str:
@@ -144,7 +154,7 @@ class OpenPage:
         await self._session.send("Page.stopLoading")
         try:
             async with asyncio.timeout(_HUNG_SECONDS):
-                await self.call("stirred()")
+                await self.call("expectWork")
         except TimeoutError:
             await self._session.send("Runtime.terminateExecution")
 
@@ -167,10 +177,19 @@ class OpenPage:
             seen, document, now = traffic.latest, self._interceptor.document, time.monotonic()
             horizon_ms = (seen + horizon - now) * 1000
             compile_ms = (traffic.latest_script + _COMPILE_SECONDS - now) * 1000
-            refreshes = str(document is not None and "Refresh" in document.headers).lower()
-            await self.call(f"settled({horizon_ms:.0f}, {compile_ms:.0f}, {refreshes})")
+            refreshes = document is not None and "Refresh" in document.headers
+            await self.call("settled", horizon_ms, compile_ms, refreshes)
             if traffic.latest == seen:
                 return
+
+
+async def _evaluate(frame: Frame, script: str, arguments: list[Any]) -> Any:
+    try:
+        return await _in_any_document(partial(frame.evaluate, script, arguments))
+    except PlaywrightError as error:
+        if "Error:" not in error.message.partition("\n")[0]:
+            raise
+        raise _unreadable() from None
 
 
 async def _in_any_document(call: Callable[[], Awaitable[Any]]) -> Any:
@@ -181,7 +200,7 @@ async def _in_any_document(call: Callable[[], Awaitable[Any]]) -> Any:
         except PlaywrightError as error:
             if not has_moved_on(error):
                 raise
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 def _unreadable() -> TaskError:

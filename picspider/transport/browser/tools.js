@@ -1,5 +1,5 @@
-// What the fields of a task ask of one document. It is sent with each call, and needs nothing from
-// page.js, since a frame that may run no scripts has none of that.
+// What the fields of a task ask of one document. It is sent with each call, so that the pages
+// that need none of it don't pay for it.
 ([name, ...args]) => {
   const SCREEN = 0.9; // Screens overlap, so that nothing falls between two.
   const SMALLEST_SCROLLER = 50;
@@ -113,17 +113,6 @@
         if (element.isContentEditable && typed.includes(element.textContent)) element.textContent = "";
         if (element.localName === "input" && typed.includes(element.getAttribute("value"))) element.removeAttribute("value");
       }
-    },
-
-    html(withShadowRoots, limit) {
-      const root = document.documentElement;
-      if (!root) return "";
-      const shadowRoots = withShadowRoots ? [...elementsOf(document)].flatMap((one) => one.shadowRoot ?? []) : [];
-      const [doctype, empty] = [document.doctype, root.cloneNode(false).outerHTML];
-      const end = empty.lastIndexOf("</");
-      const whole = shadowRoots.length ? empty.slice(0, end) + root.getHTML({ shadowRoots }) + empty.slice(end) : root.outerHTML;
-      const html = (doctype ? new XMLSerializer().serializeToString(doctype) : "") + whole;
-      return html.length > limit ? null : wellFormed(html);
     },
   };
   return tools[name](...args);
