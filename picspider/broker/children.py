@@ -38,9 +38,9 @@ class ChildTasks:
 
     async def stage(self, parent: Ticket, children: Sequence[ChildTask]) -> list[str] | None:
         """Their ids, with "" for those that the batch has. None if the parent has a new owner."""
-        parent.state["has_children"] = True
         ids: list[str] = []
         for some in _in_steps(children):
+            parent.state["has_children"] = True
             step = partial(
                 self._queue.scripts.run,
                 "stage_children",

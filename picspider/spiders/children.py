@@ -61,9 +61,11 @@ async def add_pictures(
     listed = item.data.setdefault("pictures", [])
     known = {entry["url"] for entry in listed}
     new = [picture for picture in found if shown_url(picture.url) not in known]
-    children, size = [], 0
+    if not new:
+        return
+    children, size, source = [], 0, parse_url(page_url)
     for picture in new[: MAX_PICTURES - len(listed)]:
-        message = encode(_picture_task(page, picture, choice, parse_url(page_url), jar))
+        message = encode(_picture_task(page, picture, choice, source, jar))
         if (size := size + len(message)) > MAX_CHILD_BYTES:
             break
         children.append(ChildTask(message, f"picture {picture.url}"))
@@ -72,13 +74,8 @@ async def add_pictures(
             f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
             f"{MAX_PICTURES:,}, or 64 MiB of tasks. Narrow them with `selector`."
         )
-    if (
-        children
-        and page.session
-        and jar
-        and jar.cookies
-        and choice.bucket not in (None, page.bucket)
-    ):
+    leaves_session = page.session and choice.bucket not in (None, page.bucket)
+    if children and leaves_session and jar and jar.cookies:
         page.warnings.append("Its pictures get no cookies, since a session stays in its bucket.")
     ids = await stage(item, children)
     listed += [
