@@ -114,6 +114,7 @@ def test_requests_keep_all_that_they_carry_through_the_queue(service, site):
     )
     assert (private.headers["X-Key"], private.headers["X-Own"]) == ("hush", None)
     assert "hush" not in json.dumps(records)
+    assert "DOWNLOAD_HANDLERS" not in service.log
 
     site.pages |= {"/busy": page("<p>"), "/cut": page("<p>")}
     service.batch(site.url("/requests"), "retry")
@@ -188,11 +189,14 @@ def test_pipelines_middlewares_sitemaps_redirects_and_messages_of_ones_own(
 def test_the_usual_stats_and_signals_and_one_warning_for_each_unused_setting(deployment, site):
     site.default = page("<p>")
     deployment.push(site.url("/"), spider="signals")
-    cache = '{"scrapy.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900}'
+    middlewares = {
+        "scrapy.downloadermiddlewares.httpcache.HttpCacheMiddleware": 900,
+        "scrapy.downloadermiddlewares.redirect.RedirectMiddleware": None,
+    }
     settings = [
         "AUTOTHROTTLE_ENABLED=1",
         "HTTPCACHE_DIR=x",
-        f"DOWNLOADER_MIDDLEWARES={cache}",
+        f"DOWNLOADER_MIDDLEWARES={json.dumps(middlewares)}",
         "DEPTH_LIMIT=5",
     ]
     arguments = [f"--set={setting}" for setting in (*settings, "ROBOTSTXT_OBEY=1")]
@@ -218,6 +222,8 @@ def test_the_usual_stats_and_signals_and_one_warning_for_each_unused_setting(dep
         "AUTOTHROTTLE_ENABLED",
         "REDIRECT_ENABLED",
     ]
+    assert worker.log.count("`file_urls` has no effect") == 1
+    assert "DOWNLOAD_HANDLERS in `custom_settings` is not used" in worker.log
     assert "queue the first tasks with `picspider push --spider signals`" in worker.log
 
 

@@ -1,13 +1,17 @@
 """Warnings about what a Scrapy user may have put in a spider, and a worker does not use."""
 
+import logging
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from scrapy import Spider
-from scrapy.settings import SETTINGS_PRIORITIES
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
 from picspider.worker.runner import ParsingSpider
 from picspider.worker.unused_settings import warn_of_unused_settings
+
+logger = logging.getLogger(__name__)
 
 # A setting, by which `picspider crawl` says that `serve` or `download` has started it.
 SUPERVISED = "WORKER_IS_SUPERVISED"
@@ -32,6 +36,12 @@ def warn_of_what_is_ignored(spider: Spider, base: type[Any]) -> None:
         spider.logger.warning(sentence)
 
 
+@cache
+def warn_once(name: str, advice: str) -> None:
+    """Of something in what a spider yields."""
+    logger.warning("`%s` has no effect in picspider: %s.", name, advice)
+
+
 def _sentences(spider: Spider, base: type[Any]) -> Iterator[str]:
     own: Any = type(spider)
     for name, advice in _ATTRIBUTES.items():
@@ -43,6 +53,9 @@ def _sentences(spider: Spider, base: type[Any]) -> Iterator[str]:
         yield "`start` is the worker itself, so no task is read unless yours calls it too."
     if own.parse is not base.parse and not isinstance(spider, ParsingSpider):
         yield "`parse` is never called; derive the spider from PageSpider."
+    handlers = BaseSettings(own.custom_settings).getdict("DOWNLOAD_HANDLERS")
+    if not handlers.items() <= spider.settings.getdict("DOWNLOAD_HANDLERS").items():
+        yield "DOWNLOAD_HANDLERS in `custom_settings` is not used; `engine` chooses the browser."
     if spider.settings.getbool(SUPERVISED):
         if spider.settings.getdict("FEEDS"):
             yield "Workers overwrite each other's FEEDS; use `picspider batch records`."

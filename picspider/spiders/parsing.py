@@ -20,6 +20,7 @@ from picspider.pages.pictures import named_pictures
 from picspider.spiders.children import add_pictures
 from picspider.spiders.following import LinkFollower
 from picspider.spiders.html import referrer_policy_of
+from picspider.spiders.ignored import warn_once
 from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
@@ -110,6 +111,9 @@ class PageParse:
                 if error.reason is not Reason.DROPPED:
                     raise
         self._item.data["items"] = as_json([one for one in kept if one is not None], "An item")
+        # A FilesPipeline of the spider's own would have added `files`.
+        if any(one.get("file_urls") and "files" not in one for one in self._item.data["items"]):
+            warn_once("file_urls", "only pictures are stored; put those in `image_urls`")
         await self._add_image_urls(self._item.data["items"])
 
     async def _add_image_urls(self, items: list[Fields]) -> None:

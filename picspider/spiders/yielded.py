@@ -1,8 +1,6 @@
 """A request that a spider yields, on its way through the queue: to a task's fields, and back."""
 
 import base64
-import logging
-from functools import cache
 from typing import Any
 
 from itemadapter import ItemAdapter
@@ -14,10 +12,9 @@ from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.parsed_tasks import PageCall, YieldedRequest
 from picspider.contract.tasks import Task
+from picspider.spiders.ignored import warn_once
 from picspider.transport.options import FetchOptions
 from picspider.worker.delivery import Delivery
-
-logger = logging.getLogger(__name__)
 
 _PAGE_METHODS = "playwright_page_methods"
 _OURS = {"job": Delivery, "task": Task, "fetch": FetchOptions}
@@ -59,7 +56,7 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
             )
     for name in _UNUSED_META.keys() & meta.keys():
         del meta[name]
-        _warn_of(name)
+        warn_once(name, _UNUSED_META[name])
     fields = {
         "callback": request.callback and _name_of(request.callback, spider),
         "errback": request.errback and _name_of(request.errback, spider),
@@ -133,8 +130,3 @@ def _method_of(spider: Spider, name: str) -> Any:
             Reason.INTERNAL, f"The spider has no `{name}` any longer; restore it, and retry."
         )
     return method
-
-
-@cache
-def _warn_of(name: str) -> None:
-    logger.warning("`%s` has no effect in picspider: %s.", name, _UNUSED_META[name])

@@ -2,9 +2,12 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
+
+from scrapy.settings import BaseSettings
 
 from picspider import settings as defaults
 from picspider.contract.parsed_tasks import ParsedTask
@@ -17,7 +20,7 @@ logger = logging.getLogger(__name__)
 class _Unused(NamedTuple):
     patterns: str
     advice: str
-    component: str = ""  # that reads them, if the user has added it
+    component: str = ""  # the class that reads them, if the user has added it
 
 
 _RATES = "use PICSPIDER_HOST_RATES, or `picspider site set`"
@@ -51,15 +54,23 @@ _UNUSED = (
     _Unused(
         "FTP_USER FTP_PASS* HTTP2_* HTTPX_*", "only HTTP/1.1 is spoken; use http or https URLs"
     ),
-    _Unused("HTTPAUTH_*", "use a site rule's `header`, or a login in the URL", "HttpAuth"),
-    _Unused("HTTPCACHE_*", "a stored picture is not fetched again; use `revalidate`", "HttpCache"),
+    _Unused(
+        "HTTPAUTH_*", "use a site rule's `header`, or a login in the URL", "HttpAuthMiddleware"
+    ),
+    _Unused(
+        "HTTPCACHE_*",
+        "a stored picture is not fetched again; use `revalidate`",
+        "HttpCacheMiddleware",
+    ),
     _Unused("HTTPERROR_*", "use the spider's `handle_httpstatus_list`", "HttpErrorMiddleware"),
     _Unused("METAREFRESH_*", "use `engine: auto`", "MetaRefreshMiddleware"),
     _Unused("REDIRECT_*", "20 are followed; use `dont_redirect` in `meta`", "RedirectMiddleware"),
     _Unused("REFERER_* REFERRER_*", "use a task's or a request's own Referer", "RefererMiddleware"),
     _Unused("RETRY_EXCEPTIONS RETRY_GIVE_UP_LOG_LEVEL", "use RETRY_TIMES or RETRY_HTTP_CODES"),
     _Unused("ROBOTSTXT_PARSER", "Protego is the parser; use ROBOTSTXT_USER_AGENT"),
-    _Unused("URLLENGTH_LIMIT", "the limit is 16 KiB; use a spider middleware", "UrlLength"),
+    _Unused(
+        "URLLENGTH_LIMIT", "the limit is 16 KiB; use a spider middleware", "UrlLengthMiddleware"
+    ),
     _Unused("DEFAULT_DROPITEM_LOG_LEVEL", "use the task's record, which says why it was dropped"),
     _Unused("MEMDEBUG_*", "use MEMUSAGE_LIMIT_MB", "MemoryDebugger"),
     _Unused("PERIODIC_LOG_*", "use LOGSTATS_INTERVAL", "PeriodicLog"),
@@ -79,18 +90,19 @@ _COMPONENTS = ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS", "IT
 _warned: set[str] = set()
 
 
-def advice_on(name: str, components: str = "") -> str | None:
-    """None for a setting that has an effect."""
+def advice_on(name: str, components: Collection[str] = ()) -> str | None:
+    """None for a setting that has an effect. `components` are the names of those in use."""
     for unused in _UNUSED:
         if any(fnmatchcase(name, pattern) for pattern in unused.patterns.split()):
-            return None if unused.component and unused.component in components else unused.advice
+            # A subclass is mostly named as in MyImagesPipeline.
+            is_read = unused.component and any(one.endswith(unused.component) for one in components)
+            return None if is_read else unused.advice
     return None
 
 
 def warn_of_unused_settings(given: Mapping[str, Any], *, silently: bool = False) -> None:
     """Once for each. `silently` is for a worker whose supervisor has done it."""
-    chosen = (given.get(name) or "" for name in _COMPONENTS)
-    components = str([one if isinstance(one, str) else list(one) for one in chosen])
+    components = set(_components_in(given))
     ours, in_file = vars(defaults), read_settings_file()
     names = {name for name, value in given.items() if name not in ours or value != ours[name]}
     names.update(in_file)
@@ -101,3 +113,12 @@ def warn_of_unused_settings(given: Mapping[str, Any], *, silently: bool = False)
             _warned.add(name)
             if not silently:
                 logger.warning("%s has no effect in picspider: %s.", name, advice)
+
+
+def _components_in(given: Mapping[str, Any]) -> Iterator[str]:
+    """The path or the class's name of each that is switched on."""
+    for name in _COMPONENTS:
+        with suppress(TypeError, ValueError):  # Scrapy itself refuses such a value later.
+            for component, order in BaseSettings({name: given.get(name)}).getdict(name).items():
+                if order is not None:
+                    yield getattr(component, "__name__", str(component))

@@ -108,6 +108,9 @@ class RulesSpider(PageSpider, CrawlSpider):
 class SignalsSpider(PageSpider):
     name = "signals"
     start_urls: ClassVar = ["http://127.0.0.1:1/"]
+    custom_settings: ClassVar = {
+        "DOWNLOAD_HANDLERS": {"https": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"}
+    }
 
     @classmethod
     def from_crawler(cls, crawler):
@@ -125,7 +128,7 @@ class SignalsSpider(PageSpider):
     def parse(self, response):
         if response.url.endswith("/raises"):
             raise ValueError
-        yield {}
+        yield {"file_urls": ["/a.pdf"]}
         yield Request(response.url)
         yield response.follow("/raises")
 
