@@ -3,6 +3,7 @@
 import json
 import threading
 import uuid
+from functools import partial
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -32,10 +33,7 @@ def session():
     return {"bucket": uuid.uuid4().hex, "session": "me"}
 
 
-@pytest.mark.parametrize("setter", ["interface", "html"])
-def test_a_sessions_cookies_go_where_chromium_sends_them(
-    gateway, make_site, nameserver, authority, setter
-):
+def test_a_sessions_cookies_go_where_chromium_sends_them(gateway, make_site, nameserver, authority):
     nameserver.names |= dict.fromkeys(HOSTS, ["127.0.0.1"])  # noqa: RUF024
     sites = {"http": make_site(), "https": make_site(certificate=authority.issue_cert(*HOSTS))}
 
@@ -50,18 +48,18 @@ def test_a_sessions_cookies_go_where_chromium_sends_them(
             "<p>", 200, [("Content-Type", "text/html"), *(("Set-Cookie", line) for line in lines)]
         )
 
-    def sent(visit):
+    def sent(visit, setter=None):
         for site in sites.values():
             site.default, site.visits = answer, []
         for url in SET_BY:
-            visit(address(url) + "?set", setter)
+            visit(setter, url=address(url) + "?set")
         for url in (
             f"{scheme}://{host}{path}"
             for scheme in sites
             for host in HOSTS
             for path in ("/", "/a", "/ab", "/a/b/c")
         ):
-            visit(address(url), "interface")
+            visit("interface", url=address(url))
         visits = [one for site in sites.values() for one in site.visits if "?set" not in one.target]
         return [
             (one.headers["Host"], one.target, sorted((one.headers["Cookie"] or "").split("; ")))
@@ -72,9 +70,9 @@ def test_a_sessions_cookies_go_where_chromium_sends_them(
         arguments = ["--host-resolver-rules=MAP * 127.0.0.1", "--no-proxy-server"]
         browser = playwright.chromium.launch(executable_path=find_program(""), args=arguments)
         tab = browser.new_page(ignore_https_errors=True)
-        chromiums = sent(lambda url, _: tab.goto(url))
-    ours = session()
-    assert sent(lambda url, spider: gateway.act(spider, url=url, **ours)) == chromiums
+        chromiums = sent(lambda _, url: tab.goto(url))
+    for setter in ("interface", "html"):
+        assert sent(partial(gateway.act, **session()), setter) == chromiums, setter
     assert max(len(cookies) for *_, cookies in chromiums) > 12
 
 

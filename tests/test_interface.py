@@ -93,13 +93,17 @@ def test_any_status_is_a_reply_and_save_keeps_it(gateway, site):
 
 
 @pytest.mark.parametrize("spider", ["interface", "html"])
-def test_queued_tasks_and_bare_urls_keep_the_reply(deployment, site, spider):
-    deployment.crawl(spider)
+def test_queued_tasks_and_bare_urls_keep_the_reply(shared, gateway, site, spider):
     url = site.serve(
-        "/", reply("<p>hi", headers={"Content-Type": "text/html", "Set-Cookie": "hush=1"})
+        "/queued", reply("<p>hi", headers={"Content-Type": "text/html", "Set-Cookie": "hush=1"})
     )
-    deployment.push(url, {"url": url, "meta": {"a": 1}}, spider=spider)
-    for record in deployment.wait_for_records(2, spider):
+    shared.push(url, {"url": url, "meta": {"a": 1}}, spider=spider)
+
+    def both_records():
+        records = [one for one in shared.records(spider) if one["parames"]["url"] == url]
+        return len(records) == 2 and records
+
+    for record in wait_for(both_records):
         assert (record["data"]["statusCode"], record["parames"]["proxy"]) == (200, 0)
         assert "<p>hi" in record["data"]["responseBody"]
         assert "hush" not in json.dumps(record)
