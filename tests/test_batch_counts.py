@@ -7,17 +7,19 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from redis.exceptions import ResponseError
 
 from picspider.broker import keys, spills
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.connection import connect
 from picspider.broker.queue import Capacity, TaskQueue
-from picspider.broker.receipts import Receipt
+from picspider.broker.receipts import Receipt, acknowledge
 from picspider.cli.options import load_settings
 from picspider.config import Config
 from picspider.contract.batches import BatchChanges
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory, build_record
 from picspider.contract.tasks import TASK_TYPES
 from picspider.storage.locations import open_store
@@ -31,6 +33,13 @@ STEPS = st.one_of(
     st.tuples(st.just("act"), NAMES, st.sampled_from("close cancel pause resume retry".split())),  # noqa: SIM905
     st.tuples(st.just("prioritise"), NAMES, st.integers(-1, 1)),
 )
+
+
+def receipt_for(spider, ticket, error):
+    echo = EchoedFields.salvage(TASK_TYPES[spider], ticket.message)
+    history = TaskHistory(task_id=ticket.task_id, started=0)
+    record = build_record(TASK_TYPES[spider], echo, history, error=error)
+    return Receipt(record, "x/1/2.json", "h.test")
 
 
 class Fleet:
@@ -78,14 +87,9 @@ class Fleet:
     async def finish(self, spider, succeeds, twice):
         for key, ticket, is_cancelled in self.held[spider][:2]:
             reason = Reason.CANCELLED if is_cancelled else None if succeeds else Reason.TIMEOUT
-            echo = EchoedFields.salvage(TASK_TYPES[spider], ticket.message)
-            history, error = (
-                TaskHistory(task_id=ticket.task_id, started=0),
-                reason and TaskError(reason, ""),
-            )
-            record = build_record(TASK_TYPES[spider], echo, history, error=error)
+            receipt = receipt_for(spider, ticket, reason and TaskError(reason, ""))
             for _ in range(1 + twice):
-                await self.workers[spider].finish(Receipt(record, "x/1/2.json", "h.test"))
+                await self.workers[spider].finish(receipt)
             self.tasks[key][1] = {None: "succeeded", Reason.TIMEOUT: "failed"}.get(reason, reason)
         del self.held[spider][:2]
 
@@ -161,17 +165,62 @@ def config(tmp_path_factory):
     server.kill()
 
 
-@settings(max_examples=20)
-@given(st.lists(STEPS, min_size=15, max_size=60))
-def test_the_counts_are_exact_and_a_batch_is_done_only_when_it_is(config, steps):
+def with_fleet(config, test):
     async def run():
         async with connect(config) as redis:
             await redis.flushall()
             fleet = Fleet(QueueClient(redis, config), open_store(config.results))
-            for step, *arguments in steps:
-                await getattr(fleet, step)(*arguments)
-                await fleet.check()
+            await test(fleet, redis)
             await fleet.drain()
             await fleet.check()
 
     asyncio.run(run())
+
+
+@settings(max_examples=20)
+@given(st.lists(STEPS, min_size=15, max_size=60))
+def test_the_counts_are_exact_and_a_batch_is_done_only_when_it_is(config, steps):
+    async def test(fleet, redis):
+        for step, *arguments in steps:
+            await getattr(fleet, step)(*arguments)
+            await fleet.check()
+
+    with_fleet(config, test)
+
+
+def test_sorting_that_fails_half_way_puts_the_rest_back_in_order(config):
+    async def test(fleet, redis):
+        await fleet.batches.change("a", BatchChanges(priority=1))
+        lane = int(await redis.hget(f"{keys.BATCH}a", "lane"))
+        await redis.set(blocked := f"picspider:html:batch:{lane}:ready:h1.test", "no list")
+        await fleet.push("html", "a", 20)
+        with pytest.raises(ResponseError, match="WRONGTYPE"):
+            await fleet.workers["html"].admit()
+        left = [json.loads(one)["key"] for one in await redis.lrange("html:start_urls", 0, -1)]
+        assert left == [key for key in range(20) if key % 3]
+        await fleet.check()
+        await redis.delete(blocked)
+
+    with_fleet(config, test)
+
+
+def test_finishing_that_fails_half_way_tells_nobody_twice(config):
+    async def test(fleet, redis):
+        await fleet.push("html", "a", 2)
+        await fleet.claim("html")
+        worker, receipts = fleet.workers["html"], []
+        errors = (None, TaskError(Reason.TIMEOUT, ""))
+        for (key, ticket, _), error in zip(fleet.held["html"], errors, strict=True):
+            receipts.append(receipt_for("html", ticket, error))
+            fleet.tasks[key][1] = "failed" if error else "succeeded"
+        receipts[0] = receipts[0]._replace(recipients=Recipients(reply_to="me"))
+        fleet.held["html"].clear()
+        await redis.set(worker.scripts.keys.failed, "no stream")
+        for _ in range(2):
+            with pytest.raises(ResponseError, match="WRONGTYPE"):
+                await acknowledge(worker.scripts, receipts, worker=worker.worker_id)
+        await redis.delete(worker.scripts.keys.failed)
+        await acknowledge(worker.scripts, receipts, worker=worker.worker_id)
+        assert await redis.llen(f"{keys.RESULTS}me") == 1
+
+    with_fleet(config, test)

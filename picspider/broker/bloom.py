@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
 
 from pybloom_live import BloomFilter
-from pydantic_core import to_json
 from redis.asyncio import Redis
 
 from picspider.broker.keys import BLOOM
@@ -92,10 +91,13 @@ class SharedBloom:
     async def _has_flag(self, key: str, bit: int) -> bool:
         return bool(await self._redis.getbit(key, bit))
 
-    async def _are_set(self, key: str, groups: list[list[int]]) -> list[int]:
+    async def _are_set(self, key: str, groups: list[list[int]]) -> list[bool]:
         # In Lua, because packing three words for each bit would cost more than the round trip.
-        answers: list[int] = await self._ask_script([key], [to_json(groups)])
-        return answers
+        return [digit == ord("1") for digit in await self._ask_script([key], [_as_text(groups)])]
 
     async def _set(self, key: str, groups: list[list[int]]) -> None:
-        await self._set_script([key], [to_json(groups)])
+        await self._set_script([key], [_as_text(groups)])
+
+
+def _as_text(groups: list[list[int]]) -> str:
+    return "\n".join(" ".join(map(str, offsets)) for offsets in groups)

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
-import tenacity
 from redis.asyncio import BlockingConnectionPool, Redis, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -70,18 +69,14 @@ def connect(config: Config) -> Redis:
 async def until_answered(
     call: Callable[[], Awaitable[T]], *, unless: Callable[[], bool] = lambda: False
 ) -> T:
-    """Repeat a call until Redis answers it."""
-    repeating = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(RedisError),
-        wait=tenacity.wait_fixed(RECONNECT_SECONDS),
-        stop=lambda _: unless(),
-        reraise=True,
-    )
-
-    async def attempt() -> T:
-        return await call()
-
-    return await repeating(attempt)
+    """Repeat a call until Redis answers it. tenacity would cost as much as the call."""
+    while True:
+        try:
+            return await call()
+        except RedisError:
+            if unless():
+                raise
+        await asyncio.sleep(RECONNECT_SECONDS)
 
 
 async def listen(redis: Redis, channel: str, hear: Callable[[bytes | None], object]) -> NoReturn:

@@ -46,21 +46,33 @@ local function salt_of(name, if_new)
   return redis.call('HGET', KEY.batch .. name, 'salt')
 end
 
-local function enqueue(id, message, state)
+-- Each task has an `id` and a `message`. They share the state.
+local function enqueue(tasks, state)
   state.queued = math.floor(now)
-  redis.call('HSET', KEY.messages, id, message)
-  make_ready(id, state, 'RPUSH')
-  save_state(id, state)
+  local ids, messages, states, text = {}, {}, {}, cjson.encode(state)
+  for index, task in ipairs(tasks) do
+    ids[index] = task.id
+    messages[2 * index - 1], messages[2 * index] = task.id, task.message
+    states[2 * index - 1], states[2 * index] = task.id, text
+  end
+  redis.call('HSET', KEY.messages, unpack(messages))
+  make_all_ready(ids, state, 'RPUSH')
+  redis.call('HSET', KEY.states, unpack(states))
 end
 
+local function add_new_tasks(tasks, state, seal)
+  join_batch(state, seal, #tasks)
+  local added, failure = pcall(enqueue, tasks, state)
+  if not added then
+    -- A script that fails is not undone.
+    add_to_batch(read_batch(state.batch), 'total', -#tasks)
+    error(failure)
+  end
+end
+
+-- For a task that may have been added before, by a call whose answer was lost.
 local function add_task(id, message, state, seal)
   if redis.call('HEXISTS', KEY.states, id) == 1 then return end
   state.batch = state.batch or select(2, guess(message))
-  join_batch(state, seal)
-  local added, failure = pcall(enqueue, id, message, state)
-  if not added then
-    -- A script that fails is not undone.
-    add_to_batch(read_batch(state.batch), 'total', -1)
-    error(failure)
-  end
+  add_new_tasks({ { id = id, message = message } }, state, seal)
 end

@@ -4,34 +4,60 @@
 --#include start_keys
 
 -- Redis serves nobody else during a script, so this one is bounded in bytes as well as in messages.
-local MAX_BYTES = 2 * 1024 * 1024
+local MAX_BYTES, POPPED_AT_ONCE = 2 * 1024 * 1024, 8
 local NEWCOMERS = 100
+local POPS = { list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX' }
 
 local admitted, bytes = 0, 0
+-- The ids of one step differ only in their last three digits.
+local id_start = id_from(args.seed .. clock[1] .. clock[2]):sub(1, -4)
 
-local function new_id() return id_from(args.seed .. clock[1] .. clock[2] .. ':' .. admitted) end
-
-local function admit(message, seal)
+local function new_task(message)
   -- One byte over the limit is enough for the worker to refuse it.
   if #message > args.max_bytes then message = message:sub(1, args.max_bytes + 1) end
   admitted, bytes = admitted + 1, bytes + #message
-  local host, batch = guess(message)
-  add_task(new_id(), message, { host = host, batch = batch, date = args.date }, seal)
+  return { id = string.format('%s%03x', id_start, admitted), message = message }
+end
+
+-- Those of one batch and host are added together. Each that has been is marked `is_added`.
+local function add_by_host(tasks, seal)
+  local groups, by_name = {}, {}
+  for _, task in ipairs(tasks) do
+    local host, batch = guess(task.message)
+    local name = host .. ' ' .. batch
+    if not by_name[name] then
+      by_name[name] = { state = { host = host, batch = batch, date = args.date } }
+      table.insert(groups, by_name[name])
+    end
+    table.insert(by_name[name], task)
+  end
+  for _, group in ipairs(groups) do
+    add_new_tasks(group, group.state, seal)
+    for _, task in ipairs(group) do task.is_added = true end
+  end
+end
+
+local function put_back(key, kind, task)
+  if kind == 'zset' then return redis.call('ZADD', key, task.score, task.message) end
+  redis.call(kind == 'list' and 'LPUSH' or 'SADD', key, task.message)
 end
 
 local function admit_from(source, room)
-  local key, kind = source.key, redis.call('TYPE', source.key).ok
-  local pop = ({ list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX' })[kind]
-  while pop and admitted < room and bytes < MAX_BYTES do
-    local message, score = redis.call(pop, key), nil
-    if kind == 'zset' then message, score = unpack(message) end
-    if not message then break end
-    local added, failure = pcall(admit, message, source.seal)
-    if not added then
-      if kind == 'zset' then redis.call('ZADD', key, score, message) end
-      if kind ~= 'zset' then redis.call(kind == 'list' and 'LPUSH' or 'SADD', key, message) end
-      error(failure)
+  local key, kind, tasks = source.key, redis.call('TYPE', source.key).ok, {}
+  while POPS[kind] and admitted < room and bytes < MAX_BYTES do
+    local popped = redis.call(POPS[kind], key, whole(math.min(room - admitted, POPPED_AT_ONCE))) or {}
+    if #popped == 0 then break end
+    for index = 1, #popped, kind == 'zset' and 2 or 1 do
+      tasks[#tasks + 1] = new_task(popped[index])
+      if kind == 'zset' then tasks[#tasks].score = popped[index + 1] end
     end
+  end
+  local added, failure = pcall(add_by_host, tasks, source.seal)
+  if not added then
+    for index = #tasks, 1, -1 do
+      if not tasks[index].is_added then put_back(key, kind, tasks[index]) end
+    end
+    error(failure)
   end
   if source.seal and length_of(key) == 0 then drop_seal(source) end
 end
@@ -50,7 +76,7 @@ local function admit_newcomers(source)
   local count = 1
   while count < NEWCOMERS and batch_at(-count - 1) == name do count = count + 1 end
   for _, message in ipairs(redis.call('LRANGE', source.key, -count, -1)) do
-    admit(message, source.seal)
+    add_by_host({ new_task(message) }, source.seal)
     redis.call('LREM', source.key, -1, message)
   end
 end

@@ -1,14 +1,16 @@
 #!lua flags=no-writes
--- For each list of offsets in ARGV[1]: 1 if all those bits of the filter are set, else 0.
+-- Each line of ARGV[1] has offsets, as bloom_set.lua takes them. Returns a digit for each line: 1 if
+-- all those bits of the filter are set, else 0.
 
 local answers = {}
-for member, offsets in ipairs(cjson.decode(ARGV[1])) do
-  answers[member] = 1
-  for _, offset in ipairs(offsets) do
-    if redis.call('GETBIT', KEYS[1], string.format('%d', offset)) == 0 then
-      answers[member] = 0
+for line in ARGV[1]:gmatch('[^\n]+') do
+  local answer = '1'
+  for offset in line:gmatch('%d+') do
+    if redis.call('GETBIT', KEYS[1], offset) == 0 then
+      answer = '0'
       break
     end
   end
+  answers[#answers + 1] = answer
 end
-return answers
+return table.concat(answers)

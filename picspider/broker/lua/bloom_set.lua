@@ -1,12 +1,17 @@
 #!lua
--- Set the filter's bits at each list of offsets in ARGV[1].
--- They are passed as text, because Redis 7.2.0 to 7.2.4 would pass 100000000 on as 1e+8.
+-- Set the filter's bits at the offsets in ARGV[1], which have spaces between them.
+-- They stay text, because Redis 7.2.0 to 7.2.4 would pass 100000000 on as 1e+8.
 
-for _, offsets in ipairs(cjson.decode(ARGV[1])) do
-  local words = {}
-  for index, offset in ipairs(offsets) do
-    local at = index * 4
-    words[at - 3], words[at - 2], words[at - 1], words[at] = 'SET', 'u1', string.format('%d', offset), '1'
+-- Lua can't pass a call more than about 8,000 arguments.
+local MOST_WORDS = 4000
+
+local words, count = {}, 0
+for offset in ARGV[1]:gmatch('%d+') do
+  if count == MOST_WORDS then
+    redis.call('BITFIELD', KEYS[1], unpack(words))
+    count = 0
   end
-  redis.call('BITFIELD', KEYS[1], unpack(words))
+  words[count + 1], words[count + 2], words[count + 3], words[count + 4] = 'SET', 'u1', offset, '1'
+  count = count + 4
 end
+redis.call('BITFIELD', KEYS[1], unpack(words, 1, count))

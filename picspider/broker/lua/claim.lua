@@ -18,17 +18,31 @@ note_answers()
 -- No task starts under rules that have been changed. The worker reads them, and claims again.
 if (redis.call('GET', KEY.sites_version) or '') ~= args.sites_version then return end
 
-promote_waiting_tasks()
+-- Most claims find none of these, and one question spares a dozen.
+local has_special_tasks = redis.call(
+  'EXISTS', KEY.delayed, KEY.parked, KEY.suspects, KEY.suspect_groups, KEY.resting, KEY.cancelled_lanes, hosts_key('fast')
+) > 0 or args.group > 0
+
+local room = args.backlog_room
 if args.downloading then read_slots() end
-local backlog_room = args.backlog_room - serve_lane({ name = 'fast' }, args.fast_room, args.busy_fast)
-local has_more = backlog_room > 0 and not serve_suspects(backlog_room) and serve_batches(backlog_room)
+if has_special_tasks then
+  promote_waiting_tasks()
+  room = room - serve_lane({ name = 'fast' }, args.fast_room, args.busy_fast)
+  if room > 0 and serve_suspects(room) then room = 0 end
+  if room > 0 then
+    wake_resting_batches()
+    room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
+  end
+end
+local has_more = room > 0 and serve_batches(room)
 if args.downloading then report_slots() end
 
+local must_admit = redis.call('EXISTS', KEY.seals, hosts_key('backlog'))
 return {
   tickets,
   math.ceil(math.max(next_turn - now, 0)),
-  count_unsorted() + redis.call('EXISTS', hosts_key('backlog')),
+  must_admit > 0 and count_unsorted() + redis.call('EXISTS', hosts_key('backlog')) or length_of(KEY.start),
   redis.call('HLEN', KEY.states),
-  redis.call('EXISTS', KEY.seals, hosts_key('backlog')),
+  must_admit,
   has_more and 1 or 0,
 }

@@ -26,5 +26,5 @@ local function wake_workers() announce(KEY.wake, '') end
 local function guess_host(url)
   local authority = type(url) == 'string' and url:match('^%s*%a+://([^/?#]*)') or ''
   if #authority > 300 then return '' end
-  return authority:match('[^@]*$'):match('^[%w._:%[%]-]*'):lower()
+  return (authority:match('^.*@(.*)') or authority):match('^[%w._:%[%]-]*'):lower()
 end

@@ -6,7 +6,7 @@
 --#include records
 
 local held = args.worker and KEY.held .. args.worker
-local counts, galleries, finished, failed = {}, {}, 0, 0
+local counts, galleries, endings, finished, failed = {}, {}, {}, {}, 0
 local function count(name, amount) counts[name] = (counts[name] or 0) + amount end
 
 local function tell_recipients(task)
@@ -25,48 +25,71 @@ local function tell_recipients(task)
   end
 end
 
-local function finish(task)
-  local state = held and state_of(task.id) or {}
+local function finish(task, state)
   local batch = state.batch and read_batch(state.batch)
   if task.entry then leave_for_packing(task, state, batch) else announce_record(task.id, task.record) end
   tell_recipients(task)
   local ending = not task.reason and 'succeeded' or task.reason == 'cancelled' and 'cancelled' or 'failed'
   if ending == 'failed' then
-    failed = failed + 1
     local message = args.failures_kept > 0 and args.failure_bytes > 0 and redis.call('HGET', KEY.messages, task.id)
     if message then keep_failure(task, message, batch) end
+    failed = failed + 1
   end
-  -- Last, because a script that fails is not undone, and the task must not be forgotten half done.
-  if held then redis.call('SREM', held, task.id) end
   if state.has_children then redis.call('UNLINK', KEY.children .. task.id) end
-  redis.call('HDEL', KEY.states, task.id)
-  redis.call('HDEL', KEY.messages, task.id)
+
+  finished[#finished + 1] = task.id
   if batch then
-    add_to_batch(batch, ending, 1)
-    note_if_done(batch)
+    endings[batch] = endings[batch] or { succeeded = 0, failed = 0, cancelled = 0 }
+    endings[batch][ending] = endings[batch][ending] + 1
+  end
+  count(task.outcome, 1)
+  count('bytes', task.size)
+  count('ms', task.ms)
+  count(task.latency, 1)
+  if task.picture then
+    galleries[task.bucket] = galleries[task.bucket] or {}
+    table.insert(galleries[task.bucket], task.picture)
   end
 end
 
-for _, task in ipairs(args.tasks) do
-  if not held or redis.call('SISMEMBER', held, task.id) == 1 then
-    finish(task)
-    finished = finished + 1
-    count(task.outcome, 1)
-    count('bytes', task.size)
-    count('ms', task.ms)
-    count(task.latency, 1)
-    if task.picture then
-      galleries[task.bucket] = galleries[task.bucket] or {}
-      table.insert(galleries[task.bucket], task.picture)
+local function finish_those_held()
+  local ids = {}
+  for index, task in ipairs(args.tasks) do ids[index] = task.id end
+  local are_held, texts = redis.call('SMISMEMBER', held, unpack(ids)), redis.call('HMGET', KEY.states, unpack(ids))
+  -- Tasks that were admitted together have the same state.
+  local states, seen = {}, {}
+  for index, task in ipairs(args.tasks) do
+    if are_held[index] == 1 and not seen[task.id] then
+      seen[task.id], states[texts[index]] = true, states[texts[index]] or cjson.decode(texts[index])
+      finish(task, states[texts[index]])
     end
   end
 end
-if finished == 0 then return end
 
+local function finish_refusals()
+  for _, task in ipairs(args.tasks) do finish(task, {}) end
+end
+
+-- A script that fails is not undone. So the tasks before a failure are finished all the same, lest
+-- their recipients be told again, and the others stay as they are.
+local is_whole, failure = pcall(held and finish_those_held or finish_refusals)
+if held and #finished > 0 then
+  redis.call('SREM', held, unpack(finished))
+  redis.call('HDEL', KEY.states, unpack(finished))
+  redis.call('HDEL', KEY.messages, unpack(finished))
+end
+for batch, amounts in pairs(endings) do
+  for ending, amount in pairs(amounts) do add_to_batch(batch, ending, amount) end
+end
+for batch in pairs(endings) do note_if_done(batch) end
 for name, amount in pairs(counts) do redis.call('HINCRBY', KEY.counts, name, whole(amount)) end
+if not is_whole then error(failure) end
+if #finished == 0 then return end
+
+trim_announcements()
 
 local slot = KEY.pace .. math.floor(clock[1] / args.pace_slot_seconds)
-redis.call('HINCRBY', slot, 'finished', finished)
+redis.call('HINCRBY', slot, 'finished', #finished)
 redis.call('HINCRBY', slot, 'failed', failed)
 redis.call('EXPIRE', slot, args.pace_seconds)
 

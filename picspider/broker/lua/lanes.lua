@@ -18,8 +18,9 @@ local function give_turns(lanes, batch, last_turn)
   redis.call('ZADD', key_in(lanes, KEY.priorities), batch.priority, whole(batch.priority))
 end
 
--- `push` is RPUSH for the back of its host's line, and LPUSH for the front.
-local function make_ready(id, state, push)
+-- For tasks that are in the same state. `push` is RPUSH for the back of their host's line, and LPUSH
+-- for the front.
+local function make_all_ready(ids, state, push)
   local batch = state.batch and read_batch(state.batch)
   local lane = state.group and 'suspects:' .. state.group or state.fast and 'fast'
   if lane then
@@ -37,10 +38,12 @@ local function make_ready(id, state, push)
       batch.has_turns = true
     end
   end
-  if redis.call(push, ready_key(lane, state.host), id) == 1 then
+  if redis.call(push, ready_key(lane, state.host), unpack(ids)) == #ids then
     redis.call('ZADD', hosts_key(lane), 'NX', now, state.host)
   end
 end
+
+local function make_ready(id, state, push) make_all_ready({ id }, state, push) end
 
 -- For a task that has had its turn before.
 local function make_ready_again(id, state) make_ready(id, state, state.last and 'RPUSH' or 'LPUSH') end
@@ -48,12 +51,12 @@ local function make_ready_again(id, state) make_ready(id, state, state.last and 
 -- A caller who waits is told a picture's address, which a sample does not have.
 local function dataset_for(state, batch) return batch.dataset > 0 and not state.fast and whole(batch.dataset) or nil end
 
--- Counts a task in the batch that its state names. `seal` is that of the start key that it came
+-- Counts tasks in the batch that their state names. `seal` is that of the start key that they came
 -- from; a task that was in the queue already has 0, and so neither opens the batch nor is cancelled.
-local function join_batch(state, seal)
+local function join_batch(state, seal, count)
   local batch = read_batch(state.batch) or make_batch(state.batch)
   mark_busy(batch)
-  add_to_batch(batch, 'total', 1)
+  add_to_batch(batch, 'total', count or 1)
   if not seal or seal > batch.closed_at then change_batch(batch, 'closed', 0) end
   state.lane = seal and seal > 0 and seal <= batch.cancelled_at and CANCELLED_LANE or batch.lane
   state.dataset = dataset_for(state, batch)

@@ -57,6 +57,7 @@ function steps.commit()
   if redis.call('LINDEX', list, 0) ~= ARGV[2] or redis.call('HEXISTS', key, args.list) == 0 then return end
   if args.shard and args.shard ~= number('next') then return end
   for task, name in pairs(args.names or {}) do announce_record(task, name) end
+  if args.names then trim_announcements() end
   redis.call('LTRIM', list, whole(args.count), -1)
   redis.call('HDEL', key, args.list)
   if args.shard then redis.call('HINCRBY', key, 'next', 1) end

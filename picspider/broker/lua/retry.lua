@@ -12,7 +12,7 @@ local function retry(task, failure)
     return add_task(task.id, failure.message, task.state)
   end
   task.state.batch, task.state.lane, task.state.dataset = batch.name, batch.lane, dataset_for(task.state, batch)
-  enqueue(task.id, failure.message, task.state)
+  enqueue({ { id = task.id, message = failure.message } }, task.state)
   mark_busy(batch)
   add_to_batch(batch, 'failed', -1)
 end

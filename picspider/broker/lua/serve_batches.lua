@@ -114,8 +114,6 @@ end
 
 -- Returns whether more tasks could have started.
 local function serve_batches(room)
-  wake_resting_batches()
-  room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
   local has_more = serve_by_priority(math.min(room, STARTED_AT_ONCE)) == 0 and room > STARTED_AT_ONCE
   if has_more then come_back_at(now) end
   return has_more

@@ -32,9 +32,7 @@ local function hand_out(ids, notice)
       state.notice = may_be_cancelled and is_cancelled(state) and { kind = 'cancelled' } or notice
       state = cjson.encode(state)
     end
-    table.insert(tickets, id)
-    table.insert(tickets, state)
-    table.insert(tickets, messages[index])
+    tickets[#tickets + 1], tickets[#tickets + 2], tickets[#tickets + 3] = id, state, messages[index]
   end
   return #ids
 end
