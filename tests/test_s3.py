@@ -107,6 +107,22 @@ def test_a_callers_picture_outlives_an_outage_in_the_backup(deployment, front, s
     assert deployment.run("verify").returncode == 0
 
 
+def test_a_callers_two_copies_are_written_at_once(deployment, front, site):
+    gateway, working = deployment.serve(), front.default
+
+    def after_the_backup(handler):
+        has_backup = wait_for(lambda: any(deployment.output.glob("backup/b/*/*.jpg")), seconds=20)
+        return has_backup and working(handler)
+
+    front.default = after_the_backup
+    assert outcome(gateway.download(site.url())) == (1000, None)
+
+    # The backup fails first, and the record still names the store.
+    front.default = reply(b"<Code>AccessDenied</Code>", 403, delay=0.3)
+    (deployment.output / "backup/b/k").write_text("a file where a folder should be")
+    assert outcome(gateway.download(site.url(), key="k")) == (2001, "store")
+
+
 def test_a_store_with_no_conditional_put_and_no_bulk_delete_works(deployment, front, site, s3):
     working = front.default
 

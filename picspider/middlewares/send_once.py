@@ -26,7 +26,8 @@ class SendOnceMiddleware(WorkerMiddleware):
             raise _maybe_delivered("Another middleware tried to repeat it.")
         if delivery.task.is_idempotent and request.method in IDEMPOTENT_METHODS:
             # Until its first click or script, a page can be tried again like any other.
-            FetchOptions.of(request).before_effect = partial(self._before_effect, delivery)
+            if (options := FetchOptions.of(request)).render:
+                options.before_effect = partial(self._before_effect, delivery)
         elif not await self._mark(delivery):
             return delivery.put_off(request, PutOff("not_ours", free=True))
         return None

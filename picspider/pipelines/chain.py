@@ -1,17 +1,25 @@
 """Scrapy's ITEM_PROCESSOR."""
 
+import asyncio
 import inspect
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
+from itemadapter import ItemAdapter
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import load_object
 
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
+from picspider.pipelines.dedup import BloomDedupPipeline
+from picspider.pipelines.storage import ImageStoragePipeline, LocalBackupPipeline
 from picspider.worker.outcomes import PutOff
 from picspider.worker.worker import Worker
+
+# Each waits for a flush, and none needs another's result. A subclass may, so it is not one of them.
+_WRITERS = (ImageStoragePipeline, LocalBackupPipeline, BloomDedupPipeline)
 
 
 class PipelineChain(ItemPipelineManager):
@@ -19,7 +27,11 @@ class PipelineChain(ItemPipelineManager):
 
     async def process_item_async(self, item: Any) -> Any:
         delivery = delivery_in(item)
-        for method in self._for_tasks if delivery else self._for_other_items:
+        if not delivery:
+            methods = self._for_other_items
+        else:
+            methods = self._for_awaited_tasks if delivery.is_awaited else self._for_tasks
+        for method in methods:
             wants_spider = method in self._mw_methods_requiring_spider
             item = method(item, self._spider) if wants_spider else method(item)
             if inspect.isawaitable(item):
@@ -31,6 +43,15 @@ class PipelineChain(ItemPipelineManager):
     @cached_property
     def _for_tasks(self) -> list[Any]:
         return [one for one in self.methods["process_item"] if one not in (self._spiders_own or ())]
+
+    @cached_property
+    def _for_awaited_tasks(self) -> list[Any]:
+        """Writers that are next to each other run at once, so that a caller waits for one flush."""
+        methods: list[Any] = []
+        for are_writers, group in groupby(self._for_tasks, _is_writer):
+            some = list(group)
+            methods += [partial(_write_together, some)] if are_writers else some
+        return methods
 
     @cached_property
     def _for_other_items(self) -> list[Any]:
@@ -55,3 +76,18 @@ class PipelineChain(ItemPipelineManager):
         if isinstance(worker := getattr(self._spider, "worker", None), Worker):
             await worker.drain()
         await super().close_spider_async()
+
+
+def _is_writer(method: Any) -> bool:
+    return type(getattr(method, "__self__", None)) in _WRITERS
+
+
+async def _write_together(writers: list[Any], item: Any) -> Any:
+    fields = ItemAdapter(item)
+    checked = fields["job"].checked
+    if checked and fields["body"] is checked.body:
+        await asyncio.gather(*(write(item) for write in writers))
+    else:  # The first has yet to check a body that an added pipeline has replaced.
+        for write in writers:
+            await write(item)
+    return item

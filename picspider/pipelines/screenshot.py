@@ -6,13 +6,13 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.outcomes import Reason
 from picspider.contract.tasks import HtmlTask
 from picspider.items import delivery_in, error_of
 from picspider.storage.layout import picture_stem, picture_url
 from picspider.storage.watched import WriteError
 from picspider.worker.worker import Worker
-from picspider.worker.write_failures import put_off_for
+from picspider.worker.write_failures import put_off_or_fail
 
 
 class ScreenshotPipeline:
@@ -46,13 +46,7 @@ class ScreenshotPipeline:
             try:
                 await copy.watch(copy.store.put(name, delivery.screenshot))
             except WriteError as failure:
-                # A caller is not kept waiting, and a page that has had its click can't run again.
-                if not (delivery.is_awaited or delivery.was_sent):
-                    terms, is_hopeless = await put_off_for(delivery, failure)
-                    if not is_hopeless:
-                        delivery.outcome = terms
-                        break
-                fields["error"] = TaskError(reason, failure.detail)
+                await put_off_or_fail(fields, failure, reason)
                 break
             fields["data"]["screenshot"] = picture_url(self._config.base_url, name)
         return item

@@ -1,6 +1,7 @@
 """The two copies of a picture."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 from itemadapter import ItemAdapter
@@ -8,15 +9,18 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from picspider.batching import BatchGate
-from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.outcomes import Reason
 from picspider.items import error_of
 from picspider.pipelines.check import describe_body
 from picspider.storage.sink import FileSink, Sink
 from picspider.storage.watched import WatchedStore, WriteError
 from picspider.worker.worker import Worker
-from picspider.worker.write_failures import put_off_for
+from picspider.worker.write_failures import put_off_or_fail
 
 _BATCH_PICTURES, _BATCH_SECONDS = 96, 0.25
+
+# The backup wants the same text as the store, a few groups later.
+_as_text = lru_cache(maxsize=4 * _BATCH_PICTURES)(str)
 
 
 class ImageStoragePipeline:
@@ -77,16 +81,10 @@ class LocalBackupPipeline:
 async def _write(sink: Sink, fields: ItemAdapter, reason: Reason) -> None:
     delivery, final_url = fields["job"], fields["final_url"]
     is_redirected = final_url != delivery.task.target.href
-    note = str(delivery.note._replace(final_url=final_url if is_redirected else ""))
+    note = _as_text(delivery.note._replace(final_url=final_url if is_redirected else ""))
     try:
         await sink.add_picture(
             fields["name"], delivery.checked.body, note=note, replaces=fields["replaces"]
         )
     except WriteError as failure:
-        # A caller who waits is better served by a prompt failure than by silence.
-        if not (delivery.is_awaited or fields["error"]):
-            terms, is_hopeless = await put_off_for(delivery, failure)
-            if not is_hopeless:
-                delivery.outcome = terms
-                return
-        fields["error"] = fields["error"] or TaskError(reason, failure.detail)
+        await put_off_or_fail(fields, failure, reason)

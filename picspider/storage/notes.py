@@ -1,16 +1,19 @@
 """What is kept beside a picture: the facts of its response that its bytes can't give."""
 
 import re
+from calendar import timegm
 from contextlib import suppress
-from email.utils import formatdate, parsedate_to_datetime
+from email.utils import parsedate
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
+from wsgiref.handlers import format_date_time
 
 # S3 allows 2 KB for all of an object's metadata.
 MAX_NOTE_LENGTH = 1900
 
 _NONE = "-"
 _AS_THEY_ARE = '"/:+=,'
+_LIKE_A_NUMBER = re.compile(r"[-+\d_]+")
 
 
 class PictureNote(NamedTuple):
@@ -28,7 +31,7 @@ class PictureNote(NamedTuple):
     def parse(cls, text: str) -> Self:
         url, date, etag = ("" if part == _NONE else part for part in f"{text}  ".split(" ")[:3])
         with suppress(ValueError, OverflowError, OSError):
-            date = formatdate(int(date), usegmt=True)
+            date = format_date_time(int(date))
         return cls(url, unquote(date), unquote(etag))
 
     @property
@@ -38,15 +41,22 @@ class PictureNote(NamedTuple):
         return {name: value for name, value in headers.items() if value}
 
     def __str__(self) -> str:
-        date = _escaped(self.last_modified)
-        with suppress(ValueError, OverflowError, OSError):
-            seconds = int(parsedate_to_datetime(self.last_modified).timestamp())
-            date = str(seconds) if formatdate(seconds, usegmt=True) == self.last_modified else date
-        text = " ".join(part or _NONE for part in (self.final_url, date, _escaped(self.etag)))
-        return text if self.conditions and len(text) <= MAX_NOTE_LENGTH else self.final_url
+        if not (self.last_modified or self.etag):
+            return self.final_url
+        date = _in_seconds(self.last_modified) or _escaped(self.last_modified)
+        text = f"{self.final_url or _NONE} {date or _NONE} {_escaped(self.etag) or _NONE}"
+        return text if len(text) <= MAX_NOTE_LENGTH else self.final_url
+
+
+def _in_seconds(date: str) -> str:
+    """Empty unless they give the same text back."""
+    with suppress(ValueError, OverflowError, OSError):
+        if (parts := parsedate(date)) and format_date_time(seconds := timegm(parts)) == date:
+            return str(seconds)
+    return ""
 
 
 def _escaped(value: str) -> str:
     """So that it can't be taken for none, or for seconds."""
     text = quote(value, _AS_THEY_ARE)
-    return f"%{ord(text[0]):02X}{text[1:]}" if re.fullmatch(r"[-+\d_]+", text) else text
+    return f"%{ord(text[0]):02X}{text[1:]}" if _LIKE_A_NUMBER.fullmatch(text) else text

@@ -4,9 +4,12 @@ from typing import Self
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.stats import DownloaderStats
 from scrapy.extensions.corestats import CoreStats
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.statscollectors import MemoryStatsCollector
+from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 
@@ -32,12 +35,9 @@ class UsualCounts:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, settings = crawler, crawler.settings
-        added = str(
-            [list(settings.getwithbase(one)) for one in ("EXTENSIONS", "DOWNLOADER_MIDDLEWARES")]
-        )
-        self._counts_core = "CoreStats" not in added
-        self._counts_downloads = (
-            settings.getbool("DOWNLOADER_STATS") and "DownloaderStats" not in added
+        self._counts_core = not _is_added(CoreStats, settings.getwithbase("EXTENSIONS"))
+        self._counts_downloads = settings.getbool("DOWNLOADER_STATS") and not _is_added(
+            DownloaderStats, settings.getwithbase("DOWNLOADER_MIDDLEWARES")
         )
 
     def core(self, *names: str) -> None:
@@ -58,3 +58,10 @@ class UsualCounts:
         else:
             count("downloader/exception_count")
             count(f"downloader/exception_type_count/{global_object_name(type(result))}")
+
+
+def _is_added(kind: type, components: BaseSettings) -> bool:
+    added = (load_object(one) for one, order in components.items() if order is not None)
+    return any(
+        isinstance(one, type) and issubclass(one, kind) and one is not RunStats for one in added
+    )

@@ -2,6 +2,9 @@
 
 import errno
 
+from itemadapter import ItemAdapter
+
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.storage.watched import WriteError
 from picspider.worker.delivery import Delivery
 from picspider.worker.outcomes import PutOff
@@ -10,6 +13,20 @@ from picspider.worker.outcomes import PutOff
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN)
 _TRIES, _TRIES_IF_PASSING = 3, 20
 _LONGEST_WAIT_SECONDS = 60
+
+
+async def put_off_or_fail(fields: ItemAdapter, failure: WriteError, reason: Reason) -> None:
+    """For a picture or a screenshot. When both copies fail, the record names the store."""
+    delivery = fields["job"]
+    if fields["error"] and fields["error"].reason is Reason.STORE:
+        return
+    # A caller is better served by a prompt failure, and a page that had its click can't run again.
+    if not (delivery.is_awaited or delivery.was_sent):
+        terms, is_hopeless = await put_off_for(delivery, failure)
+        if not is_hopeless:
+            delivery.outcome = terms
+            return
+    fields["error"] = TaskError(reason, failure.detail)
 
 
 async def put_off_for(delivery: Delivery, failure: WriteError) -> tuple[PutOff, bool]:
