@@ -18,6 +18,12 @@ from tests.support.site import page, reply
 
 MARKUP = "<img src=x onerror=alert(1)><b>粗</b>"
 
+# The page refreshes every 2 s, which the tests would mostly wait for.
+QUICKER = """
+    const setTimer = setTimeout;
+    window.setTimeout = (wake, ms, ...more) => setTimer(wake, ms === 2000 ? 400 : ms, ...more);
+"""
+
 expect.set_options(timeout=30_000)
 
 
@@ -33,6 +39,7 @@ def browser():
 def tab(browser):
     """A page that fails its test on a script error, an alert or a request to any other server."""
     tab, faults, hosts = browser.new_page(locale="en-GB", ignore_https_errors=True), [], set()
+    tab.add_init_script(QUICKER)
     tab.on("pageerror", lambda error: faults.append(error))
     tab.on("dialog", lambda box: faults.append(box) if box.type == "alert" else box.accept("7"))
     tab.on("request", lambda request: hosts.add(request.url.split("/")[2].rpartition("@")[2]))
@@ -256,8 +263,7 @@ def test_anything_can_be_looked_up(deployment, tab, site):
     assert_it_fits_a_phone(tab)
 
 
-def test_the_api_page_has_the_record_the_codes_and_examples_that_run(deployment, tab, site):
-    gateway = deployment.serve(spiders="picture_download,html,interface")
+def test_the_api_page_has_the_record_the_codes_and_examples_that_run(shared, gateway, tab, site):
     tab.goto(f"{gateway.url}/docs")
     expect(tab.locator("#PictureTask")).to_contain_text("sha256")
     expect(tab.locator("#Record")).to_contain_text("1005 parame error")
@@ -265,13 +271,18 @@ def test_the_api_page_has_the_record_the_codes_and_examples_that_run(deployment,
     expect(tab.locator("section", has_text="POST /act")).to_contain_text("504")
     commands = [line for text in tab.locator("pre").all_inner_texts() for line in text.splitlines()]
     commands = [
-        line.replace("https://example.org", site.origin) for line in commands if "curl" in line
+        line.replace("https://example.org", site.origin).replace("spring", f"spring{site.port}")
+        for line in commands
+        if "curl" in line
     ]
     assert len(commands) == 9
     for command in commands:
         subprocess.run(
             [*shlex.split(command), "--fail", "--noproxy", "*"], check=True, capture_output=True
         )
+    assert shared.run("site", "unset", "example.org").returncode == 0
+    for spider in ("picture_download", "html", "interface"):
+        shared.wait_until_drained(spider)
     assert_it_fits_a_phone(tab)
 
 
