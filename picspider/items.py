@@ -7,7 +7,7 @@ from itemadapter import ItemAdapter
 from itemadapter.adapter import DataclassAdapter
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.imaging.inspection import Picture
+from picspider.imaging.facts import Picture
 from picspider.worker.delivery import Delivery
 
 

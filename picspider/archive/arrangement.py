@@ -2,12 +2,12 @@
 
 import hashlib
 import pickle
-import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
 from picspider.archive.samples import Sample
+from picspider.storage.scratch import scratch_database
 
 
 class Arrangement(NamedTuple):
@@ -29,8 +29,7 @@ class Arrangement(NamedTuple):
         if not (self.shuffle or self.validation):
             yield from (("", sample) for sample in samples)
             return
-        # An unnamed database is a temporary file, so the samples need not fit in memory.
-        with closing(sqlite3.connect("")) as db:
+        with closing(scratch_database()) as db:
             db.execute("CREATE TABLE samples (split, place, sample)")
             rows = (
                 (

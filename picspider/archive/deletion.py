@@ -1,7 +1,6 @@
 """Removing a bucket's or a key's pictures and records."""
 
 import asyncio
-import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from picspider.config import Config
 from picspider.storage.layout import escape, picture_name_in, stem_of
 from picspider.storage.locations import open_store
 from picspider.storage.results import open_results
+from picspider.storage.scratch import scratch_database
 from picspider.storage.store import Store
 
 _AT_ONCE = 200
@@ -39,8 +39,7 @@ class Deletion:
         self._bucket = escape(bucket)
         self._key = key
         self._before = before
-        # An unnamed database is a temporary file, so the names need not fit in memory.
-        self._db = sqlite3.connect("")
+        self._db = scratch_database()
         self._db.executescript(
             "CREATE TABLE files (kind, name); CREATE TABLE ages (stem PRIMARY KEY, is_old)"
         )

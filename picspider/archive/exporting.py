@@ -22,10 +22,10 @@ from picspider.contract.records import Record
 from picspider.datasets.card import SplitSize, write_card
 from picspider.datasets.facts import facts_of
 from picspider.datasets.shards import Dataset
-from picspider.imaging.conversion import Conversion, PictureCopy
+from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import read_header
+from picspider.imaging.facts import Picture, PictureCopy
 from picspider.imaging.formats import EXTENSIONS
-from picspider.imaging.inspection import Picture
 from picspider.storage.layout import escape, unescape
 from picspider.storage.locations import open_store
 from picspider.storage.results import open_results

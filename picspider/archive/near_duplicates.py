@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from picspider.archive.samples import Sample, SampleIndex
 from picspider.contract.outcomes import TaskError
 from picspider.imaging.similarity import HASH_BITS, MOST_DIFFERENT_BITS, Fingerprint, fingerprint_of
+from picspider.storage.scratch import scratch_database
 from picspider.storage.store import Store
 
 _AT_ONCE = 8
@@ -27,8 +28,7 @@ async def merge_near_duplicates(index: SampleIndex, store: Store, max_pixels: in
         return None
 
     pictures = index.largest_first()
-    # An unnamed database is a temporary file, so the hashes need not fit in memory.
-    with closing(sqlite3.connect("")) as leaders:
+    with closing(scratch_database()) as leaders:
         leaders.execute(
             "CREATE TABLE bands (band, sha256, bits, colours, PRIMARY KEY (band, sha256)) "
             "WITHOUT ROWID"

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import sqlite3
 from collections.abc import Iterator
 from datetime import datetime
 from operator import itemgetter
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from picspider.contract.records import Record
 from picspider.datasets.facts import SourceRow, caption_in
 from picspider.storage.layout import picture_name_in, stem_of
+from picspider.storage.scratch import scratch_database
 
 # A refresh changes a picture for every row that names it, so its newest record describes it.
 _SCHEMA = """
@@ -39,8 +39,7 @@ class SampleIndex:
     """Groups a bucket's records by picture, on disk."""
 
     def __init__(self, caption_column: str | None) -> None:
-        # An unnamed database is a temporary file, so the index need not fit in memory.
-        self._db = sqlite3.connect("")
+        self._db = scratch_database()
         self._db.executescript(_SCHEMA)
         self._caption_column = caption_column
         self.pictures = 0

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import itertools
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.layout import picture_name_in, picture_stem, stem_of
 from picspider.storage.locations import open_store
 from picspider.storage.results import open_results
+from picspider.storage.scratch import scratch_database
 from picspider.storage.store import Store, StoredFile
 
 _CHECK_AT_ONCE = 8
@@ -52,8 +52,7 @@ class Verifier:
 
     async def run(self, folder: str = "", since: str = "") -> Counter[str]:
         """Counts pictures by verdict: `whole`, `repaired`, `repairable`, `lost` and so on."""
-        # An unnamed database is a temporary file, so the index need not fit in memory.
-        with closing(sqlite3.connect("")) as index:
+        with closing(scratch_database()) as index:
             index.execute("CREATE TABLE versions (stem, time, name, sha256, succeeded)")
             async for record in self._records.below(folder, since):
                 if version := _version_in(record):

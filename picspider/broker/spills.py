@@ -27,7 +27,7 @@ _LOOK_SECONDS = 2
 
 
 async def keep_spilling(scripts: QueueScripts, results: Store, is_due: asyncio.Event) -> None:
-    """A worker's chore. It runs until cancelled."""
+    """Every worker runs this, until cancelled."""
     while True:
         is_due.clear()
         # Both are reported elsewhere, and the failures stay in Redis meanwhile.

@@ -56,8 +56,8 @@ class DatasetFeeder(ListFeeder):
         self._is_fed = self._is_paused = False
         self._is_recovered, self._is_sealed = asyncio.Event(), asyncio.Event()
 
-    def chores(self) -> list[Coroutine[Any, Any, None]]:
-        return [*super().chores(), self._keep_sealing()]
+    def background_loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [*super().background_loops(), self._keep_sealing()]
 
     async def feed(self, entries: Iterator[ListEntry]) -> None:
         """Returns once every row has failed or is in a sealed shard."""
@@ -106,14 +106,14 @@ class DatasetFeeder(ListFeeder):
         await self._is_recovered.wait()
         while True:
             if self._spooled >= (1 if self._is_fed else self._shard_size):
-                await self._seal_patiently(self._ledger.oldest_spooled(self._shard_size))
+                await self._seal_with_retries(self._ledger.oldest_spooled(self._shard_size))
                 continue
             if self._is_fed and not self._is_sealed.is_set():
                 await self._destination.update_card()
                 self._is_sealed.set()
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _seal_patiently(self, places: list[SamplePlace]) -> None:
+    async def _seal_with_retries(self, places: list[SamplePlace]) -> None:
         location, began = self._destination.store.location, None
         # S3 comes back by itself, and a full disk does not.
         patience = self._client.config.host_patience_seconds * location.startswith("s3://")
@@ -143,9 +143,9 @@ class DatasetFeeder(ListFeeder):
     def _identity(self, entry: ListEntry) -> bytes:
         return entry.row_id if entry.message else b""
 
-    async def _stands(self, outcome: RowResult, task: LedgerEntry) -> bool:
+    async def _is_still_valid(self, outcome: RowResult, task: LedgerEntry) -> bool:
         if outcome.reason:
-            return await super()._stands(outcome, task)
+            return await super()._is_still_valid(outcome, task)
         if task.is_from_this_run or not (outcome.file and self._destination.spec.shaping.name):
             return True
         with suppress(OSError):

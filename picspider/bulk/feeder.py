@@ -87,7 +87,7 @@ class ListFeeder:
     def unfinished(self) -> int:
         return len(self._pending)
 
-    def chores(self) -> list[Coroutine[Any, Any, None]]:
+    def background_loops(self) -> list[Coroutine[Any, Any, None]]:
         """What must run beside `feed`, until cancelled."""
         return [self.collect()]
 
@@ -190,11 +190,14 @@ class ListFeeder:
             if (outcome := task.outcome or found.get(task.record_name))
         }
         verdicts = await asyncio.gather(
-            *(self._stands(outcome, known[identity]) for identity, outcome in outcomes.items())
+            *(
+                self._is_still_valid(outcome, known[identity])
+                for identity, outcome in outcomes.items()
+            )
         )
         return dict(pair for pair, stands in zip(outcomes.items(), verdicts, strict=True) if stands)
 
-    async def _stands(self, outcome: RowResult, task: LedgerEntry) -> bool:
+    async def _is_still_valid(self, outcome: RowResult, task: LedgerEntry) -> bool:
         if task.is_from_this_run:
             return True
         if not outcome.file:

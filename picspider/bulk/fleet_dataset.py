@@ -1,6 +1,5 @@
 """Having a running service write a batch's pictures as a dataset."""
 
-import sqlite3
 from collections.abc import Sequence
 
 from picspider.broker.client import QueueClient, new_ticket
@@ -13,6 +12,7 @@ from picspider.datasets.destination import Destination, next_number
 from picspider.lists.entries import ListEntry
 from picspider.storage.layout import escape
 from picspider.storage.locations import open_store
+from picspider.storage.scratch import scratch_database
 
 
 class FleetDataset:
@@ -24,8 +24,7 @@ class FleetDataset:
         self._shaping = shaping
         self._has_captions = has_captions
         self._id = ""
-        # An unnamed database is a temporary file, so the ids need not fit in memory.
-        self._sealed = sqlite3.connect("")
+        self._sealed = scratch_database()
         self._sealed.execute("CREATE TABLE rows (id PRIMARY KEY) WITHOUT ROWID")
 
     async def attach(self, client: QueueClient, batch: str) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from picspider.contract.outcomes import Reason, Result, TaskError
 from picspider.contract.records import Record
-from picspider.imaging.inspection import Picture
+from picspider.imaging.facts import Picture
 from picspider.storage.layout import picture_name_in
 
 # Asking again would get the same answer. Any other failure may have been a matter of the moment.

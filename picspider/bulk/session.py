@@ -106,25 +106,25 @@ class DownloadSession:
         entries: Iterator[ListEntry],
         interrupted: asyncio.Future[None],
     ) -> None:
-        chores = [
-            asyncio.ensure_future(chore)
-            for chore in (
+        tasks = [
+            asyncio.ensure_future(work)
+            for work in (
                 feeder.feed(entries),
-                *feeder.chores(),
+                *feeder.background_loops(),
                 self._supervisor.watch(client),
                 guard(feeder, self._supervisor, client.queues[PictureTask.spider]),
                 show_progress(feeder, source, self._config),
                 interrupted,
             )
         ]
-        done, _ = await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
-        await cancel_all(chores)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await cancel_all(tasks)
         # With nothing left in their hands, there is no reason to wait for the workers.
         await self._supervisor.stop_workers(gently=feeder.unfinished > 0)
         with suppress(RedisError):
             await feeder.collect_once()
-        for chore in done:
-            chore.result()
+        for task in done:
+            task.result()
 
 
 async def _check_stores(locations: Sequence[str]) -> None:

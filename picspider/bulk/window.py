@@ -1,11 +1,11 @@
 """How much of a list is in the queue at once, and the rows that wait outside for their host."""
 
 import pickle
-import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 
 from picspider.lists.entries import ListEntry
+from picspider.storage.scratch import scratch_database
 
 # Under the length of Redis's list of finished tasks, so that no result drops off it unread.
 _TASKS, _BYTES = 50_000, 64 * 1024 * 1024
@@ -22,8 +22,7 @@ class Window:
         self._tasks = self._bytes = 0
         self._by_host: Counter[str] = Counter()
         self._set_aside: Counter[str] = Counter()
-        # An unnamed database is a temporary file, so the rows need not fit in memory.
-        self._db = sqlite3.connect("", isolation_level=None)
+        self._db = scratch_database(autocommit=True)
         self._db.executescript(
             "PRAGMA journal_mode = OFF; CREATE TABLE rows (host, entry); "
             "CREATE INDEX by_host ON rows (host)"

@@ -21,13 +21,13 @@ from picspider.datasets.card import SplitSize, write_card
 from picspider.datasets.names import name_of, put_unless_taken
 from picspider.datasets.shards import SHARD_KINDS, Shard
 from picspider.datasets.spool import STATE_FOLDER, SamplePlace, SampleSpool, SpooledSample
+from picspider.imaging.facts import Picture
 from picspider.imaging.formats import EXTENSIONS
-from picspider.imaging.inspection import Picture
 from picspider.storage.store import Store
 
 _SPEC, _CONTENTS = f"{STATE_FOLDER}/dataset.json", f"{STATE_FOLDER}/contents"
 _CONTENTS_NAME = re.compile(r"(?:p(\d+)-)?(\d+)_(\d+)\.json")
-_EVERYTHING = 10**9
+_NO_LIMIT = 10**9
 
 
 class SealedShard(NamedTuple):
@@ -82,7 +82,7 @@ class Destination:
 
     async def sealed(self) -> list[SealedShard]:
         """Of every part."""
-        names = map(_CONTENTS_NAME.fullmatch, await self.store.page(_CONTENTS, limit=_EVERYTHING))
+        names = map(_CONTENTS_NAME.fullmatch, await self.store.page(_CONTENTS, limit=_NO_LIMIT))
         return [SealedShard(*(int(part or 0) for part in name.groups())) for name in names if name]
 
     async def rows_of(self, shard: SealedShard) -> list[SealedRow]:
@@ -100,7 +100,7 @@ class Destination:
         if self.spec.shaping.name:
             return shards
         files = (
-            await self.store.page("", limit=_EVERYTHING)
+            await self.store.page("", limit=_NO_LIMIT)
             if self._kind.suffix
             else await self.store.folders()
         )

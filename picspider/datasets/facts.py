@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from picspider.imaging.conversion import PictureCopy
-from picspider.imaging.inspection import Picture
+from picspider.imaging.facts import Picture, PictureCopy
 
 CAPTION_COLUMNS = ("caption", "text", "alt")
 # In Parquet's order, with the types that Hugging Face's cards use.

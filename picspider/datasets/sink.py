@@ -7,8 +7,8 @@ from picspider.contract.records import Record
 from picspider.contract.tasks import PictureTask
 from picspider.datasets.facts import SourceRow, caption_in, facts_of
 from picspider.datasets.spool import SamplePlace, SampleSpool, SpooledSample
-from picspider.imaging.conversion import Conversion, PictureCopy
-from picspider.imaging.inspection import Picture
+from picspider.imaging.conversion import Conversion
+from picspider.imaging.facts import Picture, PictureCopy
 from picspider.storage.sink import Sink
 from picspider.storage.watched import WatchedStore
 

@@ -15,24 +15,15 @@ from picspider.imaging.decoding import (
     png_pixels,
     read_header,
 )
+from picspider.imaging.facts import PictureCopy
 from picspider.imaging.pixels import Box, Pixels, changes_colours
 
-__all__ = ["Conversion", "PictureCopy", "ResizeMode", "Target"]
+__all__ = ["Conversion", "ResizeMode", "Target"]
 
 # Decoding a JPEG at a half, a quarter or an eighth is nearly free, but blurs unless the result is
 # at least this much larger than what it is resized to.
 _LEAST_SURPLUS = 1.2
 _LONGEST_SIDES = {"jpeg": 65_500, "webp": 16_383, "png": 2**31}
-
-
-class PictureCopy(NamedTuple):
-    """A picture as a dataset holds it."""
-
-    data: bytes
-    format: str
-    width: int
-    height: int
-    exif: dict[str, Any] | None = None  # the original's, if that was asked for
 
 
 class _Look(NamedTuple):

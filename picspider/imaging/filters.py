@@ -5,7 +5,7 @@ import math
 
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.imaging.inspection import Picture
+from picspider.imaging.facts import Picture
 
 
 def apply_filters(picture: Picture, config: Config, expected_hash: str | None = None) -> None:

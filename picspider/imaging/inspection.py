@@ -3,11 +3,10 @@
 import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
-from picspider.imaging.conversion import Conversion, PictureCopy
+from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
-from picspider.imaging.formats import EXTENSIONS
+from picspider.imaging.facts import Picture, PictureCopy
 
 # A JPEG within these bounds takes a few milliseconds, and a thread would add more than it saves.
 _INLINE_BYTES = 256 * 1024
@@ -17,20 +16,6 @@ _INLINE_SIDE = 1024
 # A picture that needs more memory than this to decode waits until it is the only such one.
 _HEAVY_BYTES = 64 * 1024 * 1024
 _COPYING_COST = 12  # bytes for each pixel
-
-
-class Picture(NamedTuple):
-    """The facts of a whole picture, as its record gives them."""
-
-    format: str
-    width: int
-    height: int
-    size: int
-    sha256: str
-
-    @property
-    def extension(self) -> str:
-        return EXTENSIONS[self.format]
 
 
 class PictureInspector:

@@ -1,8 +1,9 @@
-"""A temporary folder, which a later process removes if this one is killed."""
+"""Temporary room on disk, which is freed even if its process is killed."""
 
 import fcntl
 import os
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,8 +12,14 @@ from pathlib import Path
 _PREFIX = "picspider-run-"
 
 
+def scratch_database(*, autocommit: bool = False) -> sqlite3.Connection:
+    """For what need not fit in memory. An unnamed database is a temporary file."""
+    return sqlite3.connect("", isolation_level=None if autocommit else "DEFERRED")
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """It first removes those of dead processes."""
     for stale in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         # It may be in use, or another user's.
         with suppress(OSError), _locked(stale):

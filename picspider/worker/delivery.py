@@ -20,7 +20,7 @@ from picspider.contract.records import EchoedFields, TaskHistory, encode
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
 from picspider.datasets.sink import SampleSink
-from picspider.imaging.inspection import Picture
+from picspider.imaging.facts import Picture
 from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
 from picspider.transport.budget import ByteReservation

@@ -75,7 +75,7 @@ class Worker:
         self._crawler = crawler
         self._on_ticket = on_ticket
         self._stores: dict[str, WatchedStore] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._deliveries: set[asyncio.Task[None]] = set()
         self._has_connected = False
         self._idle_signal = IdleSignal(crawler)
@@ -108,21 +108,21 @@ class Worker:
     async def run(self, max_idle_seconds: float) -> None:
         """Work until cancelled, or until the queue has been empty for that long (0: for ever)."""
         # These outlive this call: the lease must be renewed while the last downloads finish.
-        chores = [self.in_background(store.run()) for store in self._stores.values()]
+        loops = [self.in_background(store.run()) for store in self._stores.values()]
         spilling = keep_spilling(
             self.queue.scripts, self.results.store, self.queue.has_surplus_failures
         )
-        chores += map(self.in_background, [*self.intake.loops(), self._callbacks.run(), spilling])
+        loops += map(self.in_background, [*self.intake.loops(), self._callbacks.run(), spilling])
         if self.datasets:
-            chores.append(self.in_background(self.datasets.keep_packing()))
+            loops.append(self.in_background(self.datasets.keep_packing()))
         if self.proxies:
-            chores.append(self.in_background(self.proxies.run()))
+            loops.append(self.in_background(self.proxies.run()))
         try:
             while not (self.stopping or self._has_idled(max_idle_seconds)):
-                done, _ = await asyncio.wait(chores, timeout=0.25)
-                for chore in done:
+                done, _ = await asyncio.wait(loops, timeout=0.25)
+                for loop in done:
                     if not self.stopping:
-                        chore.result()
+                        loop.result()
         finally:
             self._stop()
 
@@ -138,7 +138,7 @@ class Worker:
 
     async def close(self) -> None:
         await self.drain()
-        await cancel_all(self._chores)
+        await cancel_all(self._background)
         await self._callbacks.close()
         await self.network.close()
         if self._has_connected:
@@ -147,7 +147,7 @@ class Worker:
         await self.redis.aclose()
 
     def in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        return _start_in(self._chores, chore)
+        return _start_in(self._background, chore)
 
     # What the intake asks of its consumer.
 
