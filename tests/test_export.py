@@ -1,13 +1,18 @@
 """`picspider export`."""
 
+import io
 import itertools
 import json
+import tarfile
 
 import pyarrow.parquet
 import pytest
 import webdataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
+from picspider.datasets.shards import TarShard
 from tests.support.datasets import keys_in, numbered_rows, shards_in
 from tests.support.lists import write_list
 from tests.support.pictures import JPEG, noise, png, saved
@@ -47,6 +52,27 @@ def test_shards_load_in_webdataset(downloaded, tmp_path):
         ("", (30, 60)), ("one", (64, 48)), ("two", (64, 48)), ("三", (64, 48)),
     ]  # fmt: skip
     assert all(facts["meta"] == {"TEXT": caption} for _, caption, facts in samples)
+
+
+@settings(max_examples=40)
+@given(
+    st.dictionaries(st.text("aZ0-é", min_size=1, max_size=110), st.integers(0, 1100), max_size=8)
+)
+def test_a_shard_has_the_bytes_that_tarfile_would_write(tmp_path_factory, sizes):
+    path, expected = tmp_path_factory.getbasetemp() / "shard.tar", io.BytesIO()
+    shard = TarShard(path)
+    with tarfile.TarFile(fileobj=expected, mode="w") as tar:
+        for name, size in sizes.items():
+            shard.add(name, b"x" * size, {"format": "png", "caption": None})
+            for suffix, data in (
+                ("png", b"x" * size),
+                ("json", b'{"format":"png","caption":null}'),
+            ):
+                member = tarfile.TarInfo(f"{name}.{suffix}")
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+    shard.close()
+    assert path.read_bytes() == expected.getvalue()
 
 
 def test_parquet_loads_in_pyarrow_and_identical_pictures_keep_every_caption(downloaded, tmp_path):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from picspider.broker.keys import CALLBACK_HOSTS
 from picspider.broker.scripts import QueueScripts
 
 
@@ -30,6 +31,9 @@ async def exchange_callbacks(
     lease_seconds: float,
 ) -> tuple[list[Callback], int]:
     """Say which were sent and which not. Returns the next ones, and how many were given up on."""
+    # Every process asks four times a second, and a script costs Redis five times as much as this.
+    if not (results or await scripts.redis.exists(CALLBACK_HOSTS)):
+        return [], 0
     flat, given_up = await scripts.run(
         "send_callbacks",
         results=[{"id": one, "sent": sent} for one, sent in results.items()],

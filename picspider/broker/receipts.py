@@ -1,6 +1,7 @@
 """Telling Redis that tasks have their records, and what it remembers of them afterwards."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,8 +42,14 @@ async def acknowledge(
 ) -> bool:
     """Returns whether Redis now keeps more failures than it may."""
     tasks, payloads = [], []
+    # A bucket's gallery would drop all but its last few at once.
+    to_come = Counter(one.record["bucket"] for one in receipts if _has_picture(one))
     for receipt in receipts:
-        task = _summary(receipt)
+        task, bucket = _summary(receipt), receipt.record["bucket"]
+        if _has_picture(receipt):
+            to_come[bucket] -= 1
+            if to_come[bucket] < GALLERY_PICTURES:
+                task.update(picture=receipt.picture_name, bucket=bucket[:_GALLERY_NAME_LENGTH])
         if receipt.reply:
             payloads.append(receipt.reply)
             task["reply"] = len(payloads) + 1
@@ -95,6 +102,8 @@ def _summary(receipt: Receipt) -> dict[str, Any]:
             bucket=record["bucket"],
             repeatable=receipt.repeatable,
         )
-    elif receipt.picture_name:
-        task.update(picture=receipt.picture_name, bucket=record["bucket"][:_GALLERY_NAME_LENGTH])
     return task
+
+
+def _has_picture(receipt: Receipt) -> bool:
+    return bool(receipt.picture_name) and not receipt.record["error"]

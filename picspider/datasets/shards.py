@@ -1,6 +1,5 @@
 """The forms that a dataset is written in. Everything here blocks."""
 
-import io
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,6 +12,8 @@ from picspider.extras import needing_extra
 from picspider.imaging.formats import EXTENSIONS
 
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
+_BUFFER_BYTES = 1024 * 1024
+_BLANK_HEADER = tarfile.TarInfo("").tobuf()
 
 
 class Shard(ABC):
@@ -45,18 +46,19 @@ class TarShard(Shard):
     suffix = ".tar"
 
     def __init__(self, path: Path) -> None:
-        self._tar = tarfile.TarFile(path, "w")
+        self._file = path.open("wb", buffering=_BUFFER_BYTES)
 
     def add(self, name: str, picture: bytes, facts: dict[str, Any]) -> str:
         picture_name = f"{name}.{self.extension or EXTENSIONS[facts['format']]}"
         for file_name, data in [(picture_name, picture), *self._files_beside(name, facts)]:
-            member = tarfile.TarInfo(file_name)
-            member.size = len(data)
-            self._tar.addfile(member, io.BytesIO(data))
+            padding = bytes(-len(data) % tarfile.BLOCKSIZE)
+            self._file.writelines((_tar_header(file_name, len(data)), data, padding))
         return picture_name
 
     def close(self) -> None:
-        self._tar.close()
+        self._file.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._file.write(bytes(-self._file.tell() % tarfile.RECORDSIZE))
+        self._file.close()
 
 
 class FolderShard(Shard):
@@ -163,6 +165,18 @@ class Dataset:
 
 def open_dataset(format: str, folder: Path, shard_size: int) -> Dataset:
     return Dataset(SHARD_KINDS[format], folder, shard_size)
+
+
+def _tar_header(name: str, size: int) -> bytes:
+    """The bytes that tarfile makes, which took a quarter of a packer's time to do so."""
+    if len(name) > tarfile.LENGTH_NAME or not name.isascii():
+        member = tarfile.TarInfo(name)
+        member.size = size
+        return member.tobuf()
+    header = bytearray(_BLANK_HEADER)
+    header[: len(name)], header[124:135], header[148:156] = name.encode(), b"%011o" % size, b" " * 8
+    header[148:155] = b"%06o\0" % sum(header)
+    return bytes(header)
 
 
 def _as_columns(facts: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy
 import simplejpeg
-from cykooz_resizer import (
-    CropBox,
-    FilterType,
-    ImageData,
-    PixelType,
-    ResizeAlg,
-    ResizeOptions,
-    Resizer,
-)
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image, ImageCms
 
 from picspider.contract.datasets import Target
@@ -52,14 +44,17 @@ class Pixels(NamedTuple):
         return self.array.shape[1], self.array.shape[0]
 
     def resized(self, size: tuple[int, int], box: Box) -> Self:
-        array, channels = self.array, self.array.shape[2]
+        has_three = self.array.shape[2] == 3
+        if size == self.size == box[2:] and not has_three:
+            return self
+        # Pillow shares the memory of four channels, and CMYK is four that are resized alike.
+        mode = "RGB" if has_three else "RGBA" if self.has_alpha else "CMYK"
+        image = Image.frombuffer(mode, self.size, self.array, "raw", mode, 0, 1)
         if not size == self.size == box[2:]:
-            kind = PixelType.U8x4 if channels == 4 else PixelType.U8x3
-            source, result = ImageData(*self.size, kind, array.tobytes()), ImageData(*size, kind)
-            options = ResizeOptions(_LANCZOS, use_alpha=self.has_alpha, crop_box=CropBox(*box))
-            Resizer().resize(source, result, options)
-            array = _as_array(result.get_buffer(), *size)
-        return self._replace(array=array if channels == 4 else numpy.dstack((array, array[..., 0])))
+            source, image = image, Image.new(mode, size, None)
+            Resizer().resize_pil(source, image, ResizeOptions(_LANCZOS, crop_box=CropBox(*box)))
+        data = image.tobytes("raw", "RGBX" if has_three else mode)
+        return self._replace(array=_as_array(data, *size))
 
     def in_srgb(self, profile: bytes | None) -> Self:
         if not (transform := _to_srgb(profile, "RGBA")):
