@@ -48,6 +48,15 @@ case $column in
     4) line="brew install$packages" sudo= ;;
 esac
 
+# Debian starts what it installs. We start our own, and its Redis would not keep the queue on disk.
+if [ $column = 2 ] && [ -d /run/systemd/system ]; then
+    for package in $packages; do
+        case $package in
+            redis-server | nginx-light | prometheus) line="$line && ${sudo}systemctl disable --now ${package%-light}" ;;
+        esac
+    done
+fi
+
 gave_up=".venv/.gave-up-on-$1"
 if [ "$mode" != optional ] || [ ! -e "$gave_up" ]; then
     if [ -z "$sudo" ] || sudo -n true 2>/dev/null; then

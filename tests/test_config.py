@@ -64,6 +64,11 @@ def test_a_bad_value_stops_both_commands_without_a_traceback(deployment):
         assert "Traceback" not in output
 
 
+def test_a_settings_module_that_is_not_there_is_named(deployment):
+    said = deployment.run("status", SCRAPY_SETTINGS_MODULE="myproject.settings").stderr
+    assert said.startswith("picspider: Bad setting SCRAPY_SETTINGS_MODULE: No module named 'myp")
+
+
 def test_a_misspelt_setting_is_refused(deployment):
     assert "PICSPIDER_TOKN is not" in deployment.run("serve", "-s", "PICSPIDER_TOKN=a").stderr
 

@@ -3,8 +3,11 @@
 import base64
 import gzip
 import hashlib
+import signal
 import socket
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.pictures import JPEG
@@ -355,6 +358,18 @@ def test_a_killed_driver_browser_or_page_costs_a_retry(deployment, site):
         assert outcome(deployment.result_of({"url": url}, "html")) == (1000, None), victim
         if victim != "--type=renderer":
             wait_for(lambda old=family[1:]: all(map(is_gone, old)), what=f"the end of {victim}")
+
+
+def test_a_page_is_handed_back_when_its_browser_is_stopped_with_its_worker(deployment, site):
+    worker = deployment.crawl("html")
+    deployment.push(site.serve("/", in_turn(hang, page("<p>Birds"))), spider="html")
+    wait_for(lambda: site.visits)
+    for process in worker.descendants():
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    worker.stop(signal.SIGTERM)
+    deployment.crawl("html")
+    assert [outcome(record) for record in deployment.wait_for_records(1)] == [(1000, None)]
 
 
 def test_the_browser_is_renewed_under_load(deployment, site):

@@ -134,7 +134,9 @@ def test_only_a_port_where_nothing_listens_gets_advice_to_start_redis(deployment
         ("redis+sentinel://127.0.0.1", "REDIS_URL"),
     ]:
         said = deployment.run("push", "-", input=site.url(), REDIS_URL=url).stderr
-        assert (advice in said, "Traceback" in said) == (True, False), said
+        assert (advice in said, "Traceback" in said, "<redis." in said) == (True, False, False), (
+            said
+        )
         assert ("redis-server" in said) == ("redis-server" in advice)
 
 

@@ -1,6 +1,7 @@
 """Saying what is wrong with a Redis server, or could go wrong."""
 
 import errno
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +21,8 @@ from picspider.contract.urls import without_password
 from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 _OLDEST_VERSION = 7
+# redis-py starts what each Sentinel said with 700 characters about its own client.
+_CLIENT_DUMP = re.compile(r"<redis\..*?\)> - (?:\w+:\w+: )?")
 
 
 def describe(config: Config) -> str:
@@ -36,7 +39,7 @@ def is_on_this_machine(config: Config) -> bool:
 
 def unreachable(config: Config, error: Exception) -> str:
     """What is wrong with Redis, and what to do about it."""
-    cause = str(error).rstrip(".")
+    cause = _CLIENT_DUMP.sub("", str(error)).rstrip(".")
     return f"Redis at {describe(config)} is not usable ({cause}). {_advice(config, error)}"
 
 

@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
@@ -85,7 +86,8 @@ def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -
 
 
 def settings_module() -> ModuleType:
-    return import_module(os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings"))
+    with _needing_modules_of("SCRAPY_SETTINGS_MODULE"):
+        return import_module(os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings"))
 
 
 def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -120,20 +122,27 @@ def load_spiders(settings: Mapping[str, Any]) -> None:
 
 
 def import_spider_modules(settings: Mapping[str, Any]) -> list[str]:
-    """Returns the user's own. One that is missing gets a sentence, where Scrapy has a traceback."""
+    """Returns the user's own."""
     modules = [name for name in as_list(settings["SPIDER_MODULES"]) if name != "picspider.spiders"]
     if not modules:
         return []
     from scrapy.utils.misc import walk_modules_iter
 
-    try:
+    with _needing_modules_of("SPIDER_MODULES"):
         for name in modules:
             list(walk_modules_iter(name))
+    return modules
+
+
+@contextmanager
+def _needing_modules_of(setting: str) -> Iterator[None]:
+    """One that is missing gets a sentence, where Scrapy has a traceback."""
+    try:
+        yield
     except ModuleNotFoundError as error:
         raise ConfigError(
-            f"Bad setting SPIDER_MODULES: {error}. Install it, or put its folder in PYTHONPATH."
+            f"Bad setting {setting}: {error}. Install it, or put its folder in PYTHONPATH."
         ) from None
-    return modules
 
 
 def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:

@@ -105,6 +105,10 @@ class PageRender:
             if "net::" not in error.message:
                 raise
             cause = error.message.partition("net::")[2].split()[0]
+            if cause == "ERR_ABORTED":  # As when the browser is told to stop. It is not the site's.
+                raise FetchError(
+                    Reason.BROWSER, "Chromium broke off the page; try again."
+                ) from None
             loops = cause == "ERR_TOO_MANY_REDIRECTS"
             reason = Reason.TOO_MANY_REDIRECTS if loops else Reason.BAD_RESPONSE
             raise TaskError(reason, f"Chromium refused the page ({cause}).") from None
