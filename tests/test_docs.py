@@ -1,5 +1,6 @@
 """The docs say what the code does."""
 
+import importlib
 import re
 
 import pytest
@@ -44,3 +45,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_each_public_name_imports_and_has_a_docstring():
+    listed = [row[:2] for row in rows("extending.md") if row[0].startswith("picspider")]
+    assert listed
+    for module, names in listed:
+        for name in re.findall(r"\w+", names):
+            assert getattr(importlib.import_module(module), name).__doc__, name

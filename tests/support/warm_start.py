@@ -29,7 +29,7 @@ _LIBRARIES = """
     redis.asyncio redis.sentinel rich.console rich.progress rich.table scrapy.cmdline
     scrapy.core.engine scrapy.crawler scrapy.extensions.feedexport scrapy_redis.spiders simplejpeg
     scrapy_playwright.handler
-    tenacity typer uvicorn uvloop"""
+    typer uvicorn uvloop"""
 _OWN_PACKAGES = ("cli", "middlewares", "pipelines", "spiders", "transport.browser")
 _WORKER = [sys.executable, "-P", "-m", "picspider"]
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
