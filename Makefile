@@ -6,7 +6,7 @@ install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip ins
 VENV = $(PYTHON) -m venv $(if $(UV),--without-pip)
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench lint pins clean
+.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench bench-scale lint pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -40,20 +40,25 @@ test-programs:
 	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only --quiet >/dev/null
 	@touch $@
 
-# About two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
+# Each takes about an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
 bench: setup
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
 	@$(NEED) chromium nginx dnsmasq
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/python -m benchmarks.dataset_race --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.long_dataset
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.many_hosts
-	$(BIN)/python -m benchmarks.page_cost
-	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.page_cost
+
+bench-scale: fleet-tools
+	@$(NEED) dnsmasq
+	$(BIN)/python -m benchmarks.drill --tasks 20000 --kills 10
+	$(BIN)/python -m benchmarks.drill --tasks 200000 --kills 100
+	$(BIN)/python -m benchmarks.long_dataset
+	$(BIN)/python -m benchmarks.big_batch
+	$(BIN)/python -m benchmarks.many_hosts
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
