@@ -16,10 +16,8 @@ _EARLY, _LATE = 20_000, 200_000
 _MEMORY, _KEPT_SECONDS = Path("/dev/shm"), 5
 
 
-def _redis_use(served: Service) -> tuple[int, float]:
-    """Its bytes, and the CPU seconds of its one thread that runs commands."""
-    info = served.redis.info()
-    return info["used_memory"], sum(info[f"used_cpu_{k}_main_thread"] for k in ("user", "sys"))
+def _redis_bytes(served: Service) -> int:
+    return served.redis.info()["used_memory"]
 
 
 def _discard_pictures(folder: Path) -> None:
@@ -46,21 +44,21 @@ def main() -> None:
             return samples[-1][0] >= _LATE
 
         # No worker reads these queues, so they show what a task costs while it waits.
-        empty, _ = _redis_use(served)
+        empty = _redis_bytes(served)
         served.push("html", tasks)
-        waiting = (_redis_use(served)[0] - empty) / _LATE
+        waiting = (_redis_bytes(served) - empty) / _LATE
         served.redis.delete("html:start_urls")
 
-        _, cpu_before = _redis_use(served)
+        cpu_before = served.redis_seconds()
         served.push(_SPIDER, tasks)
         wait_for(sample_until_done, seconds=3600, pause=0.5)
-        memory, cpu = _redis_use(served)
+        memory, cpu = _redis_bytes(served), served.redis_seconds()
         stored = served.redis.hget(f"picspider:{_SPIDER}:counts", "result:1000:")
         if int(stored) != _LATE:
             raise SystemExit("Some tasks failed.")
         for key in served.redis.scan_iter("picspider:done:*", count=10_000):
             served.redis.delete(key)
-        lasting, _ = _redis_use(served)
+        lasting = _redis_bytes(served)
 
     early, late = (
         statistics.median(size for done, size in samples if mark - 10_000 <= done < mark)

@@ -1,4 +1,4 @@
-"""One picture from each of 100,000 hosts: a worker's memory and open connections."""
+"""One picture from each of 100,000 hosts: a worker's memory and connections, and Redis's time."""
 
 import shutil
 import statistics
@@ -36,6 +36,7 @@ def main() -> None:
             wait_for(sample_until_done, seconds=1800, pause=0.5)
             if int(served.redis.hget(f"picspider:{_SPIDER}:counts", "result:1000:")) != _LATE:
                 raise SystemExit("Some tasks failed.")
+            print(f"Redis: {served.redis_seconds() / _LATE * 1e6:.0f} µs of CPU a task")
     for mark in (_EARLY, _LATE):
         _, sizes, files = zip(
             *(one for one in samples if mark - 10_000 <= one[0] < mark), strict=True

@@ -134,6 +134,11 @@ class Service:
         counts = self.redis.hgetall(f"picspider:{spider}:counts")
         return sum(int(count) for name, count in counts.items() if name.startswith(b"result:"))
 
+    def redis_seconds(self) -> float:
+        """The CPU time of its one thread that runs commands."""
+        info = self.redis.info()
+        return sum(info[f"used_cpu_{kind}_main_thread"] for kind in ("user", "sys"))
+
     def workers(self, spider: str) -> list[psutil.Process]:
         children = psutil.Process(self.process.pid).children()
         return [child for child in children if spider in child.cmdline()]
