@@ -14,6 +14,7 @@ from PIL import Image
 
 import picspider
 from picspider.config import ConfigError
+from picspider.lists.entries import ListEntry, Share
 from tests.support.datasets import keys_in, numbered_rows, shards_in
 from tests.support.lists import manifest, parquet, write_list
 from tests.support.pictures import JPEG, jpeg, noise, png, saved
@@ -163,6 +164,14 @@ def test_a_shard_that_was_written_but_not_sealed_is_replaced(deployment, downloa
     )
 
 
+def test_parts_take_even_shares():
+    urls = [f"http://example.com/{number}.jpg" for number in range(3000)]
+    entries = [ListEntry(1, {}, identity=("b", "k", url)) for url in urls]
+    sizes = [len(list(Share(part, 3).of(entries))) for part in (1, 2, 3)]
+    assert sum(sizes) == 3000
+    assert all(900 < size < 1100 for size in sizes)
+
+
 def test_parts_write_one_dataset_at_once(deployment, site, hugging_face):
     released, folder = threading.Event(), deployment.folder / "set"
     site.default = when(released, reply(JPEG))
@@ -175,7 +184,7 @@ def test_parts_write_one_dataset_at_once(deployment, site, hugging_face):
     released.set()
     assert [run.popen.wait(60) for run in runs] == [0, 0, 0]
     assert (keys_in(folder), len(site.visits)) == (list(range(60)), 60)
-    assert all(10 <= len(manifest(deployment.folder / f"out{n}")) <= 30 for n in (1, 2, 3))
+    assert sum(len(manifest(deployment.folder / f"out{n}")) for n in (1, 2, 3)) == 60
     assert "| train | 60 |" in (folder / "README.md").read_text()
     assert len(hugging_face(folder)["train"]) == 60
     assert (
