@@ -64,7 +64,7 @@ def _steer(served: Service, client: Client, url: str, count: int) -> None:
     print(f"Sorting: {unsorted / sorting:,.0f} a second")
     print(f"Ten tasks behind {count:,} sorted ones: the first is done in {overtake('b'):.2f} s")
     pending = client.batch("big").pending
-    print(f"Redis: {served.redis.info()['used_memory'] / pending:.0f} bytes for each sorted task")
+    print(f"Redis: {served.redis_bytes() / pending:.0f} bytes for each sorted task")
 
     print(f"Pause: {_seconds_to_stop(client, 'big', lambda: client.steer('big', 'pause')):.2f} s")
     client.steer("big", "resume")

@@ -8,16 +8,12 @@ from pathlib import Path
 
 from benchmarks import corpus
 from benchmarks.contenders import CORES, tasks_for
-from benchmarks.rig import MB, Service, nginx, scratch, service, wait_for
+from benchmarks.rig import MB, nginx, scratch, service, wait_for
 
 _SPIDER = "picture_download"
 _EARLY, _LATE = 20_000, 200_000
 # The pictures and their backups come to 30 GB, so they go to memory and are soon thrown away.
 _MEMORY, _KEPT_SECONDS = Path("/dev/shm"), 5
-
-
-def _redis_bytes(served: Service) -> int:
-    return served.redis.info()["used_memory"]
 
 
 def _discard_pictures(folder: Path) -> None:
@@ -44,21 +40,21 @@ def main() -> None:
             return samples[-1][0] >= _LATE
 
         # No worker reads these queues, so they show what a task costs while it waits.
-        empty = _redis_bytes(served)
+        empty = served.redis_bytes()
         served.push("html", tasks)
-        waiting = (_redis_bytes(served) - empty) / _LATE
+        waiting = (served.redis_bytes() - empty) / _LATE
         served.redis.delete("html:start_urls")
 
         cpu_before = served.redis_seconds()
         served.push(_SPIDER, tasks)
         wait_for(sample_until_done, seconds=3600, pause=0.5)
-        memory, cpu = _redis_bytes(served), served.redis_seconds()
+        memory, cpu = served.redis_bytes(), served.redis_seconds()
         stored = served.redis.hget(f"picspider:{_SPIDER}:counts", "result:1000:")
         if int(stored) != _LATE:
             raise SystemExit("Some tasks failed.")
         for key in served.redis.scan_iter("picspider:done:*", count=10_000):
             served.redis.delete(key)
-        lasting = _redis_bytes(served)
+        lasting = served.redis_bytes()
 
     early, late = (
         statistics.median(size for done, size in samples if mark - 10_000 <= done < mark)

@@ -134,8 +134,11 @@ class Service:
         counts = self.redis.hgetall(f"picspider:{spider}:counts")
         return sum(int(count) for name, count in counts.items() if name.startswith(b"result:"))
 
+    def redis_bytes(self) -> int:
+        return self.redis.info()["used_memory"]
+
     def redis_seconds(self) -> float:
-        """The CPU time of its one thread that runs commands."""
+        """The CPU time of Redis's one thread that runs commands."""
         info = self.redis.info()
         return sum(info[f"used_cpu_{kind}_main_thread"] for kind in ("user", "sys"))
 
