@@ -2,14 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from picspider import moved
-
 if TYPE_CHECKING:
     from picspider.downloading import download as download
 
 __version__ = "0.1.0"
-
-moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,6 @@ from pydantic import (
 )
 from redis.connection import parse_url as parse_redis_url
 
-from picspider import settings as defaults
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import START_KEYS
@@ -63,6 +62,14 @@ def resolved_location(location: str) -> str:
 
 def _as_dict(value: Any) -> Any:
     return json.loads(value or "{}") if isinstance(value, str) else dict(value)
+
+
+def _says_direct(value: Any) -> bool:
+    return [str(word).lower() for word in as_list(value)] == ["direct"]
+
+
+def _proxies_in(value: Any) -> Any:
+    return [] if _says_direct(value) else as_list(value)
 
 
 def _proxy_or_source(text: str) -> Proxy | str:
@@ -172,7 +179,12 @@ class Config(BaseModel):
     dns_seconds: NonNegativeInt
 
     # A string is a list to read: a file's path or a vendor's URL.
-    proxies: Annotated[tuple[Annotated[Proxy | str, PlainValidator(_proxy_or_source)], ...], _List]
+    proxies: Annotated[
+        tuple[Annotated[Proxy | str, PlainValidator(_proxy_or_source)], ...],
+        BeforeValidator(_proxies_in),
+    ]
+    # The operator has no pool, and says that `proxy: 1` may go direct.
+    pool_is_direct: Annotated[bool, PlainValidator(_says_direct)] = _named("PICSPIDER_PROXIES")
     proxy_required: bool
     proxy_refresh_seconds: PositiveFloat
     proxy_ban_statuses: Annotated[frozenset[_Status], _List]
@@ -199,9 +211,7 @@ class Config(BaseModel):
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """Read Scrapy's settings, and report every bad one at once."""
         names = (str(field.validation_alias) for field in cls.model_fields.values())
-        # A settings module that was copied from an earlier release lacks the later settings.
-        given = {name: settings.get(name, vars(defaults).get(name)) for name in names}
-        values = {name: "" if value is None else value for name, value in given.items()}
+        values = {name: "" if settings.get(name) is None else settings[name] for name in names}
         values["REDIS_URL"] = _redis_url(settings)
         try:
             return cls.model_validate(values)

@@ -1,23 +1,15 @@
-"""What was written against the first release, or stored by it, still works."""
+"""What an earlier release stored opens whole."""
 
-import importlib
-import inspect
 import json
 from collections import Counter
 
 import pytest
 
-from picspider import moved
 from tests.support import release
-from tests.support.examples import check_pipeline_example, check_spider_example
 from tests.support.pictures import JPEG
 from tests.support.processes import outcome
 
 SOURCES = ["sample", "commit"] if release.is_available() else ["sample"]
-
-
-def example(name):
-    return release.SAMPLE.with_name(f"example_{name}.txt").read_text()
 
 
 @pytest.fixture(params=SOURCES)
@@ -74,42 +66,3 @@ def test_its_pictures_records_failures_backlog_and_download_are_taken_over(deplo
         exported = deployment.run("export", dataset, "--format", "folder", "--output", output)
         assert exported.returncode == 0, exported.stderr
         assert [file.read_bytes() for file in dataset.glob("*/*.jpg")] == [JPEG] * count
-
-
-def callable_part(thing):
-    return thing.__init__ if isinstance(thing, type) else thing
-
-
-def missing_from(owner, names):
-    for name, inside in names.items():
-        fields = (getattr(base, "__annotations__", ()) for base in getattr(owner, "__mro__", ()))
-        if not hasattr(owner, name):
-            if not any(name in declared for declared in fields):
-                yield name
-        elif isinstance(inside, dict):
-            yield from (f"{name}.{lost}" for lost in missing_from(getattr(owner, name), inside))
-        elif inside and not isinstance(getattr(owner, name), property):  # or an alias of one
-            taken = list(inspect.signature(getattr(owner, name)).parameters)
-            given = [word for word in inside if word not in ("self", "cls")]
-            if hasattr(callable_part(getattr(owner, name)), "__wrapped__"):
-                given = [word if word in taken else moved.WORDS.get(word) for word in given]
-            if [word for word in taken if word in given] != given:
-                yield f"{name}({', '.join(given)})"
-
-
-def test_its_names_import_from_their_old_places_and_take_their_old_arguments():
-    missing = [
-        f"{module}.{name}"
-        for module, names in json.loads(release.NAMES.read_text()).items()
-        for name in missing_from(importlib.import_module(module), names)
-    ]
-    assert missing == []
-
-
-def test_its_example_pipeline_runs_unchanged(deployment, make_site):
-    arguments = ["-s", 'ITEM_PIPELINES={"brightness.BrightnessPipeline": 300}']
-    check_pipeline_example(deployment, make_site(), example("pipeline"), arguments)
-
-
-def test_its_example_spider_runs_unchanged(deployment, make_site):
-    check_spider_example(deployment, make_site(), example("task"), example("spider"))

@@ -184,7 +184,7 @@ def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
         if not fields:
             return fields
         task = task_type.from_fields(task_type.bare_fields("http://example.org/") | fields)
-        problems = task.unfit_values or task.warnings
+        problems = task.warnings
     except TaskError as error:
         problems = [error.detail]
     if problems:

@@ -32,6 +32,10 @@ URL_COLUMN, FILE_COLUMN = f"{OWN_PREFIX}url", f"{OWN_PREFIX}list"
 
 # In a table these are as likely a headline and a label as a task's fields.
 _ONLY_AS_OBJECTS = ("header", "meta")
+_FIELD_COLUMNS = {
+    *("proxy", "proxyInfo", "header", "timeout", "meta", "refresh", "charset", "save"),
+    *("queueItem", "engine", "waitFor", "wait", "path", "params", "data", "method"),
+}
 _SECRETS = ("header", "proxyInfo")
 _FIELD_OF_ROLE = {"md5": "expected_md5"}
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
@@ -81,7 +85,7 @@ class EntryMaker:
         self._task_type = task_type
         self._defaults = defaults
         self._options = options
-        self._task_fields = field_names(task_type) - {*ROLES, "real", *task_type.later_fields}
+        self._task_fields = field_names(task_type) & _FIELD_COLUMNS
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.has_failed_before = False  # They are from a failures.csv.

@@ -1,11 +1,9 @@
-"""Running the pipeline and spider examples of the docs, today's or a release's."""
-
-import shutil
+"""Running the pipeline and spider examples of the docs."""
 
 from PIL import Image
 
 from tests.support.pictures import saved
-from tests.support.processes import ROOT, outcome
+from tests.support.processes import outcome
 
 
 def check_pipeline_example(deployment, site, source, arguments):
@@ -17,14 +15,6 @@ def check_pipeline_example(deployment, site, source, arguments):
     )
     assert (grey["data"]["brightness"], outcome(black)) == (128, (1006, "dropped"))
     assert len(deployment.files("save")) == 1
-
-
-def check_spider_example(deployment, site, task_source, spider_source):
-    copy = shutil.copytree(ROOT / "picspider", deployment.folder / "project/picspider")
-    with (copy / "contract/tasks.py").open("a") as file:
-        file.write(task_source)
-    (copy / "spiders/title.py").write_text(spider_source)
-    check_title_spider(deployment, site, PYTHONPATH=copy.parent)
 
 
 def check_title_spider(deployment, site, **settings):

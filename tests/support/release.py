@@ -3,7 +3,6 @@
 `python -m tests.support.release` writes the sample again.
 """
 
-import ast
 import compileall
 import io
 import json
@@ -26,7 +25,6 @@ from tests.support.site import Site, reply, when
 
 COMMIT = "1b21385"
 SAMPLE = ROOT / "tests/data/release-1/state.tar.gz"
-NAMES = SAMPLE.with_name("names.json")
 # A picture is named after its URL, so the sample's site has to keep its address.
 SAMPLE_SITE = ("127.0.0.77", 9877)
 
@@ -165,37 +163,6 @@ def _write_sample(folder):
             files.add(folder / name, name, filter=wanted)
 
 
-def _public_names(statements):
-    """Each name that these define, with a function's parameters or a class's own names."""
-    found = {}
-    for node in statements:
-        match node:
-            case ast.ClassDef():
-                found[node.name] = _public_names(node.body)
-            case ast.FunctionDef() | ast.AsyncFunctionDef() if not _is_property(node):
-                found[node.name] = [one.arg for one in node.args.args + node.args.kwonlyargs]
-            case ast.FunctionDef():
-                found[node.name] = None
-            case ast.Assign() | ast.AnnAssign() if "TypeVar(" not in ast.unparse(node):
-                for target in getattr(node, "targets", None) or [node.target]:
-                    found |= {n.id: None for n in ast.walk(target) if isinstance(n, ast.Name)}
-    private = re.compile(r"_(?!_init__)|logger$")
-    return {name: inside for name, inside in found.items() if not private.match(name)}
-
-
-def _is_property(function):
-    return any("property" in ast.unparse(decorator) for decorator in function.decorator_list)
-
-
-def _write_names(folder):
-    lines = []
-    for file in sorted(folder.glob("picspider/**/[!_]*.py")):
-        module = ".".join(file.relative_to(folder).with_suffix("").parts)
-        lines.append(f'"{module}": {json.dumps(_public_names(ast.parse(file.read_text()).body))}')
-    NAMES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         _write_sample(Path(scratch))
-        _write_names(Path(scratch, "release"))
