@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.records import EchoedFields, TaskHistory, build_record, encode
-from picspider.contract.tasks import TASK_TYPES, PictureTask
+from picspider.contract.tasks import TASK_TYPES, HtmlTask, InterfaceTask, PictureTask
 from picspider.contract.urls import Proxy, parse_proxy, parse_url, without_password
 
 GOOD = {"url": "http://example.org/a.jpg", "key": "k", "bucket": "b"}
@@ -82,12 +83,78 @@ def test_a_byte_order_mark_is_no_obstacle():
         ("header", {"X": "a\r\nInjected: b"}),
         ("header", {"Bad Name": "a"}),
         ("proxyInfo", "ftp://host:21"),
+        ("expected_md5", "a" * 31),
+        ("revalidate", "weekly"),
+        ("name_fields", ["a"]),
+        ("batch", {"id": 7}),
+        ("callback", "example.org/hook"),
+        ("reply_to", ["a"]),
+        ("cookies", "a=1"),
+        ("session", True),
     ],
 )
 def test_a_bad_field_is_named(field, value):
     error = refusal(GOOD | {field: value})
     assert error.reason is Reason.BAD_FIELD
     assert f"`{field}`" in error.detail
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "named"),
+    [
+        (HtmlTask, {"actions": [{"click": "a"}, {"clik": "b"}]}, "`actions.1.clik`"),
+        (HtmlTask, {"actions": [{"fill": "a"}]}, "`actions.0`"),
+        (HtmlTask, {"pictures": {"selecter": "a"}}, "`pictures.selecter`"),
+        (HtmlTask, {"load": ["scripts"]}, "`load.0`"),
+        (HtmlTask, {"scroll": "down"}, "`scroll`"),
+        (HtmlTask, {"engine": "http", "screenshot": True}, "`screenshot`"),
+        (HtmlTask, {"engine": "request", "waitFor": "a", "wait": 1}, "`waitFor`, `wait`"),
+        (HtmlTask, {"queueItem": {"url": "http://example.org/other"}}, "`queueItem.url`"),
+        (InterfaceTask, {"form": {"a": 1}, "data": "b"}, "`form` and `data`"),
+        (InterfaceTask, {"form": '{"a": 1'}, "`form`"),
+        (InterfaceTask, {"form": ["a"]}, "`form`"),
+        (PictureTask, {"proxy": 0, "proxyInfo": "example.org:3128"}, "`proxyInfo`"),
+    ],
+)
+def test_a_value_that_could_not_be_honoured_is_refused(kind, fields, named):
+    with pytest.raises(TaskError) as caught:
+        kind.from_fields(GOOD | fields)
+    assert caught.value.reason is Reason.BAD_FIELD
+    assert named in caught.value.detail
+
+
+def test_fields_that_agree_or_ask_for_nothing_are_spared():
+    idle = {"wait": 0, "scroll": False, "screenshot": "False", "actions": [], "waitFor": ""}
+    page = HtmlTask.from_fields(GOOD | idle | {"engine": "http", "queueItem": GOOD, "pictures": 1})
+    assert (page.url, page.warnings) == (GOOD["url"], [])
+    assert HtmlTask.from_fields(GOOD | {"engine": "auto", "scroll": True}).scroll
+    assert task(proxy=1, proxyInfo="example.org:3128").proxy_info.port == 3128
+
+
+def test_a_form_may_be_text_and_structures_may_be_json_text():
+    for form in ("a=1&b=%20", '{"a": 1, "b": "x"}'):
+        call = InterfaceTask.from_fields(GOOD | {"form": form})
+        assert call.method == "POST"
+        assert call.form_body == (b"a=1&b=x" if "{" in form else form.encode())
+    texts = {"capture": '["/a", "/b"]', "actions": '[{"click": "a"}]', "pictures": '{"key": 7}'}
+    page = HtmlTask.from_fields(GOOD | texts | {"screenshot": "[role=main]"})
+    assert (page.capture, page.actions[0].click, page.pictures.key) == (("/a", "/b"), "a", "7")
+    assert page.screenshot == "[role=main]"
+
+
+def test_a_near_miss_and_another_spiders_field_are_warned_of():
+    warnings = task(headers={}, method="POST", colour="red").warnings
+    assert [text.split("`")[1] for text in warnings] == ["headers", "method"]
+
+
+def test_a_tasks_own_choice_of_route_replaces_its_spiders():
+    def route(defaults, **own):
+        read = ParsedTask.named("s", defaults).from_fields(GOOD | own)
+        return read.proxy, read.proxy_info and read.proxy_info.port
+
+    assert route({"proxy": 0}, proxyInfo="example.org:1") == (1, 1)
+    assert route({"proxyInfo": "example.org:1"}, proxy=0) == (0, None)
+    assert route({"proxyInfo": "example.org:1"}, proxy=1) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -37,6 +38,22 @@ def _as_object(value: Any) -> Any:
         return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
     except ValueError:
         raise ValueError(_NOT_AN_OBJECT) from None
+
+
+def as_structure(value: Any) -> Any:
+    """Read text that is a JSON object or array, as a form carries them. Leave any other value."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return from_json(value, allow_inf_nan=False)
+    return value
+
+
+def _as_form(value: Any) -> dict[str, Any] | str:
+    if isinstance(value, str) and not value.lstrip().startswith(("{", "[")):
+        return value
+    if not isinstance(form := as_structure(value), dict):
+        raise ValueError(f"{_NOT_AN_OBJECT}, or text such as a=1&b=2")
+    return form
 
 
 def _pairs_in(value: Any) -> Iterable[tuple[str, Any]]:
@@ -107,6 +124,8 @@ PictureUrlText = Annotated[
 Toggle = Annotated[int, Field(ge=0, le=1), BeforeValidator(_as_number)]
 Real = Annotated[int, Field(ge=0, le=3), BeforeValidator(_as_number)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_as_object)]
+NamedTexts = Annotated[dict[str, Name], BeforeValidator(_as_object)]
+Form = Annotated[dict[str, Any] | str, BeforeValidator(_as_form)]
 Headers = Annotated[
     dict[str, str], PlainValidator(as_headers, json_schema_input_type=dict[str, str])
 ]

@@ -15,7 +15,7 @@ ResourceKind = Literal["image", "stylesheet", "font", "media"]
 
 _STEPS = ("click", "fill", "select", "press", "wait_for", "wait", "scroll", "evaluate")
 _KIND_SPELLINGS = {"css": "stylesheet", "style": "stylesheet", "picture": "image"}
-_YES, _NO = (True, "true", "1"), (False, "false", "0")
+_YES, _NO = (True, "true", "yes", "1"), (False, "false", "no", "0")
 _Text = Annotated[str, Field(min_length=1)]
 
 
@@ -72,21 +72,26 @@ def typed_values(actions: Iterable[Action]) -> list[str]:
     return [action.value for action in actions if action.fill and action.value]
 
 
+def _as_flag(value: Any) -> Any:
+    word = value.lower() if isinstance(value, str) else value
+    if word in _YES:
+        return True
+    return False if word in _NO else value
+
+
 def _as_choice(value: Any) -> Any:
-    if value in _YES:
+    value = _as_flag(types.as_structure(value))
+    if value is True:
         return {}
-    return None if value in _NO else value
+    return None if value is False else value
 
 
 def _as_screenshot(value: Any) -> Any:
-    if value in _YES:
-        return True
-    if value in ("Full", "FULL"):
-        return "full"
-    return False if value in _NO else value
+    return "full" if value in ("Full", "FULL") else _as_flag(value)
 
 
 def _as_list(value: Any) -> Any:
+    value = types.as_structure(value)
     return [value] if isinstance(value, str) else value
 
 
@@ -98,7 +103,9 @@ def _as_kind(value: Any) -> Any:
     return _KIND_SPELLINGS.get(singular, singular)
 
 
-Actions = Annotated[tuple[Action, ...], Field(max_length=MAX_ACTIONS)]
+Actions = Annotated[
+    tuple[Action, ...], Field(max_length=MAX_ACTIONS), BeforeValidator(types.as_structure)
+]
 Pictures = Annotated[
     PictureChoice | None,
     BeforeValidator(_as_choice, json_schema_input_type=bool | PictureChoice | None),

@@ -6,7 +6,7 @@ from pydantic import Base64Bytes, BaseModel, Field, create_model
 
 from picspider.contract.fields import Name
 from picspider.contract.messages import Fields
-from picspider.contract.tasks import IDEMPOTENT_METHODS, HtmlTask
+from picspider.contract.tasks import IDEMPOTENT_METHODS, HtmlTask, given_fields, overlaid
 
 
 class PageCall(BaseModel):
@@ -36,7 +36,6 @@ class YieldedRequest(BaseModel):
 class ParsedTask(HtmlTask):
     """A page for a spider's own `parse`. Each such spider has a subclass, with its name."""
 
-    later_fields = HtmlTask.later_fields | {"scrapyRequest"}
     defaults: ClassVar[Fields] = {}
 
     request: YieldedRequest | None = Field(None, alias="scrapyRequest", repr=False)
@@ -50,8 +49,10 @@ class ParsedTask(HtmlTask):
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
-        given = {name: value for name, value in fields.items() if value not in (None, "")}
-        return super().from_fields(cls.defaults | given)
+        return super().from_fields(overlaid(cls.defaults, given_fields(fields)))
+
+    def check_engine(self) -> None:
+        """Leave the check to the spider, since a request's `meta` may ask for the browser too."""
 
     @property
     def is_idempotent(self) -> bool:

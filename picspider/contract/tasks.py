@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote, urlencode
@@ -27,6 +28,10 @@ _BROWSER_FIELDS = {
     **{name: name for name in ("actions", "scroll", "screenshot", "capture", "load", "frames")},
     "shadowDom": "shadow_dom",
 }
+# Whoever sends one of these to another spider expects something that will not happen.
+_OF_ONE_SPIDER = frozenset(
+    {"sha256", "expected_md5", "method", "params", "form", "pictures", "waitFor", *_BROWSER_FIELDS}
+)
 
 
 class Task(BaseModel):
@@ -36,11 +41,6 @@ class Task(BaseModel):
     platform: ClassVar[str]
     # Whether its URL may be asked for again, with HEAD, to see if its host is there.
     may_check_host: ClassVar[bool] = True
-    # Callers may have sent these names, with meanings of their own, before they were fields.
-    # So a value that does not fit is ignored, and a list's column of that name stays in `meta`.
-    later_fields: ClassVar[frozenset[str]] = frozenset(
-        {"batch", "callback", "reply_to", "cookies", "session"}
-    )
 
     url: types.UrlText = Field(description="An http or https URL, read as a browser reads it.")
     bucket: types.Name = Field(description="The folder that the task's files go under.")
@@ -79,34 +79,30 @@ class Task(BaseModel):
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
-        given = {name: value for name, value in fields.items() if value is not None and value != ""}
+        """Return the task that the fields describe. Raises TaskError if any does not fit."""
+        given = given_fields(fields)
         if "proxyInfo" in given:
             given.setdefault("proxy", 1)
-        warnings = near_misses(field_names(cls), given)
         try:
             task = cls.model_validate(given)
         except ValidationError as error:
-            problems = error.errors(include_input=False, include_url=False)
-            unfit = [one for one in problems if one["loc"] and one["loc"][0] in cls.later_fields]
-            if refusals := [one for one in problems if one not in unfit]:
-                raise TaskError(Reason.BAD_FIELD, " ".join(map(_describe, refusals))) from None
-            warnings += [f"{_describe(one)} {_what_was_ignored(one)}" for one in unfit]
-            ignored = {one["loc"][0] for one in unfit}
-            task = cls.model_validate({name: given[name] for name in given.keys() - ignored})
-            task.__dict__["unfit_values"] = list(map(_describe, unfit))
-        if warnings:
-            task.__dict__["warnings"] = warnings
+            raise TaskError(Reason.BAD_FIELD, describe_problems(error)) from None
+        if task.proxy_info and not task.proxy:
+            raise TaskError(
+                Reason.BAD_FIELD, "`proxyInfo` names a proxy, and `proxy` is 0; leave one out."
+            )
+        if unknown := given.keys() - field_names(cls):
+            task.warnings.extend(near_misses(field_names(cls), given))
+            task.warnings.extend(
+                f"`{name}` is not a field of {cls.spider}'s tasks, and was ignored."
+                for name in sorted(unknown & _OF_ONE_SPIDER)
+            )
         _ = task.target
         return task
 
     @cached_property
     def warnings(self) -> list[str]:
-        """A sentence for each thing that was ignored, and may not have been meant to be."""
-        return []
-
-    @cached_property
-    def unfit_values(self) -> list[str]:
-        """What is wrong with each value that was ignored, for a caller who would refuse it."""
+        """Return the sentences that the record's `warnings` will have."""
         return []
 
     @cached_property
@@ -137,7 +133,6 @@ class PictureTask(Task):
 
     spider = "picture_download"
     platform = "picture"
-    later_fields = Task.later_fields | {"revalidate", "expected_md5", "name_fields"}
 
     url: types.PictureUrlText = Field(
         description="An http or https URL, read as a browser reads it, or `data:image/…`."
@@ -153,7 +148,7 @@ class PictureTask(Task):
     expected_md5: types.Md5 | None = Field(
         None, description="As `sha256`, for lists that have MD5."
     )
-    name_fields: dict[str, str] | None = Field(
+    name_fields: types.NamedTexts | None = Field(
         None, description="Values for the `--name` of its batch's dataset."
     )
 
@@ -196,7 +191,6 @@ class HtmlTask(TextTask):
 
     spider = "html"
     platform = "html"
-    later_fields = Task.later_fields | {"pictures", *_BROWSER_FIELDS}
 
     bucket: types.Name = spider
     queue_item: QueueItem | None = Field(
@@ -218,7 +212,23 @@ class HtmlTask(TextTask):
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
-        return super().from_fields(fields | {"url": url_in(fields)})
+        url = url_in(fields)
+        if fields.get("url") not in (None, "", url):
+            raise TaskError(Reason.BAD_FIELD, "`url` and `queueItem.url` differ; leave one out.")
+        task = super().from_fields(fields | {"url": url})
+        task.check_engine()
+        return task
+
+    def check_engine(self) -> None:
+        """Raise TaskError if it asks a plain engine for what only a browser can do."""
+        if not (self.renders or self.engine == "auto"):
+            refuse_browser_fields(self.fields_needing_browser)
+
+    @property
+    def fields_needing_browser(self) -> list[str]:
+        """Return the names of all its fields that a plain engine could not honour."""
+        waits = {"waitFor": self.wait_for, "wait": self.wait}
+        return [*self.browser_fields, *(name for name, value in waits.items() if value)]
 
     @property
     def renders(self) -> bool:
@@ -226,7 +236,7 @@ class HtmlTask(TextTask):
 
     @property
     def browser_fields(self) -> list[str]:
-        """Those that it has, and that only a browser can serve."""
+        """Return the names of its fields that make `engine: auto` render whatever the page has."""
         return [name for name, attribute in _BROWSER_FIELDS.items() if getattr(self, attribute)]
 
 
@@ -236,23 +246,21 @@ class InterfaceTask(TextTask):
     spider = "interface"
     platform = "interface"
     may_check_host = False  # Many APIs act on a GET, and take a HEAD for one.
-    later_fields = Task.later_fields | {"form"}
 
     bucket: types.Name = spider
     path: types.Name = Field("", description="Appended to `url`.")
     params: types.JsonObject = Field(default_factory=dict, description="Added to the query.")
     data: Any = Field(None, repr=False, description="A string is sent as is, an object as JSON.")
     method: str = Field("GET", description="The default is POST for a `form`.")
-    form: types.JsonObject | None = Field(
-        None, repr=False, description="Sent as a browser sends a form."
+    form: types.Form | None = Field(
+        None, repr=False, description="Sent as a browser sends a form. Text is sent as is."
     )
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
         task = super().from_fields(fields | {"url": fields.get("url") or url_in(fields)})
         if task.form is not None and task.data is not None:
-            task.warnings.append("`form` was ignored, since `data` is the body.")
-            task.form = None
+            raise TaskError(Reason.BAD_FIELD, "`form` and `data` are both a body; leave one out.")
         if task.form is not None and "method" not in task.model_fields_set:
             task.method = "POST"
         return task
@@ -284,6 +292,8 @@ class InterfaceTask(TextTask):
 
     @property
     def form_body(self) -> bytes:
+        if isinstance(self.form, str):
+            return self.form.encode()
         return urlencode(_pairs(self.form or {})).encode()
 
     @property
@@ -304,6 +314,29 @@ def default_bucket(spider: str) -> str:
 
 def key_from_url(url: str) -> str:
     return hashlib.sha256(url.strip().encode()).hexdigest()[:32]
+
+
+def given_fields(fields: Fields) -> Fields:
+    """Return the fields without those that are null or empty text."""
+    return {name: value for name, value in fields.items() if value is not None and value != ""}
+
+
+def overlaid(defaults: Fields, own: Fields) -> Fields:
+    """Return a task's own fields over its defaults. `proxy` and `proxyInfo` are one choice."""
+    if "proxyInfo" in own:
+        defaults = {name: value for name, value in defaults.items() if name != "proxy"}
+    elif str(own.get("proxy")).lower() in ("0", "0.0", "false"):
+        defaults = {name: value for name, value in defaults.items() if name != "proxyInfo"}
+    return defaults | own
+
+
+def refuse_browser_fields(names: Sequence[str]) -> None:
+    """Raise TaskError for the fields of a task that is fetched plainly, if there are any."""
+    if names:
+        listed = ", ".join(f"`{name}`" for name in names)
+        raise TaskError(
+            Reason.BAD_FIELD, f"Only the browser can do {listed}; send `engine: browser`."
+        )
 
 
 def url_in(fields: Fields) -> Any:
@@ -331,7 +364,7 @@ def field_names(task_type: type[Task]) -> frozenset[str]:
 
 
 def describe_problems(error: ValidationError) -> str:
-    """Without the values, which may be secrets."""
+    """Return a sentence for each problem, without the values, which may be secrets."""
     return " ".join(map(_describe, error.errors(include_input=False, include_url=False)))
 
 
@@ -344,8 +377,3 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"`{field}` is missing or empty; add it."
     return f"`{field}`: {problem['msg'].removeprefix('Value error, ')}."
-
-
-def _what_was_ignored(problem: ErrorDetails) -> str:
-    field, *within = problem["loc"]
-    return f"All of `{field}` was ignored." if within else "It was ignored."

@@ -9,7 +9,7 @@ from scrapy.utils.url import url_is_from_any_domain
 from picspider.broker.children import ChildTask
 from picspider.contract.outcomes import TaskError
 from picspider.contract.records import encode
-from picspider.contract.tasks import HtmlTask
+from picspider.contract.tasks import HtmlTask, overlaid
 from picspider.contract.urls import Url, parse_url, without_password
 from picspider.items import TaskItem
 from picspider.pages.documents import META_POLICIES
@@ -127,7 +127,7 @@ class LinkFollower:
             fields["cookies"] = task.cookies
         fields |= {name: getattr(task, name) for name in ("bucket", "key", "meta", "session")}
         fields |= {"engine": task.engine, "save": task.save, "charset": task.charset}
-        fields |= as_json(request.meta.get("picspider", {}), "A request's `meta`")
+        fields = overlaid(fields, as_json(request.meta.get("picspider", {}), "A request's `meta`"))
         # A child can't leave its batch, or its parent's could be done before it.
         fields |= {"batch": task.batch_name, "url": request.url}
         return encode(fields | {"scrapyRequest": describe(request, self._spider, self._depth)})

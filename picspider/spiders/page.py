@@ -11,7 +11,7 @@ from scrapy.settings import BaseSettings
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import TaskError
 from picspider.contract.parsed_tasks import ParsedTask
-from picspider.contract.tasks import HtmlTask, Task, key_from_url
+from picspider.contract.tasks import HtmlTask, Task, key_from_url, refuse_browser_fields
 from picspider.items import TaskItem
 from picspider.spiders.base import fill_in_settings
 from picspider.spiders.html import HtmlSpider
@@ -56,6 +56,10 @@ class PageSpider(HtmlSpider):
     def request_from(self, message: bytes) -> Request:
         request = super().request_from(message)
         task = request.meta["task"]
+        if not FetchOptions.of(request).render:
+            # `task_defaults` may be meant for those of the spider's requests that are rendered.
+            needing = task.fields_needing_browser
+            refuse_browser_fields([name for name in needing if name not in self.task_defaults])
         request.meta.setdefault("depth", 0)
         if not task.request:
             request.dont_filter = False  # or all that is made of it by `replace` would have it
