@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 import pytest
 
+from picspider import settings
 from picspider.broker.connection import connect
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.stats import queue_stats
@@ -30,7 +31,7 @@ def waiting_hosts(deployment):
     """As `status` has them, without a process for each look."""
 
     async def look():
-        config = Config.from_settings({"REDIS_URL": deployment.server.url})
+        config = Config.from_settings(vars(settings) | {"REDIS_URL": deployment.server.url})
         async with connect(config) as redis:
             stats = await queue_stats(QueueScripts(redis, config, "picture_download"))
         return [asdict(host) for host in stats.waiting_hosts]
