@@ -1,17 +1,19 @@
 """Cookies, kept and sent as a browser does (RFC 6265bis). Both engines use this one form."""
 
 import ipaddress
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from http.cookiejar import parse_ns_headers  # type: ignore[attr-defined]
 from typing import Any, NamedTuple, Self
 
 from picspider.contract.fields import MAX_COOKIE_BYTES
+from picspider.contract.set_cookie import parse_cookie_date, parse_set_cookie
 from picspider.contract.urls import Url
 
 _LONGEST_SECONDS = 400 * 24 * 3600
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 _SAME_SITE = {"strict": "Strict", "lax": "Lax", "none": "None"}
 
 
@@ -36,40 +38,50 @@ class Cookie(NamedTuple):
         return 0 <= self.expires <= time.time()
 
     def goes_to(self, url: Url) -> bool:
-        path = _path_of(url)
-        is_below = path == self.path or path.startswith(self.path.removesuffix("/") + "/")
         is_safe = url.is_secure or not self.secure
-        return _covers(self.domain, url) and is_below and is_safe and not self.has_expired
+        is_in_scope = _covers(self.domain, url) and _is_below(_path_of(url), self.path)
+        return is_in_scope and is_safe and not self.has_expired
 
     @classmethod
     def from_header(cls, line: str, url: Url) -> Self | None:
-        """None if a browser would not take it from that URL."""
-        if not (parsed := parse_ns_headers([line])):
+        """Read a `Set-Cookie` header. Return None if a browser would not take it from that URL."""
+        if not (header := parse_set_cookie(line)):
             return None
-        (name, value), *rest = parsed[0]
-        attributes = {key.lower(): text for key, text in rest}
-        path = attributes.get("path") or ""
+        attributes = header.attributes
         cookie = cls(
-            name,
-            value or "",
-            _domain_for(attributes.get("domain") or "", url),
-            path if path.startswith("/") else _path_of(url).rpartition("/")[0] or "/",
-            _expiry(attributes),
+            name=header.name,
+            value=header.value,
+            domain=_domain_for(attributes.get("domain", ""), url),
+            path=_path_for(attributes.get("path", ""), url),
+            expires=_expiry(attributes),
             secure="secure" in attributes,
             http_only="httponly" in attributes,
-            same_site=_SAME_SITE.get((attributes.get("samesite") or "").lower(), ""),
+            same_site=_SAME_SITE.get(attributes.get("samesite", "").lower(), ""),
         )
-        return cookie if value is not None and cookie._is_valid(url) else None
+        return cookie if cookie._is_valid(url, attributes) else None
 
-    def _is_valid(self, source: Url) -> bool:
+    def shadows(self, other: Self) -> bool:
+        """Return whether a site could be sent this cookie in place of the other."""
+        if self.name != other.name or other.has_expired:
+            return False
+        mine, theirs = (f".{one.domain.removeprefix('.')}" for one in (self, other))
+        return (mine.endswith(theirs) or theirs.endswith(mine)) and _is_below(self.path, other.path)
+
+    def _is_valid(self, source: Url, attributes: Mapping[str, str]) -> bool:
         name, text = self.name.lower(), self.name + self.value
-        needs_secure = name.startswith(("__secure-", "__host-")) or self.same_site == "None"
+        needs_secure = (
+            name.startswith(("__secure-", "__host-", "__http-"))
+            or self.same_site == "None"
+            or "partitioned" in attributes
+        )
         if (needs_secure and not self.secure) or (self.secure and not source.is_secure):
             return False
-        if name.startswith("__host-") and (self.domain.startswith(".") or self.path != "/"):
+        is_for_whole_host = attributes.get("path") == "/" and not self.domain.startswith(".")
+        if name.startswith("__host-") and not is_for_whole_host:
             return False
-        has_controls = any(letter < " " and letter != "\t" for letter in text)
-        return bool(self.domain) and len(text.encode()) <= MAX_COOKIE_BYTES and not has_controls
+        if name.startswith(("__http-", "__host-http-")) and not self.http_only:
+            return False
+        return bool(self.domain) and len(text.encode()) <= MAX_COOKIE_BYTES and "\t" not in text
 
 
 class CookieJar:
@@ -91,13 +103,16 @@ class CookieJar:
         self._cookies.pop(cookie.identity, None)
 
     def add_given(self, cookies: Mapping[str, str], url: Url) -> None:
-        """A task's own, which go to its host alone, and never with less security."""
+        """Add a task's own cookies, which go to its host alone, and never with less security."""
         for name, value in cookies.items():
             self.add(Cookie(name, value, host_of(url), secure=url.is_secure))
 
     def receive(self, set_cookie_lines: Iterable[bytes], url: Url) -> None:
+        """Keep the cookies that a response from this URL sets."""
         for line in set_cookie_lines:
-            if cookie := Cookie.from_header(line.decode(errors="replace"), url):
+            cookie = Cookie.from_header(line.decode(errors="replace"), url)
+            # Anyone on the way can forge a plain HTTP response, so it can't touch a Secure cookie.
+            if cookie and (url.is_secure or not self._shadows_secure(cookie)):
                 self.add(cookie)
 
     def for_url(self, url: Url) -> list[Cookie]:
@@ -106,10 +121,13 @@ class CookieJar:
         return sorted(found, key=lambda cookie: -len(cookie.path))
 
     def changes(self) -> tuple[list[Cookie], list[str]]:
-        """The cookies that were set, and the identities of those that are gone."""
+        """Return the cookies that were set, and the identities of those that are gone."""
         living = {cookie.identity: cookie for cookie in self.cookies}
         changed = [one for name, one in living.items() if one != self._at_first.get(name)]
         return changed, [name for name in self._at_first if name not in living]
+
+    def _shadows_secure(self, cookie: Cookie) -> bool:
+        return any(one.secure and cookie.shadows(one) for one in self._cookies.values())
 
 
 def host_of(url: Url) -> str:
@@ -121,7 +139,7 @@ def is_same_site(one: Url, other: Url) -> bool:
 
 
 def _site_of(hostname: str) -> str:
-    """The name that its owner has registered. An address, or a public suffix, is its own site."""
+    """Return the registered name. An address, or a public suffix, is its own site."""
     with suppress(ValueError):
         return str(ipaddress.ip_address(hostname))
     suffix = _suffix_list()(hostname).suffix or hostname.rpartition(".")[2]
@@ -136,9 +154,9 @@ def _suffix_list() -> Callable[[str], Any]:
 
 
 def _domain_for(attribute: str, url: Url) -> str:
-    """Empty if the site may not set a cookie for that domain."""
+    """Return a cookie's domain, or "" if the site may not set one for that `Domain`."""
     name = attribute.lower().removeprefix(".")
-    if not name:
+    if not attribute:
         return host_of(url)
     if (
         _covers(f".{name}", url)
@@ -157,8 +175,20 @@ def _path_of(url: Url) -> str:
     return url.href.removeprefix(url.origin).partition("?")[0]
 
 
-def _expiry(attributes: Mapping[str, Any]) -> float:
-    now, when = int(time.time()), attributes.get("expires")
-    with suppress(TypeError, ValueError):
-        when = now + int(attributes.get("max-age"))  # type: ignore[arg-type]
+def _path_for(attribute: str, url: Url) -> str:
+    """Return a cookie's path: its `Path`, or else the URL's folder."""
+    return attribute if attribute.startswith("/") else _path_of(url).rpartition("/")[0] or "/"
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.removesuffix("/") + "/")
+
+
+def _expiry(attributes: Mapping[str, str]) -> float:
+    """Return when a cookie expires, or -1 if it does not say. `Max-Age` wins over `Expires`."""
+    now, age = int(time.time()), attributes.get("max-age", "")
+    if _WHOLE_NUMBER.fullmatch(age):
+        when: int | None = now + int(age)
+    else:
+        when = parse_cookie_date(attributes.get("expires", ""))
     return -1 if when is None else min(max(when, 0), now + _LONGEST_SECONDS)
