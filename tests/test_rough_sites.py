@@ -12,13 +12,10 @@ from email.utils import formatdate
 import brotli
 import pytest
 import trustme
-from protego import Protego
 from scrapy.http import Response
 
 from picspider import __version__
 from picspider.middlewares.retry import backoff, retry_after
-from picspider.middlewares.robots import product_token
-from picspider.settings import USER_AGENT
 from picspider.spiders.picture_download import opts_out
 from tests.support import pictures
 from tests.support.pictures import JPEG, noise, saved
@@ -380,21 +377,6 @@ def test_robots_txt_and_opt_outs(deployment, make_site):
         assert outcome(gateway.download(url)) == expected
     assert [visit.target for visit in site.visits] == ["/robots.txt", "/public"]
     assert gateway.act("html", url=other.url("/moved"))["error"]["reason"] == "robots"
-
-
-@pytest.mark.parametrize(
-    ("agent", "group", "is_ours"),
-    [
-        (None, "Mozilla", False),
-        (None, "compatible", False),
-        (None, "PicSpider", True),
-        ("ShopBot/2.0 (+https://example.org/bot)", "shopbot", True),
-        ("ShopBot/2.0 (+https://example.org/bot)", "example", False),
-    ],
-)
-def test_robots_groups_match_the_product_token(agent, group, is_ours):
-    rules = Protego.parse(f"User-agent: {group}\nDisallow: /\n")
-    assert rules.can_fetch("http://a.test/", product_token(agent or USER_AGENT)) is not is_ours
 
 
 def test_neither_is_obeyed_unless_asked(gateway, site):

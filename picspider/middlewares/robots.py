@@ -1,30 +1,30 @@
 """ROBOTSTXT_OBEY. Scrapy's own keeps every host's rules for ever, and fetches them direct."""
 
 import asyncio
-import re
 from functools import partial
 
 from cachetools import TTLCache
-from protego import Protego
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
-from scrapy.robotstxt import ProtegoRobotParser
+from scrapy.http import Response
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
+from picspider.middlewares.robots_file import PARSED_BYTES, RobotsFile
 from picspider.transport.failures import FetchError
 from picspider.transport.handler import target_of
 from picspider.transport.options import FetchOptions
 
 _ORIGINS_KEPT = 2000
 _KEPT_SECONDS = 3600
-_PARSED_BYTES = 512 * 1024  # RFC 9309, section 2.5
 _FETCHED_BYTES = 4 * 1024 * 1024
-_TOKEN = r"[A-Za-z][\w-]*"
-# A crawler that starts as browsers do names itself after `compatible;`.
-_PRODUCT = re.compile(rf"compatible; *(?!MSIE)({_TOKEN})|^\s*(?!Mozilla\b)({_TOKEN})")
+# One byte more than is parsed, which shows that the last line may be cut short.
+_ONLY_THE_START = {"Range": f"bytes=0-{PARSED_BYTES}", "Accept-Encoding": "identity"}
+
+# A file's rules, or None for a file that is too large to fetch.
+_Fetch = asyncio.Task[RobotsFile | None]
 
 
 class RobotsMiddleware(WorkerMiddleware):
@@ -34,7 +34,7 @@ class RobotsMiddleware(WorkerMiddleware):
         super().__init__(crawler)
         if not self.config.obey_robots:
             raise NotConfigured
-        self._rules: TTLCache[str, asyncio.Task[Protego]] = TTLCache(_ORIGINS_KEPT, _KEPT_SECONDS)
+        self._rules: TTLCache[str, _Fetch] = TTLCache(_ORIGINS_KEPT, _KEPT_SECONDS)
 
     async def process_request(self, request: Request) -> None:
         if delivery_of(request) and target_of(request).host:
@@ -43,34 +43,50 @@ class RobotsMiddleware(WorkerMiddleware):
 
     async def _check(self, request: Request, url: Url) -> None:
         rules = await asyncio.shield(self._rules_for(request, url.origin))
+        if rules is None:
+            raise TaskError(
+                Reason.ROBOTS,
+                f"{url.origin}/robots.txt is over {_FETCHED_BYTES:,} bytes and the site won't send "
+                "a part of it, so its rules are unknown, and ROBOTSTXT_OBEY is on.",
+            )
         own_agent = (request.headers.get("User-Agent") or b"").decode(errors="replace")
         agent = self.crawler.settings["ROBOTSTXT_USER_AGENT"] or own_agent or self.config.user_agent
-        if not rules.can_fetch(url.href, product_token(agent)):
+        if not rules.allowed(url.href, agent):
             raise TaskError(
                 Reason.ROBOTS,
                 f"{url.origin}/robots.txt forbids this URL, and ROBOTSTXT_OBEY is on.",
             )
 
-    def _rules_for(self, request: Request, origin: str) -> asyncio.Task[Protego]:
+    def _rules_for(self, request: Request, origin: str) -> _Fetch:
         fetch = self._rules.get(origin)
         if not fetch or (fetch.done() and fetch.exception()):
             fetch = self._rules[origin] = asyncio.create_task(self._fetch(request, origin))
         return fetch
 
-    async def _fetch(self, request: Request, origin: str) -> Protego:
+    async def _fetch(self, request: Request, origin: str) -> RobotsFile | None:
+        for headers in ({}, _ONLY_THE_START):
+            try:
+                response = await self._download(request, origin, headers)
+            except TaskError as error:
+                if error.reason is Reason.TOO_MANY_REDIRECTS:
+                    return RobotsFile(b"")  # RFC 9309, section 2.3.1.2
+                if error.reason is not Reason.TOO_LARGE:
+                    raise
+            else:
+                return await self._read(request, origin, response)
+        return None
+
+    async def _download(self, request: Request, origin: str, headers: dict[str, str]) -> Response:
         meta = {
             "fetch": FetchOptions(route=FetchOptions.of(request).route, only_good_body=True),
             "download_timeout": request.meta.get("download_timeout"),
             "download_maxsize": _FETCHED_BYTES,
         }
-        try:
-            response = await self.crawler.engine.download_async(
-                Request(f"{origin}/robots.txt", meta=meta)
-            )
-        except TaskError as error:
-            if error.reason not in (Reason.TOO_MANY_REDIRECTS, Reason.TOO_LARGE):
-                raise
-            return Protego.parse("")
+        return await self.crawler.engine.download_async(
+            Request(f"{origin}/robots.txt", headers=headers, meta=meta)
+        )
+
+    async def _read(self, request: Request, origin: str, response: Response) -> RobotsFile:
         # RFC 9309, section 2.3.1: a missing file allows everything, an unreachable one nothing.
         if response.status >= 500 or response.status == 429:
             raise FetchError(
@@ -79,15 +95,9 @@ class RobotsMiddleware(WorkerMiddleware):
                 "try again later.",
                 reached_site=False,
             )
-        text = response.body[:_PARSED_BYTES].decode("utf-8-sig", errors="replace")
-        parser = await asyncio.to_thread(ProtegoRobotParser, text.encode(), self.crawler.spider)
+        body = response.body if response.status < 300 else b""
+        rules = await asyncio.to_thread(RobotsFile, body)
         await self.crawler.signals.send_catch_log_async(
-            signals.robots_parsed, robotparser=parser, request=request
+            signals.robots_parsed, robotparser=rules, request=request
         )
-        return parser.rp
-
-
-def product_token(user_agent: str) -> str:
-    """The name that robots.txt's groups are matched against (RFC 9309, section 2.2.1)."""
-    found = _PRODUCT.search(user_agent)
-    return (found[1] or found[2]) if found else "picspider"
+        return rules
