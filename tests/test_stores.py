@@ -1,6 +1,7 @@
 """One suite for every kind of store."""
 
 import asyncio
+import errno
 import os
 import subprocess
 import sys
@@ -73,6 +74,7 @@ async def test_a_folder_of_more_than_one_listing(store):
 async def test_exactly_one_create_wins(store):
     created = await asyncio.gather(*(store.create("a/b/c", bytes([n])) for n in range(4)))
     assert sum(created) == 1
+    assert await store.has_atomic_create()
     assert not await store.create("a/b/c", b"late")
     assert (await store.get("a/b/c")).data == bytes([created.index(True)])
 
@@ -103,6 +105,17 @@ async def test_listing(store):
     assert await store.page("a/1", limit=2) == ["x", "y"]
     assert await store.page("a/1", after="y", limit=2) == ["z"]
     assert await store.page("nothing/here", limit=2) == []
+
+
+def test_a_disk_with_no_hard_links_says_that_its_creates_are_not_atomic(tmp_path, monkeypatch):
+    def refuse(source, target):
+        raise OSError(errno.EPERM, "as exFAT does")
+
+    monkeypatch.setattr(os, "link", refuse)
+    store = open_store(str(tmp_path))
+    assert not asyncio.run(store.has_atomic_create())
+    assert [asyncio.run(store.create("a", data)) for data in (b"1", b"2")] == [True, False]
+    assert ((tmp_path / "a").read_bytes(), list((tmp_path / ".tmp").iterdir())) == (b"1", [])
 
 
 def test_one_bad_write_spares_its_batch_and_leaves_nothing_behind(tmp_path):

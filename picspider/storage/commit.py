@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 TEMPORARY_FOLDER = ".tmp"
@@ -17,6 +18,8 @@ NOTE_ATTRIBUTE = "user.picspider.note"
 # a waiting caller is better off not waiting for other programs' writes too.
 _SYNCFS_FROM = 4
 _syncfs = ctypes.CDLL(None, use_errno=True).syncfs if sys.platform == "linux" else None
+# What `link` fails with on exFAT and some network shares, which have no hard links.
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP)
 _serial_numbers = itertools.count()
 
 
@@ -88,6 +91,18 @@ def commit_made(root: str, name: str, path: str) -> None:
     _flush_folders(root, [name])
 
 
+def has_hard_links(empty_folder: Path) -> bool:
+    """Return whether a folder's file system has hard links, which make a new name atomic."""
+    (empty_folder / "file").touch()
+    try:
+        os.link(empty_folder / "file", empty_folder / "link")
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        return False
+    return True
+
+
 def _write(path: str, write: FileWrite, *, flush: bool) -> bool:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     try:
@@ -134,9 +149,8 @@ def _move_unless_taken(temporary: str, path: str) -> bool:
     except FileExistsError:
         created = False
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP):
+        if error.errno not in _NO_HARD_LINKS:
             raise
-        # exFAT and some network shares have no hard links.
         if not os.path.exists(path):
             return _replace(temporary, path)
         created = False

@@ -24,6 +24,7 @@ from picspider.storage.commit import (
     FileWrite,
     commit,
     commit_made,
+    has_hard_links,
     writer_name,
 )
 from picspider.storage.store import FileInfo, Store, StoredFile
@@ -52,9 +53,16 @@ class LocalStore(Store):
     async def create(self, name: str, data: bytes) -> bool:
         return await self._writes.submit(FileWrite(name, data, replace=False))
 
+    async def has_atomic_create(self) -> bool:
+        def try_a_link() -> bool:
+            with self.staging() as folder:
+                return has_hard_links(folder)
+
+        return await self._in_thread(try_a_link)
+
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """On the same disk, so that moving in is a rename."""
+        """Yield a folder on the store's own disk, so that moving in is a rename."""
         folder = Path(self.location, self._temporary_name())
         folder.mkdir(parents=True)
         try:

@@ -96,6 +96,9 @@ class ResultStore(Store):
     async def create(self, name: str, data: bytes) -> bool:
         return await self._files.create(name, data)
 
+    async def has_atomic_create(self) -> bool:
+        return await self._files.has_atomic_create()
+
     async def find(self, stem: str) -> FileInfo | None:
         return await self._files.find(stem)
 

@@ -3,18 +3,22 @@
 import asyncio
 import errno
 import logging
+import math
 import os
 import re
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.store import S3Store as Bucket
 
+from picspider.batching import Batcher
 from picspider.config import ConfigError
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of
@@ -22,16 +26,23 @@ from picspider.storage.notes import MAX_NOTE_LENGTH
 from picspider.storage.store import FileInfo, Store, StoredFile
 
 if TYPE_CHECKING:
-    from obstore.store import ClientConfig
+    from obstore.store import ClientConfig, RetryConfig
 
 logger = logging.getLogger(__name__)
 
 _REQUESTS_AT_ONCE = 128
 _LISTED_AT_ONCE = 1000
 _PARTS_AT_ONCE = 8
+_PART_BYTES_AT_ONCE = 256 * 1024 * 1024
+# S3's limits for an upload in parts.
+_MOST_PARTS = 10_000
+_LEAST_PART_BYTES = 5 * 1024 * 1024
+_RACING_CREATES = 3
+_CONFLICT_PAUSES = (0, 0.1, 0.5, 2)
 _OTHER_TYPES = {"json": "application/json", "md": "text/markdown", "txt": "text/plain"}
 _URL_VARIABLES = ("AWS_ENDPOINT", "AWS_PROXY_URL")
 _NOTE = "picspider-note"
+_WRITE_ID = "picspider-write"
 _LACKS_CONDITIONAL_PUT = re.compile(r"\b501\b(?= Not)|<Code>NotImplemented<|If-None-Match", re.I)
 _IS_PASSING = re.compile(r"status code: (429|5\d\d)|error sending request|timed out|^$", re.I)
 # The library has no switch for the environment's proxy, which is the crawl's. Naming one of its
@@ -39,6 +50,14 @@ _IS_PASSING = re.compile(r"status code: (429|5\d\d)|error sending request|timed 
 _NO_PROXY: "ClientConfig" = {
     "proxy_url": "http://unused.invalid",
     "proxy_excludes": "*,0.0.0.0/0,::/0",
+}
+# A task holds its bytes and its caller while it retries, and can be handed back at little cost.
+_BRIEF_RETRIES: "RetryConfig" = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+# One request that fails costs a whole shard's upload, or the reading of a list.
+_PATIENT_RETRIES: "RetryConfig" = {
+    "max_retries": 1000,
+    "retry_timeout": timedelta(minutes=2),
+    "backoff": {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=5)},
 }
 
 
@@ -51,7 +70,10 @@ class S3Store(Store):
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._deadlines: set[asyncio.Timeout] = set()
         self._is_abandoned = False
-        self._has_conditional_put = True
+        self._has_conditional_put: bool | None = None
+        self._has_atomic_create: bool | None = None
+        self._trials = Batcher(self._learn_conditional_put)
+        self._creating: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
         attributes = _attributes_of(name)
@@ -62,22 +84,24 @@ class S3Store(Store):
             await self._bucket.put_async(name, data, attributes=attributes, use_multipart=False)
 
     async def create(self, name: str, data: bytes) -> bool:
-        if self._has_conditional_put and (created := await self._create(name, data)) is not None:
-            return created
-        if await self.get(name):
-            return False
-        await self.put(name, data)
-        return True
+        if self._has_conditional_put is None:
+            await self._trials.submit(None)
+        # Whatever the server does, this process's own writers don't race.
+        async with self._creating.setdefault(name, asyncio.Lock()):
+            if self._has_conditional_put:
+                return await self._create(name, data)
+            if await self._write_id_of(name) is not None:
+                return False
+            await self.put(name, data)
+            return True
 
-    async def move_in(self, name: str, path: Path) -> None:
-        if path.is_dir():
-            return await super().move_in(name, path)
-        async with self._request():
-            # Its parts become an object only once all are there.
-            await self._bucket.put_async(
-                name, path, attributes=_attributes_of(name), max_concurrency=_PARTS_AT_ONCE
+    async def has_atomic_create(self) -> bool:
+        if self._has_atomic_create is None:
+            # A server may look for the file first and write it after, with no lock between.
+            self._has_atomic_create = (
+                await self._trials.submit(None) and await self._count_winners(together=True) == 1
             )
-        return path.unlink()
+        return self._has_atomic_create
 
     async def get(self, name: str) -> StoredFile | None:
         async with self._request():
@@ -127,37 +151,95 @@ class S3Store(Store):
             yield [entry.name for entry in entries]
 
     async def probe(self) -> None:
-        name = f".probe/{uuid.uuid4().hex}"
+        name = _probe_name()
         await self.put(name, b"")
         await self.delete(name)
 
     async def sweep(self) -> None:
-        """An upload that was cut off leaves nothing."""
+        """Do nothing: only a lifecycle rule can remove the parts of a killed upload."""
 
     def abandon(self) -> None:
         self._is_abandoned = True
         while self._deadlines:
             self._deadlines.pop().reschedule(0)
 
-    async def _create(self, name: str, data: bytes) -> bool | None:
-        """None if the server has no conditional PUT."""
+    @cached_property
+    def _patient_bucket(self) -> Bucket:
+        return open_bucket(self.location, patient=True)
+
+    async def _upload(self, name: str, file: Path) -> None:
+        part_bytes = max(_LEAST_PART_BYTES, math.ceil(file.stat().st_size / _MOST_PARTS))
+        async with self._request():
+            # Its parts become an object only once all are there.
+            await self._patient_bucket.put_async(
+                name,
+                file,
+                attributes=_attributes_of(name),
+                chunk_size=part_bytes,
+                max_concurrency=max(1, min(_PARTS_AT_ONCE, _PART_BYTES_AT_ONCE // part_bytes)),
+            )
+
+    async def _create(self, name: str, data: bytes) -> bool:
+        """Write a file with a conditional PUT, and return whether this call made it.
+
+        A refusal does not settle that. The library repeats a PUT whose answer was lost, and is then
+        refused for our own file. And S3 refuses with 409 during another write, which may yet fail.
+        """
+        write_id = uuid.uuid4().hex
+        attributes = _attributes_of(name) | {_WRITE_ID: write_id}
+        for seconds in _CONFLICT_PAUSES:
+            await asyncio.sleep(seconds)
+            async with self._request():
+                with suppress(AlreadyExistsError):
+                    await self._bucket.put_async(name, data, attributes=attributes, mode="create")
+                    return True
+            if (found := await self._write_id_of(name)) is not None:
+                return found == write_id
+        raise FileExistsError(errno.EAGAIN, f"S3 refuses to create {name}, which is not there")
+
+    async def _write_id_of(self, name: str) -> str | None:
+        """Return the id of the `create` that made a file, "" if none did, or None for no file."""
         async with self._request():
             try:
-                attributes = _attributes_of(name)
-                await self._bucket.put_async(name, data, attributes=attributes, mode="create")
+                found = await self._bucket.get_async(name, options={"head": True})
+            except FileNotFoundError:
+                return None
+            return found.attributes.get(_WRITE_ID, "")
+
+    async def _learn_conditional_put(self, askers: list[None]) -> list[bool]:
+        """Find out, once, whether `If-None-Match` keeps a file. Some servers silently ignore it."""
+        if self._has_conditional_put is None:
+            self._has_conditional_put = await self._count_winners(together=False) == 1
+            if not self._has_conditional_put:
+                logger.warning(
+                    "%s has no conditional PUT, so each record costs a HEAD too.", self.location
+                )
+        return [self._has_conditional_put] * len(askers)
+
+    async def _count_winners(self, *, together: bool) -> int:
+        """Return how many conditional PUTs of one new name the server accepts."""
+        name = _probe_name()
+
+        async def is_accepted() -> bool:
+            async with self._request():
+                try:
+                    await self._bucket.put_async(name, b"probe", mode="create")
+                except AlreadyExistsError:
+                    return False
+                except Exception as error:
+                    is_off = isinstance(error, NotSupportedError | NotImplementedError)
+                    if not (is_off or _LACKS_CONDITIONAL_PUT.search(str(error))):
+                        raise
+                    return False
                 return True
-            except AlreadyExistsError:
-                return False
-            except Exception as error:
-                is_off = isinstance(error, NotSupportedError | NotImplementedError)
-                if not (is_off or _LACKS_CONDITIONAL_PUT.search(str(error))):
-                    raise
-        if self._has_conditional_put:
-            self._has_conditional_put = False
-            logger.warning(
-                "%s has no conditional PUT, so each record costs a GET too.", self.location
-            )
-        return None
+
+        if together:
+            accepted = await asyncio.gather(*(is_accepted() for _ in range(_RACING_CREATES)))
+        else:
+            accepted = [await is_accepted(), await is_accepted()]
+        with suppress(OSError):  # A writer need not be allowed to delete.
+            await self.delete(name)
+        return sum(accepted)
 
     async def _list(self, folder: str, *, after: str = "") -> AsyncIterator[list[FileInfo]]:
         pages = self._bucket.list(folder or None, offset=after or None, chunk_size=_LISTED_AT_ONCE)
@@ -184,7 +266,8 @@ class S3Store(Store):
             self._deadlines.discard(deadline)
 
 
-def open_bucket(location: str) -> Bucket:
+def open_bucket(location: str, *, patient: bool = False) -> Bucket:
+    """Return a client for a location. A patient one waits out throttling and a slow link."""
     _check_environment()
     bucket, _, prefix = location.removeprefix("s3://").partition("/")
     proxy = os.environ.get("AWS_PROXY_URL")
@@ -196,11 +279,10 @@ def open_bucket(location: str) -> Bucket:
         client_options={
             # Plain HTTP is used only if the operator's AWS_ENDPOINT_URL asks for it.
             "allow_http": True,
-            "timeout": timedelta(seconds=60),
+            "timeout": timedelta(minutes=5 if patient else 1),
             **({"proxy_url": proxy} if proxy else _NO_PROXY),
         },
-        # The default is three minutes, for which a task would hold its bytes and its caller.
-        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        retry_config=_PATIENT_RETRIES if patient else _BRIEF_RETRIES,
     )
 
 
@@ -216,6 +298,10 @@ def _check_environment() -> None:
             raise ConfigError(f"{name} holds a line break or another control character.")
         if name.startswith(_URL_VARIABLES) and not re.fullmatch(r"https?://\S+", value):
             raise ConfigError(f"{name} must be a URL, such as http://127.0.0.1:8333.")
+
+
+def _probe_name() -> str:
+    return f".probe/{uuid.uuid4().hex}"
 
 
 def _attributes_of(name: str) -> dict[str, str]:

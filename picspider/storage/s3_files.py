@@ -14,6 +14,7 @@ class S3Files:
     def __init__(self, bucket: str) -> None:
         self._location = f"s3://{bucket}"
         self._bucket = open_bucket(self._location)
+        self._patient_bucket = open_bucket(self._location, patient=True)
 
     def size_of(self, name: str) -> int | None:
         with self._request():
@@ -35,7 +36,7 @@ class S3Files:
 
     def read(self, name: str, start: int, end: int) -> bytes:
         with self._request():
-            return bytes(self._bucket.get_range(name, start=start, end=end))
+            return bytes(self._patient_bucket.get_range(name, start=start, end=end))
 
     @contextmanager
     def _request(self) -> Iterator[None]:

@@ -39,7 +39,17 @@ class Store(ABC):
 
     @abstractmethod
     async def create(self, name: str, data: bytes) -> bool:
-        """Write a file unless it exists; returns whether it was written."""
+        """Write a file unless it exists, and return whether this call wrote it.
+
+        Two processes that do so at once may both succeed, unless `has_atomic_create` is true.
+        """
+
+    @abstractmethod
+    async def has_atomic_create(self) -> bool:
+        """Return whether exactly one `create` of a name succeeds, whichever processes race for it.
+
+        The store is tried with a file of no use, so this raises OSError if it can't be written.
+        """
 
     @abstractmethod
     async def get(self, name: str) -> StoredFile | None: ...
@@ -83,14 +93,14 @@ class Store(ABC):
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """An empty local folder in which to make what `move_in` is to be given."""
+        """Yield an empty local folder, in which to make a file or folder for `move_in`."""
         with scratch_folder() as folder:
             yield folder
 
     async def move_in(self, name: str, path: Path) -> None:
         """Put a local file or folder under a name, and remove it."""
         if not path.is_dir():
-            await self.put(name, await asyncio.to_thread(path.read_bytes))
+            await self._upload(name, path)
             return path.unlink()
         # A folder can't appear at once, so the file that lists the others comes last.
         files = sorted(path.iterdir(), key=lambda file: file.suffix == ".jsonl")
@@ -99,13 +109,11 @@ class Store(ABC):
             for at in range(0, len(files), _PUT_AT_ONCE)
         ]
         for group in [*groups, files[-1:]]:
-            await asyncio.gather(
-                *(self.put(f"{name}/{one.name}", one.read_bytes()) for one in group)
-            )
+            await asyncio.gather(*(self._upload(f"{name}/{one.name}", one) for one in group))
         return await asyncio.to_thread(shutil.rmtree, path)
 
     async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
-        """For small files, such as records."""
+        """Read many small files, such as records."""
         return await asyncio.gather(*map(self.get, names))
 
     async def stems(self) -> AsyncIterator[str]:
@@ -118,3 +126,7 @@ class Store(ABC):
             if names:
                 return False
         return True
+
+    async def _upload(self, name: str, file: Path) -> None:
+        """Copy one local file into the store."""
+        await self.put(name, await asyncio.to_thread(file.read_bytes))
