@@ -13,6 +13,8 @@ GOOD, INTERNAL, DROPPED = (1000, None), (1003, "internal"), (1006, "dropped")
 PIPELINE = (2001, "pipeline")
 EXPECTED = {
     "untouched": GOOD,
+    "scheduled-ignored": DROPPED,
+    "scheduled-raises": GOOD,
     "request-raises": INTERNAL,
     "request-cancels": INTERNAL,
     "request-times-out": INTERNAL,
@@ -39,7 +41,6 @@ EXPECTED = {
     "item-renamed": GOOD,
     "item-copied": GOOD,
     "item-meta-spoilt": PIPELINE,
-    "request-moved": GOOD,
     "item-spoilt": (1006, "not_a_picture"),
     "item-mistyped": PIPELINE,
     "record-raises": GOOD,
@@ -64,7 +65,10 @@ def test_each_task_gets_one_record_and_frees_its_slot(deployment, site):
         deployment, PICSPIDER_STALL_SECONDS=1, DOWNLOAD_TIMEOUT=2, CONCURRENT_REQUESTS_PER_DOMAIN=4
     )
     deployment.push(
-        *({"url": site.url(), "key": key, "bucket": "b", "meta": {"a": 1}} for key in EXPECTED)
+        *(
+            {"url": site.url(f"/{key}"), "key": key, "bucket": "b", "meta": {"a": 1}}
+            for key in EXPECTED
+        )
     )
     deployment.wait_until_drained()
     records = deployment.records()
@@ -72,7 +76,9 @@ def test_each_task_gets_one_record_and_frees_its_slot(deployment, site):
     assert deployment.counts() == Counter(map(outcome, records)) == Counter(EXPECTED.values())
     assert deployment.redis.keys("picspider:*:held:*") == []
     assert [record["meta"] for record in records] == [{"a": 1}] * len(EXPECTED)
-    assert len(deployment.files("save/b/v1.2") + deployment.files("save/moved")) == 2
+    assert len(deployment.files("save/b/v1.2")) == 1
+    assert site.visits_to("/scheduled-ignored") == []
+    assert len(site.visits_to("/request-put-off")) == 1
 
 
 def test_a_record_describes_the_bytes_that_a_pipeline_put_in(deployment, site):

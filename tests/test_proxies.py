@@ -268,7 +268,7 @@ def test_with_no_pool_the_environment_counts_for_proxy_1_only(deployment, make_s
     assert exits(site) == {proxy.exit: 1, DIRECT: 1}
 
 
-def test_with_no_proxy_at_all_it_warns_once_or_fails_if_told_to(deployment, site):
+def test_with_no_proxy_at_all_it_says_so_once_or_fails_if_told_to(deployment, site):
     worker = deployment.crawl()
     assert [outcome(deployment.result_of({"url": site.url()})) for _ in range(2)] == [
         (1000, None)

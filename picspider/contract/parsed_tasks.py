@@ -61,4 +61,4 @@ class ParsedTask(HtmlTask):
     @property
     def is_for_fleet_only(self) -> bool:
         """It names methods to call, and its `meta` can choose a proxy that the guard trusts."""
-        return self.request is not None
+        return self.request is not None or super().is_for_fleet_only

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
 from picspider.contract import fields as types
@@ -66,6 +67,8 @@ class Task(BaseModel):
     session: types.ShortName | None = Field(
         None, description="Tasks of one bucket and session share their cookies."
     )
+    # The proxy that a spider or a middleware chose for its page. The guard trusts it.
+    spiders_proxy: SkipJsonSchema[types.ProxyInfo | None] = Field(None, alias="scrapyProxy")
 
     @classmethod
     def from_message(cls, message: bytes) -> Self:
@@ -125,7 +128,7 @@ class Task(BaseModel):
     @property
     def is_for_fleet_only(self) -> bool:
         """Whether only a worker may have queued it."""
-        return False
+        return self.spiders_proxy is not None
 
 
 class PictureTask(Task):

@@ -4,7 +4,6 @@ docs/waiting.md has the rules, and broker/lua/judge.lua applies them for the who
 """
 
 import time
-import urllib.request
 import zlib
 
 from redis.exceptions import RedisError
@@ -40,26 +39,24 @@ class HostHealthMiddleware(WorkerMiddleware):
         self._hosts = self.worker.queue.hosts
         self._network = self.worker.network
         self._checker = HostChecker(crawler, self.config)
-        environment = urllib.request.getproxies_environment().keys() - {"no"}
         self._last_proxied_answer = 0.0
-        self._has_proxies = bool(self.config.proxies or environment)
 
     def process_request(self, request: Request) -> Request | None:
         delivery = delivery_of(request)
         if not (delivery and delivery.task and delivery.notice) or delivery.notice.kind == "probe":
             return None
         task, notice = delivery.task, delivery.notice
-        is_proxied = delivery.wants_proxy and self._has_proxies
+        is_proxied = self.worker.router.is_proxied(task)
         if notice.kind == "given_up" and (task.proxy_info or is_proxied != notice.proxied):
             delivery.ticket.state["spared"] = True
             return delivery.put_off(request, PutOff("other_route", free=True, last=True))
-        delivery.tried = False
+        delivery.attempt.has_begun = False
         raise _not_tried(notice, delivery.host)
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
         if not (delivery := _judged(request)):
             return response
-        status, proxied = response.status, delivery.proxy_used is not None
+        status, proxied = response.status, delivery.attempt.proxy_used is not None
         is_refusal = status in REFUSALS
         if not (is_refusal or is_gateway_error(status, proxied=proxied)):
             self._note_answer(delivery, FetchOptions.of(request).redirected_to)
@@ -91,16 +88,19 @@ class HostHealthMiddleware(WorkerMiddleware):
             return None
         is_first_hop = "redirect_times" not in request.meta
         is_silence = exception.reason in _SILENCE and not exception.http_code
-        is_direct, is_unsent = not delivery.proxy_used, is_silence and not exception.reached_site
+        is_direct, is_unsent = (
+            not delivery.attempt.proxy_used,
+            is_silence and not exception.reached_site,
+        )
         target = delivery.task.target
         if (
             is_direct
             and is_unsent
-            and await self._network.is_at_fault(exception, target, delivery.began)
+            and await self._network.is_at_fault(exception, target, delivery.attempt.began)
         ):
-            delivery.is_given_up = self._network.is_given_up
+            delivery.attempt.is_given_up = self._network.is_given_up
             terms = PutOff("network_down", delay=1, free=True)
-            return None if delivery.is_given_up else delivery.put_off(request, terms)
+            return None if delivery.attempt.is_given_up else delivery.put_off(request, terms)
         failure = self._failure_of(delivery, request, exception)
         failure.unsent = is_unsent and is_first_hop
         # One caller's short `timeout` must not condemn a slow host for everyone.
@@ -110,7 +110,9 @@ class HostHealthMiddleware(WorkerMiddleware):
         else:
             # Other failures are quick, so little is won by giving up on less than plain evidence.
             failure.telling = is_silence and is_first_hop and is_direct
-        failure.is_route_in_doubt = not is_direct and self._last_proxied_answer < delivery.began
+        failure.is_route_in_doubt = (
+            not is_direct and self._last_proxied_answer < delivery.attempt.began
+        )
         if exception.reason is Reason.CONNECTION and exception.reached_site:
             delivery.ticket.state["refused"] = True
         verdict = await self._judge(delivery, request, failure)
@@ -118,7 +120,7 @@ class HostHealthMiddleware(WorkerMiddleware):
 
     def _note_answer(self, delivery: Delivery, redirected_to: Url | None) -> None:
         assert delivery.task
-        task, proxied = delivery.task, delivery.proxy_used is not None
+        task, proxied = delivery.task, delivery.attempt.proxy_used is not None
         recovered = delivery.ticket.state.get("refused", False)
         by_host = {url.host: url for url in (redirected_to, task.target) if url}
         for url in by_host.values():
@@ -140,7 +142,7 @@ class HostHealthMiddleware(WorkerMiddleware):
             last_host=redirected_to.host if redirected_to else None,
             origin=target.origin,
             url=str(zlib.crc32(target.href.encode())),
-            proxied=delivery.proxy_used is not None,
+            proxied=delivery.attempt.proxy_used is not None,
             reason=error.reason,
             detail=error.detail,
             http_code=error.http_code,
@@ -150,7 +152,7 @@ class HostHealthMiddleware(WorkerMiddleware):
             is_last=delivery.attempts > (self.retries_for(request) or 0),
             was_turned_away=state.get("refused", False),
             has_weak_witness=not delivery.task.may_check_host,
-            age_ms=(time.monotonic() - delivery.began) * 1000,
+            age_ms=(time.monotonic() - delivery.attempt.began) * 1000,
         )
 
     async def _judge(
@@ -163,7 +165,7 @@ class HostHealthMiddleware(WorkerMiddleware):
                 route = FetchOptions.of(request).route
                 answers = await self._checker.answers(witness, route, past_caches=past_caches)
                 failure.check = "passed" if answers else "failed"
-                failure.age_ms = (time.monotonic() - delivery.began) * 1000
+                failure.age_ms = (time.monotonic() - delivery.attempt.began) * 1000
                 verdict, host, *_ = await self._hosts.judge(failure)
         except RedisError:
             # Unjudged, the fault may as well be the host's.
@@ -172,7 +174,7 @@ class HostHealthMiddleware(WorkerMiddleware):
             self.worker.slots.throttle(host)
         if delivery.is_awaited or delivery.was_sent:
             return None
-        delivery.is_given_up = verdict is Verdict.GIVE_UP
+        delivery.attempt.is_given_up = verdict is Verdict.GIVE_UP
         if verdict not in (Verdict.WAIT, Verdict.EXCUSE):
             return None
         state = delivery.ticket.state
@@ -192,7 +194,7 @@ def _judged(request: Request) -> Delivery | None:
     task = delivery.task if delivery else None
     # A caller's own proxy must not speak for a host that everyone shares.
     is_shared = task and task.target.host and not task.proxy_info
-    return delivery if delivery and delivery.tried and is_shared else None
+    return delivery if delivery and delivery.attempt.has_begun and is_shared else None
 
 
 def _not_tried(notice: Notice, host: str) -> TaskError:

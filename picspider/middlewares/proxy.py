@@ -1,71 +1,60 @@
-"""Applies the `proxy` toggle of each task or site, and tells the pool how its proxies are doing."""
+"""Asks the router for each task's route, and tells the pool how its proxies are doing."""
 
-import logging
-import urllib.request
+from collections.abc import Awaitable
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.tasks import Task
-from picspider.contract.urls import Proxy, parse_proxy
+from picspider.contract.outcomes import Reason
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
-from picspider.transport.attempt import DIRECT, Route
 from picspider.transport.failures import FetchError, ProxyFault
 from picspider.transport.options import FetchOptions
 from picspider.transport.proxy_pool import ProxyPool
 from picspider.worker.delivery import Delivery
-from picspider.worker.outcomes import PutOff
-
-logger = logging.getLogger(__name__)
+from picspider.worker.outcomes import GivenBack, PutOff
 
 # When working proxies keep failing on one task, the fault is more likely its site's.
 _MAX_PROXIES_BLAMED = 3
 _AMBIGUOUS = (Reason.TIMEOUT, Reason.CONNECTION, Reason.BAD_RESPONSE, Reason.CUT_OFF)
+_HOSTS_NAMED = 5
 
 
 class ProxyMiddleware(WorkerMiddleware):
-    """Chooses each task's proxy, and rests those that fail."""
+    """Gives each task's request its route, and rests the proxies that fail."""
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._pool = self.worker.proxies
-        self._environment = urllib.request.getproxies_environment()
-        self._has_warned = False
 
-    async def process_request(self, request: Request) -> Request | None:
+    def process_request(self, request: Request) -> Request | Awaitable[Request | None] | None:
         delivery = delivery_of(request)
-        if not (delivery and delivery.task and delivery.task.target.host and delivery.wants_proxy):
+        if not (delivery and delivery.task):
             return None
-        if delivery.task.proxy_info:
-            route = Route(delivery.task.proxy_info)
-        elif self._pool:
-            if not (proxy := await self._from_pool(self._pool, delivery)):
-                return delivery.put_off(request, PutOff("no_proxy", park=True, free=True))
-            route = Route(proxy, trusted=True, new_connection=self.config.proxy_new_connection)
-            delivery.pooled_proxy = proxy
-        else:
-            route = self._from_environment(delivery.task)
-        request.meta.pop("route", None)
-        FetchOptions.of(request).route = route
-        delivery.proxy_used = str(route.proxy) if route.proxy else None
-        return None
+        pool = self._pool
+        if pool and not pool.loaded.is_set() and self.worker.router.is_proxied(delivery.task):
+            return self._assign_once_loaded(pool, delivery, request)
+        return self._assign(delivery, request)
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if self._pool and (delivery := delivery_of(request)) and delivery.pooled_proxy:
-            self._pool.credit(delivery.pooled_proxy)
+        if not (delivery := delivery_of(request)):
+            return response
+        _note_other_hops(delivery, request)
+        if self._pool and delivery.attempt.pooled_proxy:
+            self._pool.credit(delivery.attempt.pooled_proxy)
         return response
 
     async def process_exception(self, request: Request, exception: Exception) -> Request | None:
-        delivery, pool = delivery_of(request), self._pool
-        if not (delivery and delivery.pooled_proxy and pool and isinstance(exception, FetchError)):
+        if not ((delivery := delivery_of(request)) and isinstance(exception, FetchError)):
             return None
-        proxy, state = delivery.pooled_proxy, delivery.ticket.state
+        _note_other_hops(delivery, request)
+        pool, proxy, state = self._pool, delivery.attempt.pooled_proxy, delivery.ticket.state
+        if not (pool and proxy):
+            return None
         if not isinstance(exception, ProxyFault):
             if self.worker.stopping or exception.reason not in _AMBIGUOUS:
                 return None
-            if await pool.is_alive(proxy, since=delivery.began):
+            if await pool.is_alive(proxy, since=delivery.attempt.began):
                 return None
             exception = ProxyFault(proxy, "stopped answering")
         blamed = state.get("proxies_blamed", 0)
@@ -74,34 +63,28 @@ class ProxyMiddleware(WorkerMiddleware):
         state["proxies_blamed"] = blamed + pool.rest(proxy, exception.detail)
         return delivery.put_off(request, PutOff("proxy_down", free=True))
 
-    async def _from_pool(self, pool: ProxyPool, delivery: Delivery) -> Proxy | None:
-        """None if the task is to wait for one."""
+    async def _assign_once_loaded(
+        self, pool: ProxyPool, delivery: Delivery, request: Request
+    ) -> Request | None:
         await pool.loaded.wait()
-        proxy = pool.pick(avoid=delivery.ticket.state.get("last_proxy"))
-        if not proxy and (delivery.is_awaited or pool.is_given_up):
-            raise TaskError(
-                Reason.PROXY, "No proxy of PICSPIDER_PROXIES is working; check them and try again."
-            )
-        return proxy
+        return self._assign(delivery, request)
 
-    def _from_environment(self, task: Task) -> Route:
-        url = task.target
-        address = self._environment.get(url.href.partition(":")[0]) or self._environment.get("all")
-        bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-        if address and not bypass(url.host, self._environment):
-            try:
-                return Route(parse_proxy(address), trusted=True)
-            except ValueError as error:
-                raise TaskError(
-                    Reason.PROXY, f"The environment's proxy is wrong: {error}."
-                ) from None
-        if self.config.proxy_required:
-            raise TaskError(
-                Reason.PROXY,
-                "The task asks for a proxy and PICSPIDER_PROXY_REQUIRED is on, but there is none; "
-                "set PICSPIDER_PROXIES, or send `proxy: 0`.",
-            )
-        if not (address or self._has_warned):
-            self._has_warned = True
-            logger.warning("Tasks with `proxy: 1` go direct, because PICSPIDER_PROXIES is not set.")
-        return DIRECT
+    def _assign(self, delivery: Delivery, request: Request) -> Request | None:
+        try:
+            self.worker.router.assign(delivery, request)
+        except GivenBack as given_back:
+            return delivery.put_off(request, given_back.terms)
+        return None
+
+
+def _note_other_hops(delivery: Delivery, request: Request) -> None:
+    """Put in the record what became of a direct request's redirects and of its page's requests."""
+    if not (detours := FetchOptions.of(request).detours):
+        return
+    if detours.proxy:
+        delivery.attempt.proxy_used = str(detours.proxy)
+    if detours.refused_hosts and delivery.task:
+        hosts = ", ".join(sorted(detours.refused_hosts)[:_HOSTS_NAMED])
+        delivery.task.warnings.append(
+            f"The page's requests to {hosts} were not sent: they need a proxy, and none is set."
+        )

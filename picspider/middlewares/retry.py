@@ -26,7 +26,7 @@ class RetryMiddleware(WorkerMiddleware):
 
     def process_request(self, request: Request) -> None:
         if delivery := delivery_of(request):
-            delivery.tried, delivery.began = True, time.monotonic()
+            delivery.attempt.has_begun, delivery.attempt.began = True, time.monotonic()
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
         status = response.status
@@ -34,7 +34,7 @@ class RetryMiddleware(WorkerMiddleware):
             return response
         if not self._may_retry(delivery, request):
             return response
-        if delivery.pooled_proxy and status in self.config.proxy_ban_statuses:
+        if delivery.attempt.pooled_proxy and status in self.config.proxy_ban_statuses:
             return delivery.put_off(request, PutOff("banned"))
         asked = retry_after(response.headers.get("Retry-After"))
         is_too_long = delivery.is_awaited and (asked or 0) > CALLERS_WAIT_SECONDS
@@ -58,7 +58,7 @@ class RetryMiddleware(WorkerMiddleware):
         return delivery.put_off(request, terms)
 
     def _may_retry(self, delivery: Delivery, request: Request) -> bool:
-        is_over = delivery.was_sent or delivery.is_given_up
+        is_over = delivery.was_sent or delivery.attempt.is_given_up
         return delivery.attempts <= (self.retries_for(request) or 0) and not is_over
 
 

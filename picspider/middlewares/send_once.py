@@ -12,7 +12,7 @@ from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.failures import FetchError
 from picspider.transport.options import FetchOptions
 from picspider.worker.delivery import Delivery
-from picspider.worker.outcomes import PutOff
+from picspider.worker.outcomes import GivenBack, PutOff
 
 
 class SendOnceMiddleware(WorkerMiddleware):
@@ -36,6 +36,8 @@ class SendOnceMiddleware(WorkerMiddleware):
         delivery = delivery_of(request)
         if not delivery or not delivery.was_sent or not isinstance(exception, TaskError):
             return
+        if isinstance(exception, GivenBack):
+            return
         # A page's own failure after a click is never retried, and says more than ours would.
         is_pages_own = FetchOptions.of(request).rendered and not isinstance(exception, FetchError)
         if exception.reason is Reason.MAYBE_DELIVERED or is_pages_own:
@@ -43,14 +45,14 @@ class SendOnceMiddleware(WorkerMiddleware):
         if isinstance(exception, FetchError):
             never_left = not exception.reached_site
         else:
-            never_left = exception.reason is Reason.ADDRESS_REFUSED
+            never_left = exception.reason in (Reason.ADDRESS_REFUSED, Reason.PROXY)
         if not never_left or "redirect_times" in request.meta:
             raise _maybe_delivered(exception.detail, exception.http_code)
         delivery.ticket.state["sent"] = False
 
     async def _before_effect(self, delivery: Delivery) -> None:
         if not (delivery.was_sent or await self._mark(delivery)):
-            raise delivery.abandon("not_ours")
+            raise GivenBack(PutOff("not_ours", free=True))
 
     async def _mark(self, delivery: Delivery) -> bool:
         with suppress(RedisError):

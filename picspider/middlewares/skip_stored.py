@@ -31,20 +31,19 @@ class SkipStoredMiddleware(WorkerMiddleware):
         delivery = delivery_of(request)
         if not delivery or delivery.sample or not isinstance(delivery.task, PictureTask):
             return None
-        delivery.stem = request.meta.get("stem") or delivery.stem
         await self._wait_for_twin(delivery)
         # A dead worker may have stored the picture without marking it.
         is_redelivered = delivery.ticket.state.get("redelivered")
-        if is_redelivered or await self._might_be_stored(delivery.stem):
+        if is_redelivered or await self._might_be_stored(delivery.entry.stem):
             # A store that can't be read is no reason not to fetch, and a bad copy is a reason to.
             with suppress(OSError, TaskError):
                 return await self._from_store(request, delivery, delivery.task)
         return None
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if not ((delivery := delivery_of(request)) and delivery.unconfirmed):
+        if not ((delivery := delivery_of(request)) and delivery.entry.unconfirmed):
             return response
-        copy, delivery.unconfirmed = delivery.unconfirmed, None
+        copy, delivery.entry.unconfirmed = delivery.entry.unconfirmed, None
         asked = FetchOptions.of(request).conditions
         if response.status != 304 or not asked or asked.url != response.url:
             return response
@@ -54,7 +53,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
 
     async def _wait_for_twin(self, delivery: Delivery) -> None:
         """A list often names a picture twice in a row; the second waits and finds it stored."""
-        stem = delivery.stem
+        stem = delivery.entry.stem
         if stem not in self._under_way:
             self._under_way[stem] = (delivery, asyncio.Event())
             delivery.after_settling.append(lambda: self._under_way.pop(stem)[1].set())
@@ -71,9 +70,9 @@ class SkipStoredMiddleware(WorkerMiddleware):
         self, request: Request, delivery: Delivery, task: PictureTask
     ) -> Response | None:
         sink = self.worker.sink
-        if not (entry := await sink.find_picture(delivery.stem)):
+        if not (entry := await sink.find_picture(delivery.entry.stem)):
             return None
-        delivery.stored_name = entry.name
+        delivery.entry.name = entry.name
         if task.refresh:
             return None
         await delivery.allowance.cover(entry.size)
@@ -84,12 +83,12 @@ class SkipStoredMiddleware(WorkerMiddleware):
         if task.sha256 not in (None, picture.sha256) or not entry.name.endswith(picture.extension):
             return None
         copy, note = CheckedPicture(stored.data, picture), PictureNote.parse(stored.note)
-        final_url, delivery.note = note.final_url or request.url, note
+        final_url, delivery.entry.note = note.final_url or request.url, note
         if not task.revalidate:
             delivery.stored = copy
             return Response(final_url, body=copy.body, request=request)
         # A 304 to a condition of the task's own would say nothing of the stored picture.
         if note.conditions and not any(name.startswith(b"If-") for name in request.headers):
-            delivery.unconfirmed = copy
+            delivery.entry.unconfirmed = copy
             FetchOptions.of(request).conditions = Conditions(final_url, note.conditions)
         return None

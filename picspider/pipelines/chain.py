@@ -8,6 +8,7 @@ from typing import Any
 
 from itemadapter import ItemAdapter
 from scrapy.pipelines import ItemPipelineManager
+from scrapy.pipelines.media import MediaPipeline
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import load_object
 
@@ -15,7 +16,6 @@ from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.pipelines.dedup import BloomDedupPipeline
 from picspider.pipelines.storage import ImageStoragePipeline, LocalBackupPipeline
-from picspider.worker.outcomes import PutOff
 from picspider.worker.worker import Worker
 
 # Each waits for a flush, and none needs another's result. A subclass may, so it is not one of them.
@@ -23,7 +23,7 @@ _WRITERS = (ImageStoragePipeline, LocalBackupPipeline, BloomDedupPipeline)
 
 
 class PipelineChain(ItemPipelineManager):
-    """Runs the pipelines until one puts its task off, and closes them after the last task."""
+    """Runs the pipelines that are meant for each item, and closes them after the last task."""
 
     async def process_item_async(self, item: Any) -> Any:
         delivery = delivery_in(item)
@@ -36,8 +36,6 @@ class PipelineChain(ItemPipelineManager):
             item = method(item, self._spider) if wants_spider else method(item)
             if inspect.isawaitable(item):
                 item = await ensure_awaitable(item)
-            if delivery and isinstance(delivery.outcome, PutOff):
-                break
         return item
 
     @cached_property
@@ -59,12 +57,14 @@ class PipelineChain(ItemPipelineManager):
 
     @cached_property
     def _spiders_own(self) -> list[Any] | None:
-        """For a spider that parses: those in its `custom_settings`, which get what it yields."""
+        """Return the pipelines that get what the spider yields, or None if it has no `parse`."""
         spider: Any = self._spider
         if not issubclass(getattr(spider, "task_type", object), ParsedTask):
             return None
         named = (spider.custom_settings or {}).get("ITEM_PIPELINES", {})
         kinds = tuple(load_object(one) for one, order in named.items() if order is not None)
+        # These could make nothing of a whole task, wherever they are named.
+        kinds += (MediaPipeline,)
         own = [
             one.process_item
             for one in self.middlewares

@@ -6,7 +6,7 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 
 from picspider.contract.records import Record
-from picspider.worker.outcomes import Done
+from picspider.worker.outcomes import GivenBack, PutOff
 from picspider.worker.recording import write_record
 from picspider.worker.worker import Worker
 
@@ -21,11 +21,16 @@ class JsonExportPipeline:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    async def process_item(self, item: Any) -> Record | None:
-        return await self.record(ItemAdapter(item))
-
-    async def record(self, fields: ItemAdapter) -> Record | None:
-        """None if it could not be written, in which case the task is put off."""
+    async def process_item(self, item: Any) -> Record:
+        fields = ItemAdapter(item)
         delivery = fields["job"]
-        outcome = delivery.outcome = delivery.outcome or await write_record(self._worker, fields)
-        return outcome.receipt.record if isinstance(outcome, Done) else None
+        if isinstance(fields["error"], GivenBack):
+            raise fields["error"]
+        if not delivery.receipt:
+            outcome = await write_record(self._worker, fields)
+            if isinstance(outcome, PutOff):
+                raise GivenBack(outcome)
+            # Kept there, since a later pipeline may still drop the record or raise.
+            delivery.receipt = outcome.receipt
+        record: Record = delivery.receipt.record
+        return record

@@ -81,7 +81,7 @@ class LocalBackupPipeline:
 async def _write(sink: Sink, fields: ItemAdapter, reason: Reason) -> None:
     delivery, final_url = fields["job"], fields["final_url"]
     is_redirected = final_url != delivery.task.target.href
-    note = _as_text(delivery.note._replace(final_url=final_url if is_redirected else ""))
+    note = _as_text(delivery.entry.note._replace(final_url=final_url if is_redirected else ""))
     try:
         await sink.add_picture(
             fields["name"], delivery.checked.body, note=note, replaces=fields["replaces"]

@@ -16,11 +16,12 @@ from scrapy_redis.spiders import RedisSpider
 from picspider import settings as defaults
 from picspider.broker.sentinel import BlockingSentinelClient
 from picspider.config import ConfigError
+from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
 from picspider.sentinel_url import names_sentinels
-from picspider.spiders.ignored import warn_of_what_is_ignored
+from picspider.spiders.ignored import refuse_unused_proxy, warn_of_what_is_ignored
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
@@ -33,10 +34,6 @@ FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 
 _FILLED_IN_PRIORITY = SETTINGS_PRIORITIES["addon"]
 _SETTLED_BEFORE_A_SPIDER = ("ASYNCIO_EVENT_LOOP", "BOT_NAME", "SPIDER_LOADER_CLASS")
-_LATER_COMPONENTS = {
-    "DOWNLOADER_MIDDLEWARES": "picspider.middlewares.cookies.CookieMiddleware",
-    "ITEM_PIPELINES": "picspider.pipelines.screenshot.ScreenshotPipeline",
-}
 
 TaskT = TypeVar("TaskT", bound=Task)
 
@@ -45,6 +42,8 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
     """A spider fed by the queue. A subclass names its `task_type`, and fills each task's item."""
 
     task_type: ClassVar[type[Task]]
+    # The fields of a message that hold even when `make_request_from_data` makes its own request.
+    kept_under_an_override: ClassVar[tuple[str, ...]] = ("proxy",)
     worker: Worker
 
     @classmethod
@@ -52,12 +51,10 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         super().update_settings(settings)
         try:
             config = check_settings(settings)
+            refuse_unused_proxy(settings)
         except ConfigError as error:
             # The one exception that `scrapy crawl` prints as a message rather than a traceback.
             raise UsageError(str(error), print_help=False) from None
-        # A settings module of the user's own may not know of it.
-        settings.set("ITEM_PROCESSOR", "picspider.pipelines.chain.PipelineChain", "default")
-        _add_later_components(settings)
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
             settings.set("REDIS_PARAMS", params, FINAL_PRIORITY)
@@ -141,22 +138,26 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         return self.make_request_from_data(message)
 
     def _task_behind(self, request: Request, message: bytes) -> Task:
-        """Of a request that an override has made by itself."""
-        return self.task_type.from_fields(self.task_type.bare_fields(request.url))
+        """Return the task of a request that an override has made by itself."""
+        given: Fields = {}
+        with suppress(TaskError):
+            if isinstance(decoded := decode_message(message), dict):
+                given = decoded
+        fields = self.task_type.bare_fields(request.url) | {"proxyInfo": given.get("proxyInfo")}
+        for name in given.keys() & self.kept_under_an_override:
+            # The message is of the spider's own kind, where the name may mean something else.
+            with suppress(TaskError):
+                self.task_type.from_fields(fields | {name: given[name]})
+                fields[name] = given[name]
+        return self.task_type.from_fields(fields)
 
 
 def fill_in_settings(settings: BaseSettings) -> None:
-    """For a Scrapy project whose settings module is all its own."""
+    """Add picspider's defaults to the settings of a Scrapy project that has not imported them."""
     for name, value in vars(defaults).items():
         is_wanted = name.isupper() and name not in _SETTLED_BEFORE_A_SPIDER
         if is_wanted and not settings.getpriority(name):
             settings.set(name, value, _FILLED_IN_PRIORITY)
-
-
-def _add_later_components(settings: BaseSettings) -> None:
-    """A settings module that was copied from the first release lacks them."""
-    for setting, path in _LATER_COMPONENTS.items():
-        settings[f"{setting}_BASE"].setdefault(path, vars(defaults)[f"{setting}_BASE"][path])
 
 
 def _status_advice(status: int) -> str:

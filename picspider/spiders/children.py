@@ -7,13 +7,15 @@ from picspider.broker.children import ChildTask
 from picspider.contract.cookies import CookieJar, is_same_site
 from picspider.contract.data_urls import is_data_url, shown_url
 from picspider.contract.messages import Fields
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import PictureChoice
 from picspider.contract.records import encode
 from picspider.contract.tasks import Task
-from picspider.contract.urls import Url, parse_url
+from picspider.contract.urls import Proxy, Url, parse_url
 from picspider.items import TaskItem
 from picspider.pages.pictures import FoundPicture
 from picspider.transport.hops import TaskHeaders
+from picspider.worker.outcomes import GivenBack, PutOff
 
 MAX_PICTURES = 1000
 MAX_CHILD_BYTES = 64 * 1024 * 1024
@@ -23,13 +25,13 @@ _LONGEST_ALT = 2000
 
 
 def inherited_fields(parent: Task, url: Url | None) -> Fields:
-    """Its headers go no further than they would after a redirect."""
-    fields: Fields = {"batch": parent.batch_name, "proxy": parent.proxy, "timeout": parent.timeout}
-    if proxy := parent.proxy_info:
-        login = f"{quote(proxy.username, safe='')}:{quote(proxy.password, safe='')}@"
-        fields["proxyInfo"] = (
-            str(proxy).replace("//", f"//{login}") if login != ":@" else str(proxy)
-        )
+    """Return what a child takes over. Headers go no further than they would after a redirect."""
+    fields: Fields = {"batch": parent.batch_name, "timeout": parent.timeout}
+    # A `proxy` of 1 that is only the default would be a demand if it were written out.
+    if not parent.proxy or "proxy" in parent.model_fields_set:
+        fields["proxy"] = parent.proxy
+    if parent.proxy_info:
+        fields["proxyInfo"] = _with_login(parent.proxy_info)
     headers = TaskHeaders(parent.header, parent.target).for_url(url, {}) if url else {}
     fields["header"] = {
         name: text
@@ -39,12 +41,16 @@ def inherited_fields(parent: Task, url: Url | None) -> Fields:
     return fields
 
 
+def _with_login(proxy: Proxy) -> str:
+    login = f"{quote(proxy.username, safe='')}:{quote(proxy.password, safe='')}@"
+    return str(proxy) if login == ":@" else str(proxy).replace("//", f"//{login}")
+
+
 async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
     delivery = item.job
-    assert delivery.children
     ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:
-        raise delivery.abandon("not_ours")
+        raise GivenBack(PutOff("not_ours", free=True))
     return ids
 
 
@@ -54,8 +60,13 @@ async def add_pictures(
     choice: PictureChoice,
     page_url: str,
     jar: CookieJar | None,
+    *,
+    are_named: bool = False,
 ) -> None:
-    """Stages a task for each, and lists them in the item's `pictures`."""
+    """Stage a task for each picture, and list them in the item's `pictures`.
+
+    Pictures that a spider has named, rather than those found on a page, may be any number.
+    """
     page = item.job.task
     assert page
     listed = item.data.setdefault("pictures", [])
@@ -64,15 +75,18 @@ async def add_pictures(
     if not new:
         return
     children, size, source = [], 0, parse_url(page_url)
-    for picture in new[: MAX_PICTURES - len(listed)]:
-        message = encode(_picture_task(page, picture, choice, source, jar))
+    attempt, route = item.job.attempt, {}
+    if attempt.is_proxy_named and attempt.route and attempt.route.proxy:
+        route = {"proxy": 1, "scrapyProxy": _with_login(attempt.route.proxy)}
+    for picture in new if are_named else new[: MAX_PICTURES - len(listed)]:
+        message = encode(_picture_task(page, picture, choice, source, jar) | route)
         if (size := size + len(message)) > MAX_CHILD_BYTES:
-            break
+            raise too_many_children("pictures")
         children.append(ChildTask(message, f"picture {picture.url}"))
     if len(children) < len(new):
         page.warnings.append(
             f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
-            f"{MAX_PICTURES:,}, or 64 MiB of tasks. Narrow them with `selector`."
+            f"{MAX_PICTURES:,}. Narrow them with `selector`."
         )
     leaves_session = page.session and choice.bucket not in (None, page.bucket)
     if children and leaves_session and jar and jar.cookies:
@@ -82,6 +96,15 @@ async def add_pictures(
         {"url": shown_url(picture.url), "alt": picture.alt[:_LONGEST_ALT], "task_id": task_id}
         for picture, task_id in zip(new, ids, strict=False)
     ]
+
+
+def too_many_children(what: str) -> TaskError:
+    """Return the failure of a page whose children would take too much of Redis."""
+    return TaskError(
+        Reason.TOO_LARGE,
+        f"Its {what} come to over 64 MiB of tasks, so none was queued; "
+        "give them less `meta` or `header`, or spread them over more pages.",
+    )
 
 
 def _picture_task(

@@ -14,13 +14,10 @@ from picspider.contract.urls import Url, parse_url, without_password
 from picspider.items import TaskItem
 from picspider.pages.documents import META_POLICIES
 from picspider.pages.referrers import referrer_for
-from picspider.spiders.children import MAX_CHILD_BYTES, inherited_fields, stage
+from picspider.spiders.children import MAX_CHILD_BYTES, inherited_fields, stage, too_many_children
 from picspider.spiders.html import referrer_policy_of
 from picspider.spiders.yielded import as_json, describe
 from picspider.transport.signals import send_signal
-
-# As many as a sitemap may list.
-MAX_REQUESTS = 50_000
 
 
 class LinkFollower:
@@ -38,7 +35,7 @@ class LinkFollower:
     async def is_to_be_parsed(self) -> bool:
         """A link's redirect may lead where a link could not. A caller's task is always parsed."""
         request, delivery, is_link = self._request, self._item.job, self._depth > 1
-        assert self._response and delivery.children
+        assert self._response
         final_url = self._response.url.partition("#")[0]
         is_redirected = final_url != request.url
         if is_link and not is_redirected:
@@ -69,12 +66,8 @@ class LinkFollower:
                 self._drop(request, "dupefilter/filtered")
                 continue
             message = self._message(request, parse_url(request.url), policies)
-            if (size := size + len(message)) > MAX_CHILD_BYTES or len(wanted) == MAX_REQUESTS:
-                self._task.warnings.append(
-                    f"Only {len(wanted):,} of its requests were queued; the limit is "
-                    f"{MAX_REQUESTS:,}, or 64 MiB of tasks."
-                )
-                break
+            if (size := size + len(message)) > MAX_CHILD_BYTES:
+                raise too_many_children("requests")
             wanted[identity] = request, ChildTask(message, identity, not request.dont_filter)
         ids = await stage(self._item, [child for _, child in wanted.values()])
         listed = self._item.data["requests"] = []
@@ -123,7 +116,8 @@ class LinkFollower:
         task, fields = self._task, inherited_fields(self._task, url)
         if self._response and (referrer := referrer_for(self._response.url, url.href, policies)):
             fields["header"]["Referer"] = referrer
-        if not task.session and url.hostname == task.target.hostname:
+        is_as_secure = url.is_secure or not task.target.is_secure
+        if not task.session and url.hostname == task.target.hostname and is_as_secure:
             fields["cookies"] = task.cookies
         fields |= {name: getattr(task, name) for name in ("bucket", "key", "meta", "session")}
         fields |= {"engine": task.engine, "save": task.save, "charset": task.charset}

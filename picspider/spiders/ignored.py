@@ -8,6 +8,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
+from picspider.config import ConfigError
 from picspider.worker.runner import ParsingSpider
 from picspider.worker.unused_settings import warn_of_unused_settings
 
@@ -34,6 +35,16 @@ def warn_of_what_is_ignored(spider: Spider, base: type[Any]) -> None:
     warn_of_unused_settings({name: settings[name] for name in given})
     for sentence in _sentences(spider, base):
         spider.logger.warning(sentence)
+
+
+def refuse_unused_proxy(settings: BaseSettings) -> None:
+    """Raise ConfigError for a proxy in scrapy-playwright's settings, which pages don't use."""
+    contexts = settings.getdict("PLAYWRIGHT_CONTEXTS").values()
+    if any(one.get("proxy") for one in (settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS"), *contexts)):
+        raise ConfigError(
+            "The `proxy` in PLAYWRIGHT_LAUNCH_OPTIONS or PLAYWRIGHT_CONTEXTS would not be used; "
+            "move it to PICSPIDER_PROXIES, and give the tasks `proxy: 1`."
+        )
 
 
 @cache

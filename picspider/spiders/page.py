@@ -1,6 +1,5 @@
 """The base for spiders of one's own."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -8,10 +7,9 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from picspider.contract.messages import Fields, decode_message
-from picspider.contract.outcomes import TaskError
+from picspider.contract.messages import Fields
 from picspider.contract.parsed_tasks import ParsedTask
-from picspider.contract.tasks import HtmlTask, Task, key_from_url, refuse_browser_fields
+from picspider.contract.tasks import HtmlTask, key_from_url, refuse_browser_fields
 from picspider.items import TaskItem
 from picspider.spiders.base import fill_in_settings
 from picspider.spiders.html import HtmlSpider
@@ -21,7 +19,6 @@ from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
 
 _JAR = " cookiejar "
-_KEPT_UNDER_AN_OVERRIDE = ("batch", "bucket", "key", "session", "callback", "reply_to")
 
 
 class PageSpider(HtmlSpider):
@@ -32,6 +29,10 @@ class PageSpider(HtmlSpider):
     # Fields of a page's task, for those tasks that don't give them.
     task_defaults: ClassVar[Fields] = {}
     slots_per_browser_page = 8
+    kept_under_an_override = (
+        *HtmlSpider.kept_under_an_override,
+        *("batch", "bucket", "key", "session", "callback", "reply_to"),
+    )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -45,7 +46,6 @@ class PageSpider(HtmlSpider):
 
     def request_for(self, task: HtmlTask) -> Request:
         request = super().request_for(task)
-        FetchOptions.of(request).reads_meta = False
         if isinstance(task, ParsedTask) and task.request:
             return rebuild(request, task.request, self)
         return request
@@ -73,8 +73,8 @@ class PageSpider(HtmlSpider):
         return request
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
-        if not item.job.outcome:
-            await PageParse(self, self._components, item, request, response).run()
+        side_requests = self.worker.side_requests
+        await PageParse(self, self._components, side_requests, item, request, response).run()
 
     @cached_property
     def _components(self) -> ScrapyComponents:
@@ -85,11 +85,3 @@ class PageSpider(HtmlSpider):
         if b'"scrapyRequest"' in message:
             return self.request_for(self.task_type.from_message(message))
         return super()._made_from(message)
-
-    def _task_behind(self, request: Request, message: bytes) -> Task:
-        """With the message's own fields where it has any, so that it stays in its batch."""
-        with suppress(TaskError):
-            if isinstance(fields := decode_message(message), dict):
-                kept = {name: fields.get(name) for name in _KEPT_UNDER_AN_OVERRIDE}
-                return self.task_type.from_fields(kept | {"url": request.url})
-        return super()._task_behind(request, message)

@@ -24,6 +24,8 @@ from picspider.spiders.ignored import warn_once
 from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
+from picspider.worker.outcomes import GivenBack
+from picspider.worker.side_requests import SideRequests
 
 _NOT_PARSED = (
     "It was not parsed, since it redirects to another site or to a page that the batch has."
@@ -37,12 +39,14 @@ class PageParse:
         self,
         spider: Spider,
         components: ScrapyComponents,
+        side_requests: SideRequests,
         item: TaskItem,
         request: Request,
         response: Response | None,
     ) -> None:
         self._spider = spider
         self._components = components
+        self._side_requests = side_requests
         self._item = item
         self._request = request
         self._response = response and _of_its_class(response, request)
@@ -53,6 +57,8 @@ class PageParse:
         item.data["items"] = []
         try:
             await self._take_in(await self._yielded())
+        except GivenBack:
+            raise
         except TaskError as error:
             item.error = item.error or error.detached()
             item.data.pop("requests", None)
@@ -104,16 +110,17 @@ class PageParse:
             raise TaskError(Reason.INTERNAL, f"The spider yielded a {name}, which is no item.")
         await self._links.follow([one for one in yielded if isinstance(one, Request)])
         kept = []
-        for one in items:
-            try:
-                kept.append(await self._components.process_item(one, self._response))
-            except TaskError as error:
-                if error.reason is not Reason.DROPPED:
-                    raise
+        with self._side_requests.for_items_of(self._item.job):
+            for one in items:
+                try:
+                    kept.append(await self._components.process_item(one, self._response))
+                except TaskError as error:
+                    if error.reason is not Reason.DROPPED:
+                        raise
         self._item.data["items"] = as_json([one for one in kept if one is not None], "An item")
-        # A FilesPipeline of the spider's own would have added `files`.
+        # A FilesPipeline would have added `files`.
         if any(one.get("file_urls") and "files" not in one for one in self._item.data["items"]):
-            warn_once("file_urls", "only pictures are stored; put those in `image_urls`")
+            warn_once("file_urls", "add Scrapy's FilesPipeline, or put pictures in `image_urls`")
         await self._add_image_urls(self._item.data["items"])
 
     async def _add_image_urls(self, items: list[Fields]) -> None:
@@ -129,7 +136,12 @@ class PageParse:
             found = named_pictures(addresses, page_url, base, policy)
             choice = request.meta["task"].pictures or PictureChoice()
             await add_pictures(
-                self._item, found, choice, page_url, FetchOptions.of(request).cookies
+                self._item,
+                found,
+                choice,
+                page_url,
+                FetchOptions.of(request).cookies,
+                are_named=True,
             )
 
 

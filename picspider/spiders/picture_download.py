@@ -31,7 +31,6 @@ class PictureSpider(QueueSpider[PictureTask]):
     @classmethod
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
-        # Here, so that a settings module of the user's own has it too.
         handlers = {"data": DataUrlDownloadHandler} | settings.getdict("DOWNLOAD_HANDLERS")
         settings.set("DOWNLOAD_HANDLERS", handlers, FINAL_PRIORITY)
 
@@ -45,12 +44,14 @@ class PictureSpider(QueueSpider[PictureTask]):
 
     async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
         delivery = item.job
-        item.stem = response.meta.get("stem") or delivery.stem
-        item.replaces = delivery.stored_name
+        item.stem = delivery.entry.stem
+        item.replaces = delivery.entry.name
         if delivery.stored:
             item.picture, item.duplicate = delivery.stored.picture, True
         else:
-            delivery.note = PictureNote("", *(_validator(response, name) for name in _VALIDATORS))
+            delivery.entry.note = PictureNote(
+                "", *(_validator(response, name) for name in _VALIDATORS)
+            )
         if not (item.error or recognise(item.body)) and (check := describe_bot_check(response)):
             raise TaskError(Reason.NOT_A_PICTURE, check)
         if self.worker.config.obey_noai and not item.error and opts_out(response):

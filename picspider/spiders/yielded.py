@@ -2,6 +2,7 @@
 
 import base64
 from typing import Any
+from urllib.parse import quote
 
 from itemadapter import ItemAdapter
 from pydantic_core import to_jsonable_python
@@ -29,7 +30,6 @@ _OF_ONE_FETCH = (
 )
 _UNUSED_META = {
     "playwright_include_page": "use PageMethod, which also takes a method of the spider",
-    "playwright_context": "use `cookiejar`",
     "playwright_context_kwargs": "use `cookiejar` and the request's headers",
     "playwright_page_goto_kwargs": "use `download_timeout`, or a PageMethod that waits",
     "playwright_page_event_handlers": "use `capture`",
@@ -54,6 +54,7 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
             raise TaskError(
                 Reason.INTERNAL, f"`{name}` in a request's `meta` is picspider's; use `cb_kwargs`."
             )
+    _translate_context(meta)
     for name in _UNUSED_META.keys() & meta.keys():
         del meta[name]
         warn_once(name, _UNUSED_META[name])
@@ -71,6 +72,19 @@ def describe(request: Request, spider: Spider, depth: int) -> Fields:
     }
     described: Fields = as_json(fields, "A request's `meta`, `cb_kwargs` or PageMethod")
     return described
+
+
+def _translate_context(meta: Fields) -> None:
+    """Give a request the cookies and the proxy of the scrapy-playwright context that it names."""
+    if context := meta.pop("playwright_context", None):
+        meta.setdefault("cookiejar", context)
+    arguments = dict(meta.pop("playwright_context_kwargs", None) or {})
+    if proxy := arguments.pop("proxy", None):
+        scheme, _, address = proxy["server"].rpartition("://")
+        login = ":".join(quote(proxy.get(part) or "", safe="") for part in ("username", "password"))
+        meta["proxy"] = f"{scheme or 'http'}://{'' if login == ':' else f'{login}@'}{address}"
+    if arguments:
+        meta["playwright_context_kwargs"] = arguments
 
 
 def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Request:

@@ -1,12 +1,12 @@
 """One attempt at a request: its route, its limits, and the one deadline over all its hops."""
 
 import asyncio
-from collections.abc import Awaitable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from picspider.contract.outcomes import TaskError
-from picspider.contract.urls import Proxy
+from picspider.contract.urls import Proxy, Url
 from picspider.transport.budget import ByteReservation
 from picspider.transport.failures import too_large
 from picspider.transport.signals import TransferSignals
@@ -20,9 +20,23 @@ class Route(NamedTuple):
     proxy: Proxy | None = None
     trusted: bool = False  # the operator named the proxy, so the guard does not apply to it
     new_connection: bool = False
+    only_allowed: bool = False  # a proxy was demanded and there is none, so no public address
+    onward: "Callable[[Url], Route] | None" = None  # decides each hop of a direct route
+
+    def to(self, url: Url) -> "Route":
+        """Return the route of one hop. Raises TaskError if it has none."""
+        return self.onward(url) if self.onward else self
 
 
 DIRECT = Route()
+
+
+@dataclass(slots=True)
+class Detours:
+    """Where the hops of a direct attempt did not go direct."""
+
+    proxy: Proxy | None = None  # the latest that carried one
+    refused_hosts: set[str] = field(default_factory=set)  # for lack of a proxy
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -39,6 +53,7 @@ class Attempt:
     stalled: TaskError | None = None  # what a time-out would mean now, if not a slow site
     abandoned: bool = False
     signals: TransferSignals | None = None
+    detours: Detours | None = None
 
     @property
     def connect_seconds(self) -> float:
@@ -49,6 +64,11 @@ class Attempt:
     def seconds_left(self) -> float:
         when = self.deadline.when()
         return self.seconds if when is None else when - asyncio.get_running_loop().time()
+
+    def note_detour(self) -> Detours:
+        """Return the attempt's detours, for the caller to add one."""
+        self.detours = self.detours or Detours()
+        return self.detours
 
     def receive(self, size: int) -> None:
         self.received += size

@@ -13,12 +13,18 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
 from picspider.config import Config
-from picspider.contract.urls import Proxy, Url
+from picspider.contract.urls import Url
 from picspider.transport import bot_checks
-from picspider.transport.attempt import Attempt
+from picspider.transport.attempt import Attempt, Route
 from picspider.transport.bodies import BodyBuffer, glimpse
 from picspider.transport.compression import decoders_for
-from picspider.transport.failures import ProxyFault, classify, handshake_error
+from picspider.transport.failures import (
+    FetchError,
+    ProxyFault,
+    ProxyNotSet,
+    classify,
+    handshake_error,
+)
 from picspider.transport.issuers import IssuerFetcher
 from picspider.transport.messages import HttpRequest, HttpResponse, basic_auth
 from picspider.transport.ranges import Resumption
@@ -29,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 # Each must bring more of the body, and the attempt's deadline covers them all.
 _MAX_RESUMPTIONS = 200
+_LOGIN = "Proxy-Authorization"
 _FAILURES = (
     OSError,
     EOFError,
@@ -56,14 +63,25 @@ class HttpClient:
         *,
         wants_body: Callable[[HttpResponse], bool],
     ) -> HttpResponse:
-        """Raises TaskError, a FetchError where another attempt could help."""
+        """Send a request. Raises TaskError, which is a FetchError if another attempt could help."""
         attempt.http_code = 0
+        url = http_request.url
+        route = attempt.route.to(url)
+        if route.proxy and not attempt.route.proxy:
+            attempt.note_detour().proxy = route.proxy
         try:
+            if route.only_allowed:
+                self.sessions.check_any_is_allowed(url.host)
             with BodyBuffer(attempt) as body:
-                return await self._exchange(http_request, attempt, wants_body, body)
+                return await self._exchange(http_request, route, attempt, wants_body, body)
+        except ProxyNotSet:
+            attempt.note_detour().refused_hosts.add(url.host)
+            raise
         except _FAILURES as error:
-            proxy = attempt.route.proxy
-            raise classify(error, http_request.url, proxy, attempt.http_code) from None
+            failure = classify(error, url, route.proxy, attempt.http_code)
+            if route.only_allowed and isinstance(failure, FetchError) and failure.is_unknown_name:
+                raise ProxyNotSet(url.host) from None
+            raise failure from None
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -75,13 +93,14 @@ class HttpClient:
     async def _exchange(
         self,
         request: HttpRequest,
+        route: Route,
         attempt: Attempt,
         wants_body: Callable[[HttpResponse], bool],
         body: BodyBuffer,
     ) -> HttpResponse:
         head = None
         try:
-            async with self._open(request, attempt) as response:
+            async with self._open(request, route, attempt) as response:
                 attempt.http_code = response.status
                 head = HttpResponse(response.status, response.raw_headers, b"")
                 if attempt.signals:
@@ -102,13 +121,18 @@ class HttpClient:
                 with suppress(ContentEncodingError):
                     if len(await body.decode(encoding)) == response.content_length:
                         return head._replace(body=body.data)
-            if not (head := await self._resume(request, head, attempt, body)):
+            if not (head := await self._resume(request, head, route, attempt, body)):
                 raise
             encoding = head.value(b"content-encoding")
         return HttpResponse(head.status, head.headers, await body.decode(encoding))
 
     async def _resume(
-        self, request: HttpRequest, head: HttpResponse, attempt: Attempt, body: BodyBuffer
+        self,
+        request: HttpRequest,
+        head: HttpResponse,
+        route: Route,
+        attempt: Attempt,
+        body: BodyBuffer,
     ) -> HttpResponse | None:
         """Fills a body that was cut off, and returns its head. None if that can't be done."""
         if not (resumption := Resumption.of(request, head)):
@@ -120,7 +144,8 @@ class HttpClient:
             position = body.size
             self._note_retry("resumed", request.url)
             with suppress(*_FAILURES):
-                async with self._open(resumption.request_from(position, request), attempt) as part:
+                for_the_rest = resumption.request_from(position, request)
+                async with self._open(for_the_rest, route, attempt) as part:
                     new_head = HttpResponse(part.status, part.raw_headers, b"")
                     if part.status == 200:  # The file has changed, or the site takes no ranges.
                         body.clear()
@@ -133,20 +158,20 @@ class HttpClient:
 
     @asynccontextmanager
     async def _open(
-        self, request: HttpRequest, attempt: Attempt
+        self, request: HttpRequest, route: Route, attempt: Attempt
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        route, proxy = attempt.route, attempt.route.proxy
+        proxy = route.proxy
         if proxy:
             self.sessions.guard.check_without_lookup(request.url.hostname)
         if proxy and proxy.scheme == "socks5":
             async with (
                 self.sessions.socks(route, proxy) as session,
-                await self._request(session, None, request, attempt) as response,
+                await self._request(session, route, request, attempt) as response,
             ):
                 yield response
         else:
             session = self.sessions.plain(route)
-            async with await self._request(session, proxy, request, attempt) as response:
+            async with await self._request(session, route, request, attempt) as response:
                 if proxy and not request.url.is_secure and _is_proxy_challenge(response):
                     raise ProxyFault(proxy, "refused the credentials")
                 yield response
@@ -154,7 +179,7 @@ class HttpClient:
     async def _request(
         self,
         session: aiohttp.ClientSession,
-        http_proxy: Proxy | None,
+        route: Route,
         request: HttpRequest,
         attempt: Attempt,
     ) -> aiohttp.ClientResponse:
@@ -163,12 +188,14 @@ class HttpClient:
         while True:
             try:
                 return await session.request(
-                    request.method, _verbatim(url), **_options(request, http_proxy, attempt)
+                    request.method, _verbatim(url), **_options(request, route, attempt)
                 )
             except _FAILURES as error:
                 cause = handshake_error(error, url)
                 if isinstance(cause, CertificateError) and "chain_completed" not in mended:
-                    await self._issuers.complete(url, cause, attempt.route)
+                    await self._issuers.complete(
+                        url, cause, route if route.proxy else attempt.route
+                    )
                     mended.add(why := "chain_completed")
                 elif "dh key too small" in str(cause) and "without_dhe" not in mended:
                     self.sessions.tls_policy.do_without_dhe(url.hostname, url.port)
@@ -182,18 +209,22 @@ class HttpClient:
         self._on_retry(why)
 
 
-def _options(request: HttpRequest, http_proxy: Proxy | None, attempt: Attempt) -> dict[str, Any]:
+def _options(request: HttpRequest, route: Route, attempt: Attempt) -> dict[str, Any]:
     headers = dict(request.headers)
     timeout = _connect_timeout(attempt.connect_seconds)
     options: dict[str, Any] = {"headers": headers, "allow_redirects": False, "timeout": timeout}
-    if http_proxy:
-        options["proxy"] = str(http_proxy)
-        if http_proxy.username or http_proxy.password:
-            login = {"Proxy-Authorization": basic_auth(http_proxy.username, http_proxy.password)}
-            # Inside a tunnel, the request's own headers go to the site.
-            is_tunnelled = request.url.is_secure
-            (options.setdefault("proxy_headers", {}) if is_tunnelled else headers).update(login)
-    if attempt.route.new_connection:
+    if proxy := route.proxy:
+        given = [headers.pop(one) for one in request.headers if one.lower() == _LOGIN.lower()]
+        if proxy.scheme != "socks5":
+            options["proxy"] = str(proxy)
+            if proxy.username or proxy.password:
+                given = [basic_auth(proxy.username, proxy.password)]
+            if given and request.url.is_secure:
+                # Inside a tunnel, the request's own headers go to the site.
+                options["proxy_headers"] = {_LOGIN: given[0]}
+            elif given:
+                headers[_LOGIN] = given[0]
+    if route.new_connection:
         headers["Connection"] = "close"
     if request.body or request.method != "GET":
         options.update(data=request.body or None, skip_auto_headers=["Content-Type"])

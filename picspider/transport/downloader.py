@@ -1,6 +1,8 @@
 """Scrapy's downloader, without its per-host waiting lines."""
 
 import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
@@ -21,6 +23,8 @@ class DirectDownloader(Downloader):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._counts = UsualCounts(crawler)
+        # Entered around each request that comes from Scrapy's engine. A worker replaces it.
+        self.admitted: Callable[[Request], AbstractAsyncContextManager[object]] = nullcontext
 
     def needs_backout(self) -> bool:
         return False
@@ -43,4 +47,5 @@ class DirectDownloader(Downloader):
             send_signal(crawler, signals.request_left_downloader, request=request)
 
     async def _enqueue_request(self, request: Request) -> Response:
-        return await self.transfer(request)
+        async with self.admitted(request):
+            return await self.transfer(request)

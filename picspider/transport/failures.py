@@ -54,6 +54,18 @@ class ProxyFault(FetchError):
         )
 
 
+class ProxyNotSet(TaskError):
+    """A proxy was demanded, none is set, and the host is in no allowed network."""
+
+    def __init__(self, host: str) -> None:
+        super().__init__(
+            Reason.PROXY,
+            f"The task or its site's rule says `proxy: 1`, but no proxy is set and {host} is in no "
+            "allowed network; set PICSPIDER_PROXIES to your proxies or to `direct`, or send "
+            "`proxy: 0`.",
+        )
+
+
 def timed_out(host: str, seconds: float, *, http_code: int = 0) -> FetchError:
     return FetchError(
         Reason.TIMEOUT,

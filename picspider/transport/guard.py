@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from picspider.config import Network
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.transport.failures import ProxyNotSet
 
 # IANA's special-purpose ranges, spelled out because `is_global` changes between Python releases.
 _NOT_PUBLIC = [
@@ -56,6 +57,18 @@ class AddressGuard:
         return any(address in network for network in self._allowed) or not any(
             address in network for network in _NOT_PUBLIC
         )
+
+
+class AllowedOnlyGuard(AddressGuard):
+    """Refuses public addresses too. It is for requests that should have had a proxy."""
+
+    @staticmethod
+    def refusal(address: str, *, name: str = "") -> TaskError:
+        return ProxyNotSet(name or address)
+
+    def _permits(self, text: str) -> bool:
+        address = _destination(ip_address(text))
+        return any(address in network for network in self._allowed)
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

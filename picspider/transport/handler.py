@@ -6,6 +6,7 @@ even if a later hop fails.
 """
 
 import asyncio
+import base64
 from typing import Self, cast
 
 from scrapy import Request
@@ -16,6 +17,7 @@ from scrapy.responsetypes import responsetypes
 
 from picspider.config import Config
 from picspider.contract.cookies import CookieJar
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_proxy, parse_url
 from picspider.transport.attempt import Attempt, Route
 from picspider.transport.client import HttpClient
@@ -60,9 +62,9 @@ class HttpDownloadHandler(BaseDownloadHandler):
         meta, options = request.meta, FetchOptions.of(request)
         url = target_of(request)
         seconds = meta.get("download_timeout") or self.config.timeout
-        proxy = meta.get("proxy")
+        options.route = route_named_in(request) or options.route
         attempt = Attempt(
-            route=Route(parse_proxy(proxy), trusted=True) if proxy else options.route,
+            route=options.route,
             seconds=seconds,
             max_size=meta.get("download_maxsize") or self.config.max_size,
             deadline=asyncio.timeout(seconds),
@@ -79,6 +81,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
             raise timed_out(url.host, seconds, http_code=attempt.http_code) from None
         finally:
             self._attempts.discard(attempt)
+            options.detours = attempt.detours
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
         meta, options = request.meta, FetchOptions.of(request)
@@ -129,6 +132,24 @@ class HttpDownloadHandler(BaseDownloadHandler):
     def _abandon_all(self) -> None:
         for attempt in self._attempts:
             attempt.abandon()
+
+
+def route_named_in(request: Request) -> Route | None:
+    """Return the route through the proxy that a component has put in `meta`, if one has."""
+    if not (address := request.meta.get("proxy")):
+        return None
+    try:
+        proxy = parse_proxy(address)
+        # Scrapy's HttpProxyMiddleware moves the proxy's login to this header.
+        scheme, _, login = (request.headers.get("Proxy-Authorization") or b"").partition(b" ")
+        if scheme.lower() == b"basic":
+            username, _, password = base64.b64decode(login).decode("latin-1").partition(":")
+            proxy = proxy._replace(username=username, password=password)
+    except (TypeError, ValueError):
+        raise TaskError(
+            Reason.PROXY, "`proxy` in its request's `meta` is no proxy's URL."
+        ) from None
+    return Route(proxy, trusted=True)
 
 
 def target_of(request: Request) -> Url:

@@ -45,6 +45,7 @@ class TaskHeaders:
         at_home = url.origin in (self._home.origin, f"https://{self._home.host}")
         if not at_home:
             own = {name: value for name, value in own.items() if name.lower() in _PUBLIC_HEADERS}
+            own = self._with_referrer_for(url, own)
         if self._site_headers and (ruled := self._site_headers(url.host)):
             defaults = _overlaid(defaults, _without_framing(ruled))
         if credentials := url.credentials or (at_home and self._home.credentials):
@@ -52,6 +53,17 @@ class TaskHeaders:
             login = basic_auth(unquote(username), unquote(password))
             defaults = _overlaid(defaults, {"Authorization": login})
         return _overlaid(defaults, own) if own else dict(defaults)
+
+    def _with_referrer_for(self, url: Url, headers: dict[str, str]) -> dict[str, str]:
+        """Cut a Referer that is a page of the task's own origin, as a browser does elsewhere."""
+        origin = f"{self._home.origin}/"
+        for name, value in list(headers.items()):
+            if name.lower() == "referer" and value.startswith(origin):
+                if self._home.is_secure and not url.is_secure:
+                    del headers[name]
+                else:
+                    headers[name] = origin
+        return headers
 
 
 def _without_framing(headers: Mapping[str, str]) -> dict[str, str]:

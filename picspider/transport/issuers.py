@@ -43,8 +43,8 @@ class IssuerFetcher:
     ) -> None:
         self._policy = policy
         self._get = get
-        self._files: TTLCache[tuple[str, Proxy | None], asyncio.Task[Certificates]] = TTLCache(
-            _FILES_KEPT, _KEPT_SECONDS
+        self._files: TTLCache[tuple[str, Proxy | None, bool], asyncio.Task[Certificates]] = (
+            TTLCache(_FILES_KEPT, _KEPT_SECONDS)
         )
 
     async def complete(self, url: Url, error: CertificateError, route: Route) -> None:
@@ -78,7 +78,7 @@ class IssuerFetcher:
 
     def _file(self, href: str, route: Route) -> asyncio.Task[Certificates]:
         # A caller's own proxy must not answer for everyone.
-        key = (href, None if route.trusted else route.proxy)
+        key = (href, None if route.trusted else route.proxy, route.only_allowed)
         fetch = self._files.get(key)
         if not fetch or (fetch.done() and (fetch.cancelled() or fetch.exception())):
             fetch = self._files[key] = asyncio.create_task(self._fetch(parse_url(href), route))

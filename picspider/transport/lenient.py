@@ -61,11 +61,6 @@ class ResponseHead:
         return b"\r\n".join(self._lines) + (_CHUNKED if self.is_chunked else framing)
 
 
-def tidy(head: bytes) -> bytes:
-    """Unfold lines, drop those that are no header, and leave one way to find the body's end."""
-    return bytes(ResponseHead(head))
-
-
 class LenientParser(HttpResponseParser):
     """Parses one response, and drops what follows it. Each request has a parser of its own."""
 

@@ -1,16 +1,19 @@
 """How one request is to be fetched."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from scrapy import Request
 
 from picspider.contract.cookies import CookieJar
 from picspider.contract.urls import Url
-from picspider.transport.attempt import DIRECT, Route
+from picspider.transport.attempt import Detours, Route
 from picspider.transport.budget import ByteReservation
 from picspider.transport.render_options import RenderOptions, RenderResult
+
+# The route of a request that nobody has given one. It is direct, and known by its identity.
+UNDECIDED = Route()
 
 
 class Conditions(NamedTuple):
@@ -25,7 +28,7 @@ class FetchOptions:
     """What the download handler is told, and tells, in `request.meta["fetch"]`."""
 
     target: Url | None = None  # with the credentials that `request.url` leaves out
-    route: Route = DIRECT
+    route: Route = UNDECIDED
     allowance: ByteReservation | None = None
     header_names: tuple[str, ...] = ()  # as the task spelled them, which Scrapy would title-case
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
@@ -39,17 +42,11 @@ class FetchOptions:
     before_effect: Callable[[], Awaitable[None]] | None = None  # of an action; may raise TaskError
     rendered: RenderResult | None = None  # set by the handler, if it used the browser
     redirected_to: Url | None = None  # set by the handler: where the latest redirect led
-    reads_meta: bool = True  # off where `meta` is a spider's own, and may have any key
+    detours: Detours | None = None  # set by the handler
 
     @classmethod
     def of(cls, request: Request) -> Self:
-        """A key of `meta` that has a field's name sets that field."""
+        """Return the request's options, which are made if it has none."""
         meta = request.meta
         options: Self = meta.get("fetch") or meta.setdefault("fetch", cls())
-        for name in _FIELDS.intersection(meta) if options.reads_meta else ():
-            setattr(options, name, meta[name])
         return options
-
-
-# Added middlewares may have used these keys before they were fields.
-_FIELDS = frozenset(field.name for field in fields(FetchOptions)) - {"cookies", "rendered"}

@@ -5,6 +5,7 @@ import ssl
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -15,8 +16,8 @@ from picspider.contract.urls import Proxy
 from picspider.transport import lenient
 from picspider.transport.attempt import Route
 from picspider.transport.connectors import DirectConnector, IdleConnections, SocksConnector
-from picspider.transport.failures import ProxyFault
-from picspider.transport.guard import AddressGuard
+from picspider.transport.failures import ProxyFault, ProxyNotSet
+from picspider.transport.guard import AddressGuard, AllowedOnlyGuard
 from picspider.transport.tls import TlsPolicy
 
 # Under the 5 s after which Apache and Node close an idle connection, so we rarely race them.
@@ -71,13 +72,16 @@ class ConnectionPools:
         self._config = config
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)
-        self._own_tls: ssl.SSLContext | None = None
         # One with TLS keeps buffers as large as its last body, up to half a megabyte.
         self._idle = IdleConnections(max(config.concurrency // 4, _LEAST_IDLE_CONNECTIONS))
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
         self._resolver = DnsResolver(**options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)
-        self._guarded = self._tcp_session(self._guarded_resolver, self._guarded_socket)
+        self._guarded = self._tcp_session(self._guarded_resolver, self.guard)
+        # A pool of its own, or it could be handed another task's connection to a public address.
+        allowed_only = AllowedOnlyGuard(config.allow_networks)
+        self._allowed_resolver = GuardedResolver(self._resolver, allowed_only)
+        self._only_allowed = self._tcp_session(self._allowed_resolver, allowed_only)
         self._trusted = self._tcp_session(self._resolver, None)
         self._socks: dict[Route, aiohttp.ClientSession] = {}
         self._socks_users: Counter[Route] = Counter()
@@ -87,29 +91,27 @@ class ConnectionPools:
         """Whether idle connections are being closed to make room for newer ones."""
         return self._idle.is_full
 
-    @property
-    def tls(self) -> ssl.SSLContext:
-        """A standard context, for a program to adjust. Once asked for, it serves every host."""
-        if not self._own_tls:
-            self.tls = context = ssl.create_default_context()
-            context.set_alpn_protocols(["http/1.1"])
-            # Python 3.13 turned on checks that browsers don't make.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-            if not self._config.verify_certificates:
-                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        assert self._own_tls
-        return self._own_tls
-
-    @tls.setter
-    def tls(self, context: ssl.SSLContext) -> None:
-        self._own_tls = context
-
     def tls_for(self, hostname: str, port: int) -> ssl.SSLContext:
-        return self._own_tls or self.tls_policy.context_for(hostname, port)
+        return self.tls_policy.context_for(hostname, port)
 
     def plain(self, route: Route) -> aiohttp.ClientSession:
-        """The session for going direct or through an HTTP(S) proxy."""
+        """Return the session for going direct or through an HTTP(S) proxy."""
+        if route.only_allowed:
+            return self._only_allowed
         return self._trusted if route.trusted else self._guarded
+
+    async def direct_addresses(self, route: Route, hostname: str, port: int) -> list[str]:
+        """Return the addresses of a host that a direct route may connect to."""
+        if not route.only_allowed:
+            return await self.addresses(hostname, port)
+        self.check_any_is_allowed(hostname)
+        found = await self._allowed_resolver.resolve(hostname, port, socket.AF_UNSPEC)
+        return [result["host"] for result in found]
+
+    def check_any_is_allowed(self, hostname: str) -> None:
+        """Raise ProxyNotSet if no network is allowed, so that the name is not even looked up."""
+        if not self._config.allow_networks:
+            raise ProxyNotSet(hostname)
 
     @asynccontextmanager
     async def socks(self, route: Route, proxy: Proxy) -> AsyncIterator[aiohttp.ClientSession]:
@@ -153,15 +155,17 @@ class ConnectionPools:
         return [result["host"] for result in sorted(found, key=lambda result: result["family"])]
 
     async def close(self) -> None:
-        for session in (self._guarded, self._trusted, *self._socks.values()):
+        for session in (self._guarded, self._only_allowed, self._trusted, *self._socks.values()):
             await session.close()
         await self._resolver.close()
 
-    def _tcp_session(self, resolver: AbstractResolver, make_socket: Any) -> aiohttp.ClientSession:
+    def _tcp_session(
+        self, resolver: AbstractResolver, guard: AddressGuard | None
+    ) -> aiohttp.ClientSession:
         return _session(
             DirectConnector(
                 resolver=resolver,
-                socket_factory=make_socket,
+                socket_factory=partial(_guarded_socket, guard) if guard else None,
                 ttl_dns_cache=self._config.dns_seconds,
                 dns_cache_max_size=10_000,
                 **self._connector_options(),
@@ -172,10 +176,11 @@ class ConnectionPools:
         pooling = {"limit": 0, "idle": self._idle, "keepalive_timeout": _KEEP_ALIVE_SECONDS}
         return pooling | {"tls_for": self.tls_for}
 
-    def _guarded_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
-        # A URL that holds an address never meets the resolver.
-        self.guard.check(address_info[4][0])
-        return socket.socket(*address_info[:3])
+
+def _guarded_socket(guard: AddressGuard, address_info: aiohttp.AddrInfoType) -> socket.socket:
+    # A URL that holds an address never meets the resolver.
+    guard.check(address_info[4][0])
+    return socket.socket(*address_info[:3])
 
 
 def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:

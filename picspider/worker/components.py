@@ -4,12 +4,13 @@ The engine forgets a request whose item is dropped, so it can't be trusted to en
 """
 
 import logging
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.core.spidermw import ScrapeFunc
 from scrapy.crawler import Crawler
-from scrapy.exceptions import DropItem
+from scrapy.exceptions import DropItem, IgnoreRequest
 from scrapy.http import Response
 from scrapy.logformatter import LogFormatterResult
 from scrapy.utils.defer import maybe_deferred_to_future
@@ -22,7 +23,7 @@ from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
 from picspider.transport.signals import has_receivers, send_signal
 from picspider.transport.stats import UsualCounts
-from picspider.worker.outcomes import Done
+from picspider.worker.outcomes import GivenBack
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +37,24 @@ class ScrapyComponents:
         self._crawler = crawler
         self._counts = UsualCounts(crawler)
 
-    async def download(self, request: Request) -> Response | Request:
+    async def download(
+        self, request: Request, before_transfer: Callable[[Request], None]
+    ) -> Response | Request:
+        """Pass a task's request through the middlewares, and call `before_transfer` after them."""
         crawler, downloader = self._crawler, self._crawler.engine.downloader
         crawler.stats.inc_value("scheduler/dequeued")
-        send_signal(crawler, signals.request_scheduled, request=request)
+        for _, answer in send_signal(
+            crawler, signals.request_scheduled, request=request, dont_log=IgnoreRequest
+        ):
+            if isinstance(answer, Failure) and isinstance(answer.value, IgnoreRequest):
+                raise TaskError(Reason.DROPPED, f"A signal's handler dropped it: {answer.value}")
         if type(downloader) is DirectDownloader:  # Spares two trips through Twisted.
-            result = await downloader.middleware.download_async(downloader.transfer, request)
+
+            def transfer(request: Request) -> Coroutine[Any, Any, Response]:
+                before_transfer(request)
+                return downloader.transfer(request)
+
+            result = await downloader.middleware.download_async(transfer, request)
         else:
             result = await maybe_deferred_to_future(downloader.fetch(request))
         if isinstance(result, Response):
@@ -66,7 +79,7 @@ class ScrapyComponents:
             raise
 
     async def run_pipelines(self, item: Any, response: Response | None) -> TaskError | None:
-        """Returns why they did not run to their end, if they did not."""
+        """Return what stopped the pipelines before their end, which may be a GivenBack."""
         try:
             await self.process_item(item, response)
         except TaskError as error:
@@ -74,7 +87,7 @@ class ScrapyComponents:
         return None
 
     async def process_item(self, item: Any, response: Response | None) -> Any:
-        """What the pipelines make of it. Raises TaskError."""
+        """Return what the pipelines make of an item. Raises TaskError."""
         crawler, delivery = self._crawler, delivery_in(item)
         formatter, spider = crawler.logformatter, crawler.spider
         assert spider
@@ -85,6 +98,8 @@ class ScrapyComponents:
         advice = _FOR_ITEMS if is_parsed else ""
         try:
             output = await crawler.engine.scraper.itemproc.process_item_async(item)
+        except GivenBack:
+            raise
         except DropItem as drop:
             _log(formatter.dropped(item, drop, response, spider))
             self._counts.core(
@@ -97,7 +112,7 @@ class ScrapyComponents:
             await send(signals.item_error, failure=Failure(), **about)  # type: ignore[no-untyped-call]
             detail = f"A pipeline raised {type(error).__name__}; the worker's log has the traceback"
             raise TaskError(Reason.PIPELINE, f"{detail}{advice}.") from None
-        if not delivery or (isinstance(delivery.outcome, Done) and not is_parsed):
+        if not delivery or (delivery.receipt and not is_parsed):
             _log(formatter.scraped(output, response, spider))
             self._counts.core("item_scraped_count")
             if has_receivers(crawler, signals.item_scraped):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import NamedTuple, Self, TypeVar
 
 import attrs
@@ -10,23 +9,25 @@ from redis.exceptions import RedisError
 from scrapy import Request
 
 from picspider.broker.children import ChildTasks
-from picspider.broker.queue import TaskQueue
 from picspider.broker.receipts import Receipt
 from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.batches import batch_of_bucket
-from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.recipients import Recipients
-from picspider.contract.records import EchoedFields, TaskHistory, encode
+from picspider.contract.records import EchoedFields, TaskHistory
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
 from picspider.datasets.sink import SampleSink
 from picspider.imaging.facts import Picture
 from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
+from picspider.transport.attempt import Route
 from picspider.transport.budget import ByteReservation
-from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
+from picspider.worker.outcomes import GivenBack, PutOff
 
 T = TypeVar("T")
+
+# In the `meta` of a request that a middleware returns: the terms on which its task is put off.
+PUT_OFF = "picspider_put_off"
 
 
 class CheckedPicture(NamedTuple):
@@ -36,43 +37,57 @@ class CheckedPicture(NamedTuple):
     picture: Picture
 
 
-# No dataclass, since `dataclasses.asdict(item)` would go into it.
-@attrs.define(eq=False, repr=False, kw_only=True)
-class Delivery:
-    """Owns a task from its claim until it is settled. It is `meta["job"]`, and an item's `job`."""
+@attrs.define(eq=False, repr=False)
+class AttemptFacts:
+    """What is known of the attempt that a delivery makes."""
 
-    ticket: Ticket
-    echo: EchoedFields
-    allowance: ByteReservation
-    queue: TaskQueue | None = None
-    children: ChildTasks | None = None
-    task: Task | None = None  # None if the message is no valid task; `refusal` says why
-    refusal: TaskError | None = None
-    notice: Notice | None = None
-    deadline: asyncio.Timeout | None = None
-
-    # The attempt.
-    tried: bool = False  # one has begun in this delivery
+    has_begun: bool = False
     began: float = 0  # by the monotonic clock
+    route: Route | None = None  # only the router sets it
+    is_proxy_named: bool = False  # by a component, in the request's `meta`
     proxy_used: str | None = None
     pooled_proxy: Proxy | None = None
     is_given_up: bool = False  # on its host or the network, so it is not tried again
 
-    # The picture.
+    def take(self, route: Route, *, is_named: bool = False, is_pooled: bool = False) -> None:
+        """Note the route that the attempt takes."""
+        self.route, self.is_proxy_named = route, is_named
+        self.proxy_used = str(route.proxy) if route.proxy else None
+        self.pooled_proxy = route.proxy if is_pooled else None
+
+
+@attrs.define(eq=False, repr=False)
+class StoreEntry:
+    """A picture's place in the store, and what is there already."""
+
     stem: str = ""  # its name without the extension
-    stored_name: str = ""  # of the one that is in the store already
-    stored: CheckedPicture | None = None  # that one, if it answers the task
-    unconfirmed: CheckedPicture | None = None  # that one, while its site is asked about it
+    name: str = ""  # of the picture that is stored there
+    unconfirmed: CheckedPicture | None = None  # that picture, while its site is asked about it
     note: PictureNote = PictureNote()  # noqa: RUF009
-    checked: CheckedPicture | None = None  # what is, or is about to be, in the store
-    sample: SampleSink | None = None  # in the place of the worker's sink, if it is for a dataset
 
-    screenshot: bytes = b""  # of a page, until a pipeline stores it
 
-    # The end.
-    outcome: Outcome | None = None  # once it is set, no further component runs but for a Done
-    settled: bool = False
+# No dataclass, since `dataclasses.asdict(item)` would go into it.
+@attrs.define(eq=False, repr=False, kw_only=True)
+class Delivery:
+    """What the steps share about one claimed task. It is `meta["job"]`, and an item's `job`."""
+
+    ticket: Ticket
+    echo: EchoedFields
+    task: Task | None  # None if the message is no valid task
+    notice: Notice | None
+    allowance: ByteReservation
+    children: ChildTasks
+    entry: StoreEntry
+    attempt: AttemptFacts = attrs.Factory(AttemptFacts)
+    deadline: asyncio.Timeout | None = None
     after_settling: list[Callable[[], object]] = attrs.Factory(list)
+
+    # What the pipelines write, and where.
+    stored: CheckedPicture | None = None  # the picture in the store, if it answers the task
+    checked: CheckedPicture | None = None  # what is, or is about to be, in the store
+    screenshot: bytes = b""
+    sample: SampleSink | None = None  # in the place of the worker's sink, if it is for a dataset
+    receipt: Receipt | None = None  # of its record, once that is written
 
     def __deepcopy__(self, memo: object) -> Self:
         """A copy of an item has the same owner."""
@@ -92,7 +107,7 @@ class Delivery:
 
     @property
     def attempts(self) -> int:
-        return self.ticket.state.get("attempts", 0) + self.tried
+        return self.ticket.state.get("attempts", 0) + self.attempt.has_begun
 
     @property
     def was_sent(self) -> bool:
@@ -115,7 +130,7 @@ class Delivery:
             task_id=self.task_id,
             started=self.ticket.state["started"],
             attempts=self.attempts,
-            proxy_used=self.proxy_used,
+            proxy_used=self.attempt.proxy_used,
             retry_of=self.ticket.state.get("retry_of"),
             parent=self.ticket.state.get("parent"),
             warnings=self.task.warnings if self.task else (),
@@ -128,70 +143,28 @@ class Delivery:
             return Recipients.salvage(self.ticket.message)
         return Recipients(self.task.callback, self.task.reply_to)
 
-    @property
-    def wants_proxy(self) -> bool:
-        """By its site's rule, or else by its own `proxy`."""
-        assert self.task
-        ruled = self.queue.sites.rules.proxy_for(self.task.target.host) if self.queue else None
-        return bool(self.task.proxy if ruled is None else ruled)
-
     def put_off(self, request: Request, terms: PutOff) -> Request:
-        """For a downloader middleware to return: Scrapy's way to say "schedule it again"."""
-        self.outcome = terms
+        """Return what a downloader middleware returns to give the task back to the queue."""
+        # Scrapy lets a middleware return only a request or a response.
+        request.meta[PUT_OFF] = terms
         return request
 
     async def needing_redis(self, call: Awaitable[T]) -> T:
-        """Redis is given up on only while stopping, which is no reason for the task to fail."""
+        """Await a call to Redis, and give the task back if the worker stops before it answers."""
         try:
             return await call
         except RedisError:
-            raise self.abandon("stopping") from None
+            raise GivenBack(PutOff("stopping", free=True)) from None
 
-    def abandon(self, why: str) -> TaskError:
-        """Gives the task back. Raise the result to get out of the step under way."""
-        self.outcome = PutOff(why, free=True)
-        return TaskError(Reason.INTERNAL, "It was given back to the queue.")
+    def allow(self, seconds: float) -> None:
+        """Keep the task from being taken for stuck for at least that much longer."""
+        if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
+            self.deadline.reschedule(max(when, asyncio.get_running_loop().time() + seconds))
 
-    async def settle(self, outcome: Outcome) -> None:
-        """Tell the queue, and free all that the task held. Only the first call does anything."""
-        if self.settled:
-            return
-        self.outcome, self.settled = outcome, True
-        try:
-            # Redis is given up on only while stopping; the task then comes back with the lease.
-            with suppress(RedisError):
-                await self._tell_queue(outcome)
-        finally:
-            self.allowance.release()
-            self.screenshot = b""
-            self.stored = self.unconfirmed = self.checked = self.sample = None
-            while self.after_settling:
-                self.after_settling.pop(0)()
-
-    async def _tell_queue(self, outcome: Outcome) -> None:
-        assert self.queue
-        match outcome:
-            case PutOff(delay=delay, pause_host=pause, park=park):
-                self._carry_over(outcome)
-                await self.queue.defer(self.ticket, delay=delay, pause_host=pause, park=park)
-                return
-            case Done(receipt):
-                pass
-            case AlreadyRecorded(record):
-                reply = encode(record) if self.is_awaited else b""
-                receipt = Receipt(
-                    record, self.record_name, self.host, reply=reply, repeatable=not self.was_sent
-                )
-        # First, so that its batch can't be done before they are.
-        if self.children and self.ticket.state.get("has_children"):
-            await self.children.queue_listed(receipt.record)
-        await self.queue.finish(receipt._replace(recipients=self.recipients))
-
-    def _carry_over(self, terms: PutOff) -> None:
-        state = self.ticket.state
-        state["last"] = terms.last
-        if not terms.free:
-            state["attempts"] = self.attempts
-        if self.proxy_used:
-            state["last_proxy"] = self.proxy_used
-        state.pop("group", None)  # It ran and killed nobody.
+    def release(self) -> None:
+        """Free the memory that the task held, and wake those who wait for it."""
+        self.allowance.release()
+        self.screenshot = b""
+        self.stored = self.entry.unconfirmed = self.checked = self.sample = self.receipt = None
+        while self.after_settling:
+            self.after_settling.pop(0)()

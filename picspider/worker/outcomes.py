@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from picspider.broker.receipts import Receipt
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import Record
 
 
@@ -17,7 +18,6 @@ class PutOff(NamedTuple):
 
     why: str  # a few words joined by `_`; it names a stat
     delay: float = 0
-    pause_host: float = 0
     park: bool = False  # until a proxy is available
     free: bool = False  # the attempt does not count against the task
     last: bool = False  # it goes behind its host's other tasks
@@ -30,3 +30,11 @@ class AlreadyRecorded(NamedTuple):
 
 
 Outcome = Done | PutOff | AlreadyRecorded
+
+
+class GivenBack(TaskError):
+    """Carries a `PutOff` out of a step that can't return one, such as a pipeline."""
+
+    def __init__(self, terms: PutOff) -> None:
+        super().__init__(Reason.INTERNAL, "It was given back to the queue.")
+        self.terms = terms

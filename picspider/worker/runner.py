@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 from itemadapter import ItemAdapter
@@ -24,10 +25,11 @@ from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
-from picspider.worker.delivery import Delivery
-from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
-from picspider.worker.raised import RaisedOutcome
+from picspider.worker.delivery import PUT_OFF, Delivery, StoreEntry
+from picspider.worker.outcomes import AlreadyRecorded, Done, GivenBack, Outcome, PutOff
 from picspider.worker.recording import write_record
+from picspider.worker.settling import settle
+from picspider.worker.side_requests import MADE_FOR
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -75,14 +77,17 @@ class DeliveryRunner:
             logger.exception("Task %s could not be given a record.", delivery.task_id)
             outcome = PutOff("internal", delay=60, free=True)
         finally:
-            await delivery.settle(delivery.outcome or outcome)
-        self._count(delivery)
+            if delivery.receipt:  # Its record stands, whatever has happened since.
+                outcome = Done(delivery.receipt)
+            await settle(self._worker, delivery, outcome)
+        self._count(delivery, outcome)
 
-    def _open(self, ticket: Ticket) -> tuple[Delivery, Request | None]:
+    def _open(self, ticket: Ticket) -> tuple[Delivery, Request | TaskError]:
+        """Return the ticket's delivery, and its request or the reason that it has none."""
         worker, state = self._worker, ticket.state
         state.setdefault("started", round(time.time(), 3))
-        request = task = refusal = None
-        stem = ""
+        request: Request | TaskError
+        task, stem = None, ""
         try:
             if ticket.kills_workers:
                 raise TaskError(
@@ -94,39 +99,38 @@ class DeliveryRunner:
             echo = EchoedFields.of(task := request.meta["task"])
             # A refused message is never retried, so a retry is of one that had a parent.
             if task.is_for_fleet_only and not ("parent" in state or "retry_of" in state):
-                raise TaskError(Reason.BAD_FIELD, "Only a spider may send `scrapyRequest`.")
+                raise TaskError(
+                    Reason.BAD_FIELD, "Only a spider may send `scrapyRequest` or `scrapyProxy`."
+                )
             if isinstance(task, PictureTask):
                 stem = picture_stem(task.bucket, task.key, task.target)
-                stem = request.meta.setdefault("stem", stem)
         except Exception as error:
-            request, task, refusal = None, None, _explain(error)
+            request, task = _explain(error), None
             echo = EchoedFields.salvage(worker.task_type, ticket.message)
         delivery = Delivery(
             ticket=ticket,
             echo=echo,
             allowance=ByteReservation(worker.budget),
-            queue=worker.queue,
             children=worker.children,
             task=task,
-            refusal=refusal,
-            stem=stem,
+            entry=StoreEntry(stem=stem),
             notice=Notice(**state.pop("notice")) if "notice" in state else None,
-            after_settling=[lambda: worker.release(ticket)],
         )
         return delivery, request
 
-    async def _decide(self, delivery: Delivery, request: Request | None) -> Outcome:
+    async def _decide(self, delivery: Delivery, request: Request | TaskError) -> Outcome:
+        """Return the task's outcome, and write its record if no pipeline has."""
         config, task, state = self._worker.config, delivery.task, delivery.ticket.state
         item = TaskItem.for_job(delivery)
         seconds = config.stall_seconds + ((task and task.timeout) or config.timeout)
         try:
             async with asyncio.timeout(seconds) as delivery.deadline:
-                failure = await self._process(delivery, request, item)
+                result = await self._process(delivery, request, item)
         except TimeoutError:
             state["stalls"], state["redelivered"] = state.get("stalls", 0) + 1, True
             if state["stalls"] < _MAX_STALLS:
                 return PutOff("stalled", free=True, last=True)
-            failure = TaskError(
+            result = TaskError(
                 Reason.INTERNAL,
                 "It was stuck in a spider, a middleware or a pipeline for longer than "
                 "PICSPIDER_STALL_SECONDS, three times.",
@@ -134,14 +138,19 @@ class DeliveryRunner:
         except asyncio.CancelledError as error:
             if _is_being_cancelled():
                 raise
-            failure = _explain(error)
+            result = _explain(error)
         finally:
             delivery.deadline = None
-        if delivery.outcome:
-            return delivery.outcome
+        if delivery.receipt:
+            return Done(delivery.receipt)
+        if not isinstance(result, TaskError):
+            return result
+        for cause in (result, item.error):
+            if isinstance(cause, GivenBack):
+                return cause.terms
         # From a new item, since what a component left in the old one may be what went wrong.
         plain = TaskItem.for_job(delivery)
-        plain.error = item.error if isinstance(item.error, TaskError) else failure
+        plain.error = item.error if isinstance(item.error, TaskError) else result
         plain.http_code = item.http_code if isinstance(item.http_code, int) else 0
         try:
             encode(plain.meta)
@@ -150,46 +159,53 @@ class DeliveryRunner:
         return await write_record(self._worker, ItemAdapter(plain))
 
     async def _process(
-        self, delivery: Delivery, request: Request | None, item: TaskItem
-    ) -> TaskError | None:
-        """Leaves an outcome on the delivery, or returns why no component gave one."""
+        self, delivery: Delivery, request: Request | TaskError, item: TaskItem
+    ) -> Outcome | TaskError:
+        """Take the task through its steps. Return its outcome, or why they wrote no record."""
         if delivery.is_cancelled:
             self._worker.end_download(delivery)
-        if not await self._choose_sink(delivery):
-            delivery.outcome = PutOff("dataset_unknown", delay=1, free=True)
-            return None
-        if delivery.ticket.state.get("redelivered") and not _caller_needs_the_body(delivery):
-            delivery.outcome = await self._look_for_record(delivery)
-            if delivery.outcome:
-                return None
+        if early := await self._prepare(delivery):
+            return early
+        passed_on: object = item
+        response = None
+        if delivery.is_cancelled:
+            item.error = TaskError(Reason.CANCELLED, "Its batch was cancelled.")
+        elif isinstance(request, TaskError):
+            item.error = request
+        else:
+            try:
+                fetched = await self._fetch(delivery, request, item)
+                if isinstance(fetched, PutOff):
+                    return fetched
+                passed_on, response = fetched
+            except Exception as error:
+                item.error = _explain(error)
+                item.http_code = item.http_code or item.error.http_code
+        # An added pipeline may be what workers die of.
+        if item.error and (isinstance(item.error, GivenBack) or delivery.ticket.kills_workers):
+            return item.error
+        self._worker.end_download(delivery)
+        failure = await self._components.run_pipelines(passed_on, response)
+        if delivery.receipt:
+            return Done(delivery.receipt)
+        return failure or TaskError(
+            Reason.PIPELINE, "No pipeline wrote its record; check ITEM_PIPELINES."
+        )
+
+    async def _prepare(self, delivery: Delivery) -> Outcome | None:
+        """Return an outcome for a task that is not to be fetched now."""
         state, task = delivery.ticket.state, delivery.task
+        if "dataset" in state and not await self._choose_sink(delivery):
+            return PutOff("dataset_unknown", delay=1, free=True)
+        may_have_record = state.get("redelivered") and not _caller_needs_the_body(delivery)
+        if may_have_record and (outcome := await self._look_for_record(delivery)):
+            return outcome
         if task and task.batch_name != state.get("batch"):
             # Admission only guesses the batch. Without its `lane`, the task joins this one.
             state["batch"] = task.batch_name
             state.pop("lane", None)
-            delivery.outcome = PutOff("refiled", free=True)
-            return None
-        result: object = item
-        response = None
-        if delivery.is_cancelled:
-            item.error = TaskError(Reason.CANCELLED, "Its batch was cancelled.")
-        elif request:
-            try:
-                result, response = await self._fetch(delivery, request, item)
-            except RaisedOutcome as raised:
-                delivery.outcome = raised.outcome
-            except Exception as error:
-                item.error = _explain(error)
-                item.http_code = item.http_code or item.error.http_code
-        else:
-            item.error = delivery.refusal
-        # An added pipeline may be what workers die of.
-        if delivery.outcome or delivery.ticket.kills_workers:
-            return None
-        self._worker.end_download(delivery)
-        if failure := await self._components.run_pipelines(result, response):
-            return failure
-        return TaskError(Reason.PIPELINE, "No pipeline wrote its record; check ITEM_PIPELINES.")
+            return PutOff("refiled", free=True)
+        return None
 
     async def _choose_sink(self, delivery: Delivery) -> bool:
         datasets, dataset_id = self._worker.datasets, delivery.ticket.state.get("dataset")
@@ -211,8 +227,8 @@ class DeliveryRunner:
 
     async def _fetch(
         self, delivery: Delivery, request: Request, item: TaskItem
-    ) -> tuple[object, Response | None]:
-        """The task's item, as the spider middlewares pass it on, and its response."""
+    ) -> tuple[object, Response] | PutOff:
+        """Return the task's item, as the spider middlewares pass it on, and its response."""
 
         async def call_spider(result: Response | Failure, _: Request) -> list[TaskItem]:
             try:
@@ -224,23 +240,29 @@ class DeliveryRunner:
                 item.error = _explain(error)
             return [item]
 
+        assign_route = partial(self._worker.router.assign, delivery)
         for _ in range(_MAX_REQUESTS):
             request.meta["job"] = delivery
             FetchOptions.of(request).allowance = delivery.allowance
+            delivery.attempt.route = None
             try:
-                answer = await self._components.download(request)
+                answer = await self._components.download(request, assign_route)
             except TaskError as error:
-                if self._parser and not delivery.outcome:
+                if self._parser and not isinstance(error, GivenBack):
                     item.error = error
                     await self._parser.parse_task(item, request, None)
                 raise
-            if delivery.outcome:
-                return None, None
+            terms: PutOff | None = request.meta.get(PUT_OFF)
+            if isinstance(answer, Request):
+                terms = terms or answer.meta.get(PUT_OFF)
+            if terms:
+                return terms
             if isinstance(answer, Response):
                 item.error = None
                 if self._parser:
                     await call_spider(answer, request)
-                    await self._parser.parse_task(item, request, answer)
+                    if not isinstance(item.error, GivenBack):
+                        await self._parser.parse_task(item, request, answer)
                     return item, answer
                 output = await self._components.scrape(call_spider, answer, request)
                 own = await self._own_output(delivery, output, answer)
@@ -255,7 +277,7 @@ class DeliveryRunner:
     async def _own_output(
         self, delivery: Delivery, output: list[object], response: Response
     ) -> object:
-        """The task's item, or else its next request. The rest is treated as Scrapy would."""
+        """Return the task's item, or else its next request. Treat the rest as Scrapy would."""
         items = [one for one in output if delivery_in(one) is delivery]
         requests = [one for one in output if isinstance(one, Request)]
         own = items or [one for one in requests if one.meta.get("job") is delivery]
@@ -263,6 +285,7 @@ class DeliveryRunner:
             if isinstance(other, Request) and not (own and other is own[0]):
                 other.meta.pop("job", None)
                 other.meta.pop("fetch", None)
+                other.meta[MADE_FOR] = delivery
                 self._crawler.engine.crawl(other)
             elif ItemAdapter.is_item(other) and not delivery_in(other):
                 await self._components.run_pipelines(other, response)
@@ -270,9 +293,9 @@ class DeliveryRunner:
             raise IgnoreRequest("its item did not come out of the spider middlewares")
         return own[0]
 
-    def _count(self, delivery: Delivery) -> None:
+    def _count(self, delivery: Delivery, outcome: Outcome) -> None:
         stats = self._crawler.stats
-        match delivery.outcome:
+        match outcome:
             case Done(receipt):
                 stats.inc_value("tasks/finished")
                 if error := receipt.record["error"]:
@@ -302,7 +325,7 @@ def _explain(error: BaseException) -> TaskError:
 
 
 def _is_being_cancelled() -> bool:
-    """As opposed to a component's having awaited something that was."""
+    """Return whether this task itself is cancelled, and not only something that it awaited."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 
 from picspider.broker.queue import Capacity
 from picspider.broker.tickets import Ticket
@@ -31,6 +32,18 @@ class DownloadSlots:
     @property
     def downloading(self) -> int:
         return len(self._downloading)
+
+    @property
+    def busy(self) -> Mapping[str, int]:
+        """Return the number of downloads for each host."""
+        return self._busy
+
+    def start_side_request(self, host: str) -> None:
+        """Count a request that is no task's own against its host."""
+        self._busy[host] += 1
+
+    def end_side_request(self, host: str) -> None:
+        _count_down(self._busy, host)
 
     def take(self, ticket: Ticket) -> None:
         host, batch = ticket.state["host"], ticket.state.get("batch", "")

@@ -13,7 +13,6 @@ from scrapy.exceptions import NotConfigured
 from picspider.broker import connection, diagnosis
 from picspider.broker.children import ChildTasks
 from picspider.broker.queue import Capacity, TaskQueue
-from picspider.broker.receipts import Receipt
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.spills import keep_spilling
 from picspider.broker.tickets import Ticket
@@ -26,6 +25,7 @@ from picspider.storage.results import ResultStore
 from picspider.storage.sink import FileSink, Sink
 from picspider.storage.watched import WatchedStore
 from picspider.transport.budget import ByteBudget
+from picspider.transport.downloader import DirectDownloader
 from picspider.transport.handler import abandon_downloads
 from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
@@ -34,8 +34,8 @@ from picspider.worker.datasets import WorkerDatasets
 from picspider.worker.delivery import Delivery
 from picspider.worker.idling import IdleSignal
 from picspider.worker.intake import Intake
-from picspider.worker.outcomes import Done
-from picspider.worker.raised import RaisedPutOff
+from picspider.worker.routing import Router
+from picspider.worker.side_requests import SideRequests
 from picspider.worker.slots import DownloadSlots
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Worker:
         *,
         name: str,
         start_key: str,
-        on_ticket: Callable[[Ticket], Coroutine[Any, Any, None] | None],
+        on_ticket: Callable[[Ticket], Coroutine[Any, Any, None]],
     ) -> None:
         self.config = config = Config.from_settings(crawler.settings)
         self.task_type = task_type
@@ -70,7 +70,16 @@ class Worker:
         self.inspector = PictureInspector(config.max_pixels)
         self.network = NetworkMonitor(config, self.intake.report_now)
         self.proxies = ProxyPool(config, self.intake.wake) if config.proxies else None
+        self.router = Router(config, self.queue, self.proxies)
         self.stopping = False
+        self.side_requests = SideRequests(
+            queue=self.queue,
+            slots=self.slots,
+            router=self.router,
+            pool=self.proxies,
+            on_free_slot=self.intake.refill,
+            is_stopping=lambda: self.stopping,
+        )
         self.on_connect: list[Callable[[], Awaitable[None]]] = []
         self._crawler = crawler
         self._on_ticket = on_ticket
@@ -107,6 +116,8 @@ class Worker:
 
     async def run(self, max_idle_seconds: float) -> None:
         """Work until cancelled, or until the queue has been empty for that long (0: for ever)."""
+        if isinstance(downloader := self._crawler.engine.downloader, DirectDownloader):
+            downloader.admitted = self.side_requests.admitted
         # These outlive this call: the lease must be renewed while the last downloads finish.
         loops = [self.in_background(store.run()) for store in self._stores.values()]
         spilling = keep_spilling(
@@ -180,8 +191,7 @@ class Worker:
         # A claim that was under way when the stop came; the next heartbeat hands its tasks back.
         if not self.stopping:
             self.slots.take(ticket)
-            if delivering := self._on_ticket(ticket):
-                _start_in(self._deliveries, delivering)
+            _start_in(self._deliveries, self._on_ticket(ticket))
 
     async def connected(self) -> None:
         if not self._has_connected:
@@ -213,14 +223,6 @@ class Worker:
     def release(self, ticket: Ticket) -> None:
         self.slots.drop(ticket)
         self.intake.refill()
-
-    # For components written against the first release.
-
-    async def finish(self, delivery: Delivery, receipt: Receipt) -> None:
-        await delivery.settle(Done(receipt))
-
-    async def put_off(self, delivery: Delivery, terms: RaisedPutOff) -> None:
-        await delivery.settle(terms.outcome)
 
     def _has_idled(self, seconds: float) -> bool:
         is_busy = self._callbacks.is_busy or (self.datasets and self.datasets.is_busy)

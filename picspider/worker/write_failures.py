@@ -7,7 +7,7 @@ from itemadapter import ItemAdapter
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.storage.watched import WriteError
 from picspider.worker.delivery import Delivery
-from picspider.worker.outcomes import PutOff
+from picspider.worker.outcomes import GivenBack, PutOff
 
 # A store may take a probe and still be short of space, or be throttling one prefix.
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN)
@@ -16,7 +16,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 async def put_off_or_fail(fields: ItemAdapter, failure: WriteError, reason: Reason) -> None:
-    """For a picture or a screenshot. When both copies fail, the record names the store."""
+    """Raise GivenBack, or fail the item. When both copies fail, the record names the store."""
     delivery = fields["job"]
     if fields["error"] and fields["error"].reason is Reason.STORE:
         return
@@ -24,8 +24,9 @@ async def put_off_or_fail(fields: ItemAdapter, failure: WriteError, reason: Reas
     if not (delivery.is_awaited or delivery.was_sent):
         terms, is_hopeless = await put_off_for(delivery, failure)
         if not is_hopeless:
-            delivery.outcome = terms
-            return
+            # In the item too, in case an added pipeline catches it.
+            fields["error"] = GivenBack(terms)
+            raise fields["error"]
     fields["error"] = TaskError(reason, failure.detail)
 
 

@@ -6,13 +6,12 @@ import io
 from dataclasses import asdict, replace
 
 from itemadapter import ItemAdapter
-from picspider.worker.job import PutOff
 from PIL import Image
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from picspider.middlewares.base import job_of
+from picspider.worker.outcomes import PutOff
 from tests.support.pictures import JPEG, saved
 
 
@@ -34,6 +33,21 @@ def key_of(request):
 
 
 class DownloaderMiddleware:
+    def __init__(self):
+        self.put_off = set()
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        crawler.signals.connect(middleware.scheduled, signals.request_scheduled)
+        return middleware
+
+    def scheduled(self, request):
+        if key_of(request) == "scheduled-ignored":
+            raise IgnoreRequest("no")
+        if key_of(request) == "scheduled-raises":
+            raise RuntimeError("a bug")
+
     async def process_request(self, request):
         key = key_of(request)
         if key.startswith("request"):
@@ -45,13 +59,11 @@ class DownloaderMiddleware:
                 return Response(request.url, body=JPEG)
             case "request-made-anew":
                 return Request(request.url + "?anew")
-            case "request-moved":
-                request.meta["stem"] = request.meta["stem"].replace("b/", "moved/", 1)
             case "request-loops":
                 return request.copy()
-            case "request-put-off" if not job_of(request).attempts:
-                job_of(request).tried = True
-                raise PutOff(delay=0.1)
+            case "request-put-off" if key not in self.put_off:
+                self.put_off.add(key)
+                return request.meta["job"].put_off(request, PutOff("why", delay=0.1))
         return None
 
     async def process_response(self, request, response):

@@ -1,0 +1,158 @@
+"""Requests that added components make beside the tasks, as Scrapy's ImagesPipeline does.
+
+They pass no queue, so they get their route here, and wait here for their site's limits.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from weakref import WeakValueDictionary
+
+from scrapy import Request
+
+from picspider.broker.queue import TaskQueue
+from picspider.broker.sites import RulesInForce
+from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.urls import Url
+from picspider.transport.attempt import Route
+from picspider.transport.handler import route_named_in, target_of
+from picspider.transport.options import UNDECIDED, FetchOptions
+from picspider.transport.proxy_pool import ProxyPool
+from picspider.worker.delivery import Delivery
+from picspider.worker.outcomes import GivenBack, PutOff
+from picspider.worker.routing import NO_WORKING_PROXY, Router
+from picspider.worker.slots import DownloadSlots
+
+# In a request's `meta`: the delivery on whose behalf it is made, or None.
+MADE_FOR = "picspider_made_for"
+
+_PROXY_POLL_SECONDS = 0.25
+_EXCUSE_EVERY_SECONDS = 0.25
+
+_page_in_pipelines: ContextVar[Delivery | None] = ContextVar("page_in_pipelines", default=None)
+
+
+class SideRequests:
+    """Routes the requests that are no task's own, and holds each until its site has room."""
+
+    def __init__(
+        self,
+        *,
+        queue: TaskQueue,
+        slots: DownloadSlots,
+        router: Router,
+        pool: ProxyPool | None,
+        on_free_slot: Callable[[], None],
+        is_stopping: Callable[[], bool],
+    ) -> None:
+        self._queue = queue
+        self._config = queue.scripts.config
+        self._slots = slots
+        self._router = router
+        self._pool = pool
+        self._on_free_slot = on_free_slot
+        self._is_stopping = is_stopping
+        self._lines: WeakValueDictionary[tuple[str, bool], asyncio.Lock] = WeakValueDictionary()
+        self._asking = asyncio.Lock()
+        self._pages: set[Delivery] = set()
+        self._last_excuse = 0.0
+        self._was_cut_short = False
+
+    @contextmanager
+    def for_items_of(self, page: Delivery) -> Iterator[None]:
+        """Treat the requests that pipelines make meanwhile as made for this page."""
+        token = _page_in_pipelines.set(page)
+        self._pages.add(page)
+        try:
+            yield
+        finally:
+            self._pages.discard(page)
+            _page_in_pipelines.reset(token)
+            # A pipeline takes a request that the stop cut short for a failure, and goes on.
+            if self._was_cut_short:
+                raise GivenBack(PutOff("stopping", free=True))
+
+    @asynccontextmanager
+    async def admitted(self, request: Request) -> AsyncIterator[None]:
+        """Wait until the request may be sent, and hold its slot while it is."""
+        options = FetchOptions.of(request)
+        if delivery := request.meta.get("job"):
+            self._router.assign(delivery, request)
+        # robots.txt comes with the route of its task, which has had its turn.
+        has_route = options.route is not UNDECIDED and MADE_FOR not in request.meta
+        if delivery or has_route or not request.url.startswith("http"):
+            yield
+            return
+        page = _page_in_pipelines.get()
+        page = page if page in self._pages else None
+        url, made_for = target_of(request), request.meta.setdefault(MADE_FOR, page)
+        has_slot = False
+        try:
+            # Any other may be a middleware's, whose task holds the slot that it would wait for.
+            await self._wait_for_turn(url.host, needs_slot=page is not None)
+            has_slot = True
+            options.route = route_named_in(request) or await self._route(made_for, url)
+            yield
+        except Exception:
+            self._was_cut_short |= self._is_stopping()
+            raise
+        finally:
+            if has_slot:
+                self._slots.end_side_request(url.host)
+                self._on_free_slot()
+
+    async def _route(self, made_for: Delivery | None, url: Url) -> Route:
+        if made_for and made_for.attempt.is_proxy_named and made_for.attempt.route:
+            return made_for.attempt.route
+        while not (route := self._router.choose(made_for.task if made_for else None, url)):
+            if self._pool and self._pool.is_given_up:
+                raise TaskError(Reason.PROXY, NO_WORKING_PROXY)
+            await self._sleep(_PROXY_POLL_SECONDS)
+        return route
+
+    async def _wait_for_turn(self, host: str, *, needs_slot: bool) -> None:
+        # Only the first in a host's line asks Redis.
+        async with self._lines.setdefault((host, needs_slot), asyncio.Lock()):
+            while seconds := await self._take_turn(host, needs_slot=needs_slot):
+                await self._sleep(seconds)
+
+    async def _take_turn(self, host: str, *, needs_slot: bool) -> float:
+        """Take a slot and return 0, or return how long to wait before asking again."""
+        # One at a time, since hosts may share a rule, and each answer changes the count.
+        async with self._asking:
+            ask = partial(self._ask, host, needs_slot=needs_slot)
+            milliseconds = await self._queue.until_answered(ask)
+            if not milliseconds:
+                self._slots.start_side_request(host)
+        return milliseconds / 1000
+
+    async def _ask(self, host: str, *, needs_slot: bool) -> int:
+        queue = self._queue
+        while True:
+            milliseconds: int | None = await queue.scripts.run(
+                "take_turn",
+                host=host,
+                needs_slot=needs_slot,
+                worker=queue.worker_id,
+                lease_ms=round(self._config.lease_seconds * 1000),
+                per_host=self._config.host_concurrency,
+                downloading=self._slots.busy,
+                sites=queue.sites.limits,
+                sites_version=queue.sites.version,
+            )
+            if milliseconds is not None:
+                return milliseconds
+            queue.sites = await RulesInForce.read(queue.scripts.redis, self._config)
+
+    async def _sleep(self, seconds: float) -> None:
+        if self._is_stopping():
+            raise TaskError(Reason.INTERNAL, "The worker stopped before the request's turn came.")
+        if time.monotonic() - self._last_excuse > _EXCUSE_EVERY_SECONDS:
+            self._last_excuse = time.monotonic()
+            # Pages that share a picture wait for one request, so none of them is stuck.
+            for page in self._pages:
+                page.allow(self._config.stall_seconds + seconds)
+        await asyncio.sleep(seconds)
