@@ -33,7 +33,7 @@ fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.
 	@$(NEED) git promtool
 
 test-programs:
-	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm
+	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc
 
 # Or each of the tests' processes would compile the same modules.
 .venv/.compiled: .venv/.installed

@@ -21,6 +21,8 @@ describe() {
         promtool) echo "promtool|prometheus|golang-github-prometheus|prometheus" ;;
         certutil) echo "certutil|libnss3-tools|nss-tools|nss" ;;
         dnsmasq) echo "dnsmasq /usr/sbin/dnsmasq|dnsmasq-base|dnsmasq|dnsmasq" ;;
+        cjxl) echo "cjxl|libjxl-tools|libjxl-utils|jpeg-xl" ;;
+        avifenc) echo "avifenc|libavif-bin|libavif-tools|libavif" ;;
         venv) echo "|python3-venv|python3|python" ;;
         *) echo "$1|$1|$1|$1" ;;
     esac

@@ -23,7 +23,7 @@ SWAPPED = SRGB.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"...
 
 def copy_of(data, format="jpeg", size=None, mode="keep_ratio", quality=95, **more):
     conversion = Conversion(format, quality, size, mode, 10**8, **more)
-    return conversion.copy_of(data, read_header(data, recognise(data), 10**8))
+    return conversion.copy_of(data, read_header(data, recognise(data), 10**8), check=True)
 
 
 def exif_with(orientation=1):
@@ -60,7 +60,7 @@ def test_resizing(mode, size, expected):
     assert image.getpixel((0, 0)) == near(WHITE if mode == "pad" else RED)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "AVIF"])
 def test_exif_rotation_is_applied_once(format):
     image, exif = Image.new("RGB", (80, 40), WHITE), Image.Exif()
     image.paste(RED, (0, 0, 40, 40))
@@ -176,7 +176,8 @@ def test_exif_is_kept_as_facts_or_stripped(format):
         [52, 30, 0.5],
     )
     stripped = copy_of(data, None, strip_exif=True)
-    assert (b"Kamera" in stripped.data, stripped.width, stripped.exif) == (False, 48, None)
+    width = 64 if format == "WEBP" else 48  # Browsers do not turn a WebP.
+    assert (b"Kamera" in stripped.data, stripped.width, stripped.exif) == (False, width, None)
 
 
 @pytest.mark.parametrize(

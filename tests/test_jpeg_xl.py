@@ -1,4 +1,4 @@
-"""JPEG XL, whose size picspider reads for itself."""
+"""JPEG XL, which picspider reads through libjxl's C interface."""
 
 import io
 
@@ -11,8 +11,9 @@ from PIL import Image
 
 from picspider.contract.outcomes import TaskError
 from picspider.imaging.conversion import Conversion
-from picspider.imaging.decoding import read_header
-from tests.support.pictures import JPEG, noise
+from picspider.imaging.decoding import decode, read_header
+from tests.support.picture_table import HEIGHT, WIDTH, cjxl, exif_with, jxl
+from tests.support.pictures import JPEG, jpeg, noise, saved
 from tests.support.processes import fetch, outcome
 
 JXL = bytes(imagecodecs.jpegxl_encode(np.asarray(noise())))
@@ -44,9 +45,24 @@ def test_the_pixel_limit_holds():
         read_header(JXL, "jxl", 20_000)
 
 
-@pytest.mark.parametrize(("kind", "value"), [("u1", 200), ("u2", 200 * 257), ("f4", 200 / 255)])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_export_converts_every_depth(kind, value, channels):
-    data = imagecodecs.jpegxl_encode(np.full((20, 40, channels), value, kind), lossless=True)
-    converted, *size = Conversion("png", 95, 10, "keep_ratio", 10**6).apply(bytes(data), "jxl")
-    assert (size, Image.open(io.BytesIO(converted)).getpixel((5, 5))) == ([20, 10], (200,) * 3)
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_every_depth_keeps_its_brightness(bits, channels):
+    data = jxl(np.full((HEIGHT, WIDTH, *channels), 204), bits)
+    converted, *size = Conversion("png", 95, 12, "keep_ratio", 10**6).apply(data, "jxl")
+    assert (size, Image.open(io.BytesIO(converted)).getpixel((5, 5))) == ([16, 12], (204,) * 3)
+
+
+def test_an_animation_that_is_cut_after_its_first_frame_is_damaged():
+    data = cjxl(saved(noise(), "PNG", save_all=True, append_images=[noise(seed=1)]))
+    header = read_header(data, "jxl", 10**6)
+    decode(data, header, 10**6)
+    with pytest.raises(TaskError, match="not a whole one"):
+        decode(data[:-100], header, 10**6)
+
+
+def test_its_exif_can_be_kept():
+    data = cjxl(jpeg(exif=exif_with(6)), suffix=".jpg")
+    conversion = Conversion(None, 95, None, "keep_ratio", 10**6, keep_exif=True)
+    copy = conversion.copy_of(data, read_header(data, "jxl", 10**6))
+    assert copy == (data, "jxl", 48, 64, {"Orientation": 6})

@@ -1,22 +1,23 @@
 """Resizing and converting a copy of a picture. Everything here blocks."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple, Self, cast, get_args
 
 from picspider.contract.datasets import DEFAULT_QUALITY, ResizeMode, Shaping, Target
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.imaging import metadata
+from picspider.imaging import jpeg_xl, metadata, png
 from picspider.imaging.decoding import (
-    JPEG_END,
     PictureHeader,
     as_damage,
     decode,
-    jpeg_pixels,
     open_picture,
-    png_pixels,
+    opens_in_plain_pillow,
     read_header,
 )
 from picspider.imaging.facts import PictureCopy
-from picspider.imaging.pixels import Box, Pixels, changes_colours
+from picspider.imaging.frames import colours_of, first_frame
+from picspider.imaging.pixels import Pixels
+from picspider.imaging.resizing import Box
 
 __all__ = ["Conversion", "ResizeMode", "Target"]
 
@@ -24,15 +25,6 @@ __all__ = ["Conversion", "ResizeMode", "Target"]
 # at least this much larger than what it is resized to.
 _LEAST_SURPLUS = 1.2
 _LONGEST_SIDES = {"jpeg": 65_500, "webp": 16_383, "png": 2**31}
-
-
-class _Look(NamedTuple):
-    """What has to be applied to a picture's pixels before they look right."""
-
-    orientation: int = 1
-    profile: bytes | None = None
-    is_plain_rgb: bool = True
-    exif: dict[str, Any] | None = None
 
 
 class Conversion(NamedTuple):
@@ -46,81 +38,107 @@ class Conversion(NamedTuple):
     upscale: bool = False
     keep_exif: bool = False
     strip_exif: bool = False  # A picture that has a `format` to take loses it in any case.
+    for_plain_pillow: bool = False  # Whether one that Pillow alone can't open is converted.
 
     @classmethod
     def of(cls, shaping: Shaping, max_pixels: int) -> Self:
         return cls(
-            *(shaping.picture_format, shaping.quality, shaping.resize, shaping.resize_mode),
-            *(max_pixels, shaping.upscale, shaping.keep_exif, shaping.strip_exif),
+            format=shaping.picture_format,
+            quality=shaping.quality,
+            size=shaping.resize,
+            mode=shaping.resize_mode,
+            max_pixels=max_pixels,
+            upscale=shaping.upscale,
+            keep_exif=shaping.keep_exif,
+            strip_exif=shaping.strip_exif,
+            for_plain_pillow=shaping.format == "webdataset" and not shaping.name,
         )
 
     @property
     def needs_decoding(self) -> bool:
-        return bool(self.format or self.keep_exif or self.strip_exif)
+        """Whether any picture's copy may be more than its own bytes."""
+        return bool(self.format or self.keep_exif or self.strip_exif or self.for_plain_pillow)
+
+    def may_encode(self, format: str) -> bool:
+        """Tell whether a picture of this format is likely to be encoded again."""
+        is_foreign = self.for_plain_pillow and format in ("heic", "jxl")
+        return bool(self.format or self.strip_exif or is_foreign)
 
     def apply(self, data: bytes, format: str) -> tuple[bytes, int, int]:
-        """The new bytes, width and height."""
+        """Return the copy's bytes, width and height."""
         copy = self.copy_of(data, read_header(data, format, self.max_pixels))
         return copy.data, copy.width, copy.height
 
-    def copy_of(self, data: bytes, header: PictureHeader) -> PictureCopy:
-        """It decodes once, and raises TaskError for damage. An animation gives its first frame."""
+    def copy_of(self, data: bytes, header: PictureHeader, *, check: bool = False) -> PictureCopy:
+        """Return the copy, decoding at most once. An animation gives its first frame.
+
+        Damage raises TaskError. A picture that needs no change is decoded only with `check`.
+        """
         with as_damage(header.format, self.max_pixels):
-            look = self._look_of(data, header)
-            if (kept := self._as_it_is(data, header, look)) is not None:
-                decode(data, header, self.max_pixels)
-                return PictureCopy(kept, header.format, header.width, header.height, look.exif)
-            own = cast(Target, header.format) if header.format in get_args(Target) else "jpeg"
-            format = self.format or own
-            pixels = self._decoded_and_resized(data, header, format)
-            pixels = pixels.in_srgb(look.profile).upright(look.orientation)
+            exif = self._exif_of(data, header) if self.keep_exif else None
+            if (kept := self._without_encoding(data, header)) is not None:
+                if check:
+                    decode(data, header, self.max_pixels)
+                return PictureCopy(kept, header.format, header.width, header.height, exif)
+            pixels = self._decoded_and_resized(data, header).in_srgb().upright(header.orientation)
             if self.size and self.mode == "pad":
                 pixels = pixels.padded(self.size)
-            return PictureCopy(
-                pixels.encoded(format, self.quality), format, *pixels.size, look.exif
-            )
+            format = self._format_for(header, has_alpha=pixels.has_alpha)
+            return PictureCopy(pixels.encoded(format, self.quality), format, *pixels.size, exif)
 
-    def _look_of(self, data: bytes, header: PictureHeader) -> _Look:
-        if header.is_plain_jpeg and not metadata.may_have_metadata(data, "jpeg"):
-            return _Look(exif={} if self.keep_exif else None)
-        if not self.needs_decoding:
-            return _Look()
-        with open_picture(data, header.format, self.max_pixels, for_display=True) as picture:
-            # Pillow turns a TIFF itself, and would decode a PNG to look for EXIF that it lacks.
-            has_exif = header.format != "png" or b"eXIf" in data
-            is_upright = header.format == "tiff" or not has_exif
-            return _Look(
-                1 if is_upright else metadata.orientation_of(picture),
-                picture.info.get("icc_profile") if picture.mode != "CMYK" else None,
+    def _format_for(self, header: PictureHeader, *, has_alpha: bool = False) -> Target:
+        if self.format or header.format in get_args(Target):
+            return cast(Target, self.format or header.format)
+        return "png" if has_alpha else "jpeg"
+
+    def _exif_of(self, data: bytes, header: PictureHeader) -> dict[str, Any]:
+        with suppress(Exception):  # Broken metadata counts as none.
+            if header.format in ("png", "jxl"):
+                block = png.exif_in(data) if header.format == "png" else jpeg_xl.exif_in(data)
+                return metadata.named_tags(metadata.parsed_exif(block))
+            with open_picture(data, header.format, self.max_pixels) as picture:
+                return metadata.named_tags(picture.getexif())
+        return {}
+
+    def _without_encoding(self, data: bytes, header: PictureHeader) -> bytes | None:
+        """Return the copy's bytes, or None if the picture has to be encoded again."""
+        if self.format and not self._is_as_wanted(data, header):
+            return None
+        if self.format or self.strip_exif:
+            if header.format == "jpeg" and header.orientation == 1:
+                data = metadata.jpeg_without_metadata(data)
+            elif metadata.may_have_metadata(data, header.format):
+                return None
+        if not self.for_plain_pillow or opens_in_plain_pillow(data, header.format):
+            return data
+        is_mended = header.format == "jpeg" and opens_in_plain_pillow(
+            data + metadata.JPEG_END, "jpeg"
+        )
+        return data + metadata.JPEG_END if is_mended else None
+
+    def _is_as_wanted(self, data: bytes, header: PictureHeader) -> bool:
+        """Tell whether it has the format and size already, and is a still picture in 8-bit sRGB."""
+        own = (header.width, header.height)
+        is_padded = self.size and self.mode == "pad" and own != (self.size, self.size)
+        if (self.format, self.quality) != (header.format, DEFAULT_QUALITY) or is_padded:
+            return False
+        if self._fitted(*own)[0] != own or colours_of(data, header, self.max_pixels):
+            return False
+        if header.is_plain_jpeg:
+            return True
+        with open_picture(data, header.format, self.max_pixels) as picture:
+            return (
                 picture.mode in ("RGB", "RGBA")
                 and "transparency" not in picture.info
-                and (header.format == "jpeg" or not getattr(picture, "is_animated", False)),
-                None if not self.keep_exif else metadata.exif_of(picture) if has_exif else {},
+                and (header.format != "png" or (data[24] == 8 and b"acTL" not in png.tags_of(data)))
+                and (header.format == "jpeg" or not getattr(picture, "is_animated", False))
             )
 
-    def _as_it_is(self, data: bytes, header: PictureHeader, look: _Look) -> bytes | None:
-        """None if it has to be encoded anew."""
-        if self.format:
-            own = (header.width, header.height)
-            is_padded = self.size and self.mode == "pad" and own != (self.size, self.size)
-            if (self.format, self.quality) != (header.format, DEFAULT_QUALITY) or is_padded:
-                return None
-            if (
-                self._fitted(*own)[0] != own
-                or not look.is_plain_rgb
-                or changes_colours(look.profile)
-            ):
-                return None
-        elif not self.strip_exif:
-            return data
-        if header.format == "jpeg":
-            return metadata.jpeg_without_metadata(data) if look.orientation == 1 else None
-        return None if metadata.may_have_metadata(data, header.format) else data
-
-    def _decoded_and_resized(self, data: bytes, header: PictureHeader, format: Target) -> Pixels:
-        width, height, shrink, array = header.width, header.height, 1, None
+    def _decoded_and_resized(self, data: bytes, header: PictureHeader) -> Pixels:
+        (width, height), shrink = header.stored_size, 1
         size, box = self._fitted(width, height)
-        if size[0] * size[1] > self.max_pixels // 4 or max(size) > _LONGEST_SIDES[format]:
+        longest = _LONGEST_SIDES[self._format_for(header)]
+        if size[0] * size[1] > self.max_pixels // 4 or max(size) > longest:
             raise TaskError(
                 Reason.TOO_MANY_PIXELS,
                 f"Its copy would be {size[0]} x {size[1]}, which is too large; make it smaller "
@@ -129,18 +147,8 @@ class Conversion(NamedTuple):
         if header.format == "jpeg":
             most = min(box[2] / size[0], box[3] / size[1]) / _LEAST_SURPLUS
             shrink = next(factor for factor in (8, 4, 2, 1) if factor <= max(most, 1))
-            array = jpeg_pixels(data, header, shrink, in_colour=header.is_plain_jpeg)
-        if array is not None and header.is_plain_jpeg:
-            pixels = Pixels(array)
-        elif header.format == "png" and (array := png_pixels(data)) is not None:
-            pixels = Pixels(array, has_alpha=array.shape[2] == 4)
-        else:
-            # Pillow fails a whole JPEG that lacks its end marker.
-            data += b"" if array is None else JPEG_END
-            with open_picture(data, header.format, self.max_pixels, for_display=True) as picture:
-                picture.draft(None, (max(width // shrink, 1), max(height // shrink, 1)))
-                picture.load()
-                pixels = Pixels.of(picture)
+        colours = colours_of(data, header, self.max_pixels)
+        pixels = first_frame(data, header, colours, self.max_pixels, shrink)
         if pixels.size != (-(-width // shrink), -(-height // shrink)):
             # An icon's or a TIFF's own size may differ from what its header says.
             return pixels.resized(*self._fitted(*pixels.size))
@@ -148,7 +156,7 @@ class Conversion(NamedTuple):
         return pixels.resized(size, (left, top, across, down))
 
     def _fitted(self, width: int, height: int) -> tuple[tuple[int, int], Box]:
-        """The copy's size before any padding, and the part of the picture that it shows."""
+        """Return the copy's size before any padding, and the part of the picture that it shows."""
         short, long = sorted((width, height))
         if self.size and self.mode == "center_crop":
             return (self.size, self.size), ((width - short) / 2, (height - short) / 2, short, short)

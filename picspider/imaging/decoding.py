@@ -1,11 +1,11 @@
 """Deciding whether bytes are a whole picture, by decoding them. Every function here blocks."""
 
 import io
+import logging
 import re
 import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import pillow_heif
@@ -13,13 +13,16 @@ import simplejpeg
 from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.imaging import jpeg_xl
+from picspider.imaging import heif, jpeg_xl, metadata, png
 from picspider.imaging.formats import describe_other, recognise
+from picspider.imaging.metadata import JPEG_END, JPEG_MARKER
+from picspider.imaging.tiff import DeepTiff
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-jpeg_xl.register()
 # Pillow warns of odd metadata, which is not our concern, and of sizes that we limit ourselves.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+# It passes on libpng's remarks about sound pictures.
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 # Bytes of memory that a decoder takes for each pixel. Most keep one RGBA copy; these keep more.
 _PLAIN_COST = 4
@@ -30,25 +33,26 @@ _LEAST_FRAME_PIXELS = 25_000
 # Each scan is a pass over every pixel, and can be a few bytes long. Encoders write about ten.
 MAX_JPEG_SCANS = 100
 
-JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-JPEG_END = b"\xff\xd9"
 _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 # Progressive and arithmetic JPEGs decode without complaint from any end marker on.
 _NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
-_PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
-_PNG_LOOK_CHUNKS = {b"tRNS", b"eXIf", b"iCCP"}
-_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 class PictureHeader(NamedTuple):
     """What is known of a picture before it is decoded."""
 
     format: str
-    width: int
+    width: int  # as it is displayed
     height: int
     decode_bytes: int  # about how much memory `decode` will take
     scans: int = 1
     is_plain_jpeg: bool = False  # in colour, and of a kind that simplejpeg reads
+    orientation: int = 1  # EXIF's number for the turn that its decoder leaves to us
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """The width and height before it is turned."""
+        return _turned(self.width, self.height, self.orientation)
 
 
 def format_of(data: bytes) -> str:
@@ -62,53 +66,99 @@ def format_of(data: bytes) -> str:
 
 
 def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
-    """The picture's size, refusing one over the limit before any pixel is decoded."""
-    scans, is_plain = _jpeg_scans(data) if name == "jpeg" else 1, False
+    """Return the picture's size, refusing one over the limit before any pixel is decoded."""
+    scans, is_plain, orientation = _jpeg_scans(data) if name == "jpeg" else 1, False, 1
     with as_damage(name, max_pixels):
+        deep = DeepTiff.of(data) if name == "tiff" else None
         if name == "jpeg":
             width, height, is_plain = _jpeg_size(data, max_pixels)
+            orientation = metadata.orientation_in(metadata.exif_in_jpeg(data))
+        elif name == "jxl":
+            width, height = jpeg_xl.size_of(data)
+        elif deep:
+            (width, height), orientation = deep.size, deep.orientation
         else:
             with open_picture(data, name, max_pixels) as picture:
                 width, height = picture.size
+                # Pillow gives AVIF's irot and imir as EXIF, and turns TIFF and HEIC itself.
+                # Browsers do not turn a WebP.
+                if name == "avif":
+                    orientation = metadata.orientation_in(picture.info.get("exif"))
+                elif name == "png":
+                    orientation = metadata.orientation_in(png.tags_of(data).get(b"eXIf"))
         cost = _cost(data, name, width * height, max_pixels)
+        cost = max(cost, deep.bytes_per_pixel) if deep else cost
+        if min(width, height) < 1:
+            raise ValueError("it has no pixels")
     _check_size(width, height, cost, max_pixels)
-    return PictureHeader(name, width, height, width * height * cost, scans, is_plain)
+    decode_bytes = width * height * cost
+    if name == "avif":
+        width, height = heif.cropped_size(data, width, height)
+    width, height = _turned(width, height, orientation)
+    return PictureHeader(name, width, height, decode_bytes, scans, is_plain, orientation)
 
 
 def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:
     with as_damage(header.format, max_pixels):
         if header.format == "jpeg" and jpeg_pixels(data, header, 8, in_colour=False) is not None:
             return
+        decoded = 0
+        for pixels in _decode_frames(data, header, max_pixels):
+            decoded += max(pixels, _LEAST_FRAME_PIXELS)
+            # A few bytes can declare thousands of frames, so the work has the same bound.
+            if decoded >= max_pixels:
+                return
+
+
+def _decode_frames(data: bytes, header: PictureHeader, max_pixels: int) -> Iterator[int]:
+    """Decode one frame after another, and yield the number of pixels in each."""
+    if header.format == "jxl":
+        yield from (header.width * header.height for _ in jpeg_xl.frames(data))
+    elif (
+        header.format == "tiff"
+        and (deep := DeepTiff.of(data))
+        and not opens_in_plain_pillow(data, "tiff")
+    ):
+        deep.decoded()
+        yield header.width * header.height
+    else:
         with open_picture(data, header.format, max_pixels) as picture:
             if header.format == "jpeg":
                 picture.draft("L", (1, 1))
                 picture.load()
                 return
-            cost = header.decode_bytes // (header.width * header.height)
-            decoded = 0
+            cost = _cost(data, header.format, header.width * header.height, max_pixels)
             for frame in ImageSequence.Iterator(picture):
                 _check_size(frame.width, frame.height, cost, max_pixels)
                 frame.load()
-                decoded += max(frame.width * frame.height, _LEAST_FRAME_PIXELS)
-                # A few bytes can declare thousands of frames, so the work has the same bound.
-                if decoded >= max_pixels:
-                    return
+                yield frame.width * frame.height
 
 
-def open_picture(
-    data: bytes, name: str, max_pixels: int, *, for_display: bool = False
-) -> Image.Image:
+def open_picture(data: bytes, name: str, max_pixels: int) -> Image.Image:
     """Open a picture with its own format's decoder and no other."""
     # Pillow refuses at twice this. It matters for an icon, whose picture is decoded on opening.
     Image.MAX_IMAGE_PIXELS = max_pixels // 2 + 1
-    if name == "png" and for_display:
-        with suppress(ValueError, SyntaxError, UnidentifiedImageError):  # Its profile is broken.
-            return Image.open(
-                io.BytesIO(_png_without_metadata(data, _PNG_LOOK_CHUNKS)), formats=["PNG"]
-            )
     if name == "png":
-        data = _png_without_metadata(data, {b"tRNS"} if for_display else set())
+        data = png.without_metadata(data)
     return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
+
+
+def opens_in_plain_pillow(data: bytes, name: str) -> bool:
+    """Tell whether Pillow, with no plugin, accepts a whole picture's format and metadata."""
+    if name in ("heic", "jxl"):
+        return False
+    if name == "jpeg" and not data.endswith(JPEG_END) and not metadata.end_marker_of_jpeg(data):
+        return False
+    try:
+        with Image.open(io.BytesIO(data), formats=[name.upper()]) as picture:
+            picture.verify()
+    except Exception:  # Decoders raise nearly every built-in kind on bad bytes.
+        return False
+    return True
+
+
+def _turned(width: int, height: int, orientation: int) -> tuple[int, int]:
+    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
 
 
 def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int, bool]:
@@ -121,7 +171,7 @@ def _jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int, bool]:
 
 
 def _jpeg_scans(data: bytes) -> int:
-    """Refuses too many. It steps over segments, since a thumbnail has scans of its own."""
+    """Count the scans, and refuse too many. A thumbnail's own scans do not count."""
     scans, position, components = 0, 2, -1
     while (marker := JPEG_MARKER.search(data, position)) and marker[0] != JPEG_END:
         segment = data[marker.end() : marker.end() + 8]
@@ -150,7 +200,7 @@ def jpeg_pixels(jpeg: bytes, header: PictureHeader, shrink: int, *, in_colour: b
     """
     # Without colour it is only a check, for which the smallest size does.
     shrink, colours = (shrink, "RGBX") if in_colour else (8, "GRAY")
-    width, height = (-(-side // shrink) for side in (header.width, header.height))
+    width, height = (-(-side // shrink) for side in header.stored_size)
     try:
         return simplejpeg.decode_jpeg(
             jpeg, colours, min_height=height, min_width=width, strict=True
@@ -163,40 +213,6 @@ def jpeg_pixels(jpeg: bytes, header: PictureHeader, shrink: int, *, in_colour: b
         if any(sign in warning for sign in _JPEG_DAMAGE):
             raise
         return None
-
-
-def png_pixels(png: bytes) -> Any:
-    """Of the usual kind of PNG, in half of Pillow's time. None leaves it to Pillow."""
-    # The bytes after the size: 8 bits a channel, and RGB or RGBA.
-    if png[24:26] not in (b"\x08\x02", b"\x08\x06"):
-        return None
-    before_pixels = png[: png.find(b"IDAT")]
-    if b"tRNS" not in before_pixels and b"acTL" not in before_pixels:
-        import imagecodecs  # Here, because workers that resize nothing never need it.
-
-        with suppress(imagecodecs.SpngError):
-            return imagecodecs.spng_decode(_png_without_metadata(png, set()))
-    return None
-
-
-def _png_without_metadata(data: bytes, also: set[bytes]) -> bytes:
-    """The chunks that make the pixels, checksums verified, and those of `also` that are whole.
-
-    Pillow skips the pixel data's checksum, and gives up on broken metadata that browsers ignore.
-    """
-    view, position, kept = memoryview(data), 8, []
-    while position + 8 <= len(data):
-        end = position + 12 + int.from_bytes(view[position : position + 4])
-        kind = data[position + 4 : position + 8]
-        if kind == b"IEND":
-            break
-        if kind in _PNG_PIXEL_CHUNKS or kind in also:
-            if zlib.crc32(view[position + 4 : end - 4]).to_bytes(4) == data[end - 4 : end]:
-                kept.append(view[position:end])
-            elif kind not in also:
-                raise ValueError(f"its {kind.decode()} chunk is cut off or has a bad checksum")
-        position = end
-    return b"".join([view[:8], *kept, _PNG_END])
 
 
 def _cost(data: bytes, name: str, pixels: int, max_pixels: int) -> int:

@@ -27,13 +27,13 @@ class PictureInspector:
         self._heavy = ThreadPoolExecutor(1, thread_name_prefix="decode-heavy")
 
     async def inspect(self, data: bytes) -> Picture:
-        """The facts of a whole picture; TaskError for anything else."""
+        """Return the facts of a whole picture, and raise TaskError for anything else."""
         return (await self.inspect_and_copy(data, None))[0]
 
     async def inspect_and_copy(
         self, data: bytes, conversion: Conversion | None
     ) -> tuple[Picture, PictureCopy | None]:
-        """The decoding that makes the copy is the check."""
+        """Check a picture and make its copy, with one decoding for both."""
         in_thread = asyncio.get_running_loop().run_in_executor
         name = format_of(data)
         if name == "jpeg" and len(data) <= _INLINE_BYTES:
@@ -46,7 +46,7 @@ class PictureInspector:
             threads = self._heavy if name == "ico" else self._light
             header = await in_thread(threads, read_header, data, name, self._max_pixels)
         memory = header.decode_bytes
-        if conversion and conversion.needs_decoding and not (name == "jpeg" and conversion.size):
+        if conversion and conversion.may_encode(name) and not (name == "jpeg" and conversion.size):
             memory += header.width * header.height * _COPYING_COST
         # Later frames of these formats may be larger than the first.
         heavy = memory > _HEAVY_BYTES or name in ("tiff", "gif", "heic", "jxl")
@@ -56,7 +56,7 @@ class PictureInspector:
     def _examine(
         self, data: bytes, header: PictureHeader, conversion: Conversion | None
     ) -> tuple[Picture, PictureCopy | None]:
-        copy = conversion.copy_of(data, header) if conversion else None
+        copy = conversion.copy_of(data, header, check=True) if conversion else None
         if not copy:
             decode(data, header, self._max_pixels)
         digest = hashlib.sha256(data).hexdigest()

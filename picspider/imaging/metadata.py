@@ -9,27 +9,45 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-from picspider.imaging.decoding import JPEG_END, JPEG_MARKER
-
-_JPEG_SEGMENT = re.compile(rb"\xff+([^\x00\xda\xd9])")
+JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+JPEG_END = b"\xff\xd9"
+# Decoders pass over stray bytes between segments.
+_JPEG_SEGMENT = re.compile(rb"[^\xff]*+\xff++([^\x00\xda\xd9])")
 # EXIF and XMP, Photoshop's and IPTC's, and comments.
 _DESCRIPTIVE = (0xE1, 0xED, 0xFE)
 _PROFILE_OR_PREVIEWS = 0xE2
 _LONGEST_VALUE = 1000
 
 
-def orientation_of(picture: Image.Image) -> int:
+def parsed_exif(block: bytes) -> Image.Exif:
+    exif = Image.Exif()
+    exif.load(block)
+    return exif
+
+
+def orientation_in(exif: bytes | None) -> int:
+    """Return the orientation in a block of EXIF. Browsers heed none in XMP, though Pillow does."""
     with suppress(Exception):
-        if (orientation := picture.getexif()[ExifTags.Base.Orientation]) in range(1, 9):
+        if exif and (orientation := parsed_exif(exif)[ExifTags.Base.Orientation]) in range(1, 9):
             return int(orientation)
     return 1
 
 
-def exif_of(picture: Image.Image) -> dict[str, Any]:
-    """By the tags' names, as JSON can hold it. Blobs such as the maker's note are left out."""
+def exif_in_jpeg(data: bytes) -> bytes | None:
+    for kind, start, end in _segments(data):
+        if kind == 0xE1 and (found := data.find(b"Exif\0\0", start, start + 16)) > 0:
+            return data[found:end]
+    return None
+
+
+def end_of_jpeg_header(data: bytes) -> int:
+    return max((end for _, _, end in _segments(data)), default=2)
+
+
+def named_tags(exif: Image.Exif) -> dict[str, Any]:
+    """Return tags by name, as JSON can hold them. Blobs such as the maker's note are left out."""
     tags: dict[str, Any] = {}
     with suppress(Exception):
-        exif = picture.getexif()
         pointers = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
         for pointer, names in (
             (0, ExifTags.TAGS),
@@ -55,7 +73,7 @@ def _plain(value: Any) -> Any:
 
 
 def may_have_metadata(data: bytes, format: str) -> bool:
-    """By its bytes, since decoders pass over what they don't need."""
+    """Tell from its bytes whether it may have EXIF or XMP, which decoders may pass over."""
     if format == "jpeg":
         return any(kind in (*_DESCRIPTIVE, _PROFILE_OR_PREVIEWS) for kind, _, _ in _segments(data))
     marks = {
@@ -68,7 +86,7 @@ def may_have_metadata(data: bytes, format: str) -> bool:
 
 
 def jpeg_without_metadata(data: bytes) -> bytes:
-    """The same pixels and profile. What follows its end goes too: phones put pictures there."""
+    """Return only its pixels and profile. Phones put more pictures after its end; those go too."""
     kept, position = [data[:2]], 2
     for kind, start, position in _segments(data):
         is_previews = (
@@ -76,16 +94,21 @@ def jpeg_without_metadata(data: bytes) -> bytes:
         )
         if not (kind in _DESCRIPTIVE or is_previews):
             kept.append(data[start:position])
-    end = position
-    while (marker := JPEG_MARKER.search(data, end)) and marker[0] != JPEG_END:
-        end = marker.end() + max(int.from_bytes(data[marker.end() : marker.end() + 2]), 2)
-    return b"".join([*kept, data[position : marker.start() if marker else None], JPEG_END])
+    return b"".join([*kept, data[position : end_marker_of_jpeg(data)], JPEG_END])
+
+
+def end_marker_of_jpeg(data: bytes) -> int | None:
+    """Return where a JPEG's own end marker is, if it has one."""
+    position = end_of_jpeg_header(data)
+    while (marker := JPEG_MARKER.search(data, position)) and marker[0] != JPEG_END:
+        position = marker.end() + max(int.from_bytes(data[marker.end() : marker.end() + 2]), 2)
+    return marker.start() if marker else None
 
 
 def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
-    """The kind, start and end of each before the first scan."""
+    """Yield the kind, start and end of each segment before the first scan."""
     position = 2
     while marker := _JPEG_SEGMENT.match(jpeg, position):
         end = marker.end() + max(int.from_bytes(jpeg[marker.end() : marker.end() + 2]), 2)
-        yield marker[1][0], position, end
+        yield marker[1][0], marker.end() - 2, end
         position = end

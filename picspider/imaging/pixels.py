@@ -1,20 +1,17 @@
-"""A picture as an array of sRGB pixels: resized, turned and encoded. Everything blocks."""
+"""A picture as an array of pixels: resized, turned, made sRGB and encoded. Everything blocks."""
 
 import io
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy
 import simplejpeg
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
-from PIL import Image, ImageCms
+from PIL import Image
 
 from picspider.contract.datasets import Target
+from picspider.imaging import resizing
+from picspider.imaging.colours import Colours, from_cmyk, in_srgb, needs_depth, unless_grey
+from picspider.imaging.resizing import Box
 
-Box = tuple[float, float, float, float]  # left, top, width, height
-
-_LANCZOS = ResizeAlg.convolution(FilterType.lanczos3)
 # For each EXIF orientation: whether to mirror it, and then how many quarter turns to the left.
 _TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 
@@ -24,20 +21,37 @@ class Pixels(NamedTuple):
 
     array: numpy.ndarray[Any, numpy.dtype[numpy.uint8]]
     has_alpha: bool = False
+    # Still to be applied. That waits until it is resized, when it costs far less.
+    colours: Colours = None
 
     @classmethod
-    def of(cls, image: Image.Image) -> Self:
-        """A colour profile is applied here only where it has to be, which is to CMYK."""
-        if image.mode.startswith("I") or image.mode == "F":
-            image = _with_8_bits(image)
-        elif image.mode == "CMYK" and (
-            transform := _to_srgb(image.info.get("icc_profile"), "CMYK")
-        ):
-            image = transform.apply(image)
+    def of(cls, image: Image.Image, colours: Colours = None) -> Self:
+        """Return the pixels of a picture that Pillow has decoded."""
+        if image.mode == "I;16":
+            return cls.of_samples(numpy.asarray(image), colours)
+        if image.mode == "CMYK":
+            image = from_cmyk(image)
+        if image.mode not in ("1", "L", "LA", "La"):
+            colours = unless_grey(colours)
         mode = "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert("LA") if image.mode == "La" else image
         image = image if image.mode == mode else image.convert(mode)
         data = image.tobytes("raw", "RGBA" if mode == "RGBA" else "RGBX")
-        return cls(_as_array(data, *image.size), mode == "RGBA")
+        pixels = cls(_as_array(data, *image.size), mode == "RGBA", colours)
+        return pixels.in_srgb() if needs_depth(colours) else pixels
+
+    @classmethod
+    def of_samples(cls, samples: Any, colours: Colours) -> Self:
+        """Return the pixels of an array of grey or RGB, and perhaps alpha, in 8 or 16 bits."""
+        samples = numpy.atleast_3d(samples)
+        channels = samples.shape[2]
+        has_alpha, is_grey = channels in (2, 4), channels < 3
+        colours = colours if is_grey else unless_grey(colours)
+        if samples.itemsize == 1 and not is_grey and not needs_depth(colours):
+            return cls(samples, has_alpha, colours)
+        if channels != 4:
+            samples = samples.take([0, 0, 0, -1] if is_grey else [0, 1, 2, 2], axis=2)
+        return cls(in_srgb(samples, colours), has_alpha)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -51,16 +65,28 @@ class Pixels(NamedTuple):
         mode = "RGB" if has_three else "RGBA" if self.has_alpha else "CMYK"
         image = Image.frombuffer(mode, self.size, self.array, "raw", mode, 0, 1)
         if not size == self.size == box[2:]:
-            source, image = image, Image.new(mode, size, None)
-            Resizer().resize_pil(source, image, ResizeOptions(_LANCZOS, crop_box=CropBox(*box)))
+            image = resizing.resize(image, size, box)
         data = image.tobytes("raw", "RGBX" if has_three else mode)
         return self._replace(array=_as_array(data, *size))
 
-    def in_srgb(self, profile: bytes | None) -> Self:
-        if not (transform := _to_srgb(profile, "RGBA")):
+    def in_srgb(self) -> Self:
+        if not self.colours:
             return self
-        image = transform.apply(Image.fromarray(self.array))
-        return self._replace(array=_as_array(image.tobytes(), *self.size))
+        return self._replace(array=in_srgb(self.array, self.colours), colours=None)
+
+    def cut_to(self, size: tuple[int, int]) -> Self:
+        """Return its top left corner."""
+        return self._replace(array=numpy.ascontiguousarray(self.array[: size[1], : size[0]]))
+
+    def placed(self, size: tuple[int, int], left: int, top: int) -> Self:
+        """Return it on a transparent canvas of that size."""
+        if size == self.size:
+            return self
+        canvas, (width, height) = numpy.zeros((size[1], size[0], 4), numpy.uint8), self.size
+        area = canvas[top : top + height, left : left + width]
+        area[..., :3] = self.array[..., :3]
+        area[..., 3] = self.array[..., 3] if self.has_alpha else 255
+        return self._replace(array=canvas, has_alpha=True)
 
     def upright(self, orientation: int) -> Self:
         is_mirrored, turns = _TURNS.get(orientation, (0, 0))
@@ -96,39 +122,5 @@ class Pixels(NamedTuple):
         return file.getvalue()
 
 
-def changes_colours(profile: bytes | None) -> bool:
-    return _to_srgb(profile, "RGBA") is not None
-
-
 def _as_array(data: bytes, width: int, height: int) -> Any:
     return numpy.frombuffer(data, numpy.uint8).reshape(height, width, -1)
-
-
-def _with_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip all above 255 to white."""
-    wide = image if image.mode == "F" else image.convert("I")
-    lightest = wide.getextrema()[1]
-    assert not isinstance(lightest, tuple)
-    full = max(lightest, 1 if image.mode == "F" else 65_535)
-    return wide.point(lambda value: value * (255 / full) + 0.5).convert("L")
-
-
-# Making one costs more than a resize, and the web's pictures share a handful of profiles.
-@lru_cache(maxsize=16)
-def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None if the profile is missing, broken, for another kind of pixel, or sRGB in effect."""
-    with suppress(OSError, ImageCms.PyCMSError):
-        if profile:
-            target, srgb = "RGB" if mode == "CMYK" else mode, ImageCms.createProfile("sRGB")
-            flags = ImageCms.Flags.NOCACHE  # so that threads may share it
-            transform = ImageCms.buildTransform(
-                io.BytesIO(profile), srgb, mode, target, flags=flags
-            )
-            return transform if mode == "CMYK" or _moves_colours(transform) else None
-    return None
-
-
-def _moves_colours(transform: ImageCms.ImageCmsTransform) -> bool:
-    colours = (numpy.indices((6, 6, 6, 1)).reshape(4, 1, -1).T * 51).astype(numpy.uint8)
-    moved = numpy.asarray(transform.apply(Image.fromarray(colours)))
-    return bool(abs(moved.astype(int) - colours).max() > 2)
