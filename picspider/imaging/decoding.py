@@ -149,6 +149,9 @@ def opens_in_plain_pillow(data: bytes, name: str) -> bool:
         return False
     if name == "jpeg" and not data.endswith(JPEG_END) and not metadata.end_marker_of_jpeg(data):
         return False
+    # Pillow reads a PNG's last chunks only when it decodes, and may then refuse them.
+    if name == "png":
+        data = png.with_pixels_last(data)
     try:
         with Image.open(io.BytesIO(data), formats=[name.upper()]) as picture:
             picture.verify()

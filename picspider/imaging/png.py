@@ -38,6 +38,12 @@ def without_metadata(data: bytes) -> bytes:
     return b"".join([data[:8], *kept, _chunk(b"IEND", b"")])
 
 
+def with_pixels_last(data: bytes) -> bytes:
+    """Return it with all its metadata before its pixels."""
+    chunks = sorted(_chunks(data), key=lambda one: one[0] in (b"IDAT", b"fcTL", b"fdAT"))
+    return b"".join([SIGNATURE, *(chunk for _, chunk in chunks), _chunk(b"IEND", b"")])
+
+
 def tags_of(data: bytes) -> dict[bytes, bytes]:
     """Return the whole chunks before the pixels, by kind. Browsers heed no later ones."""
     tags: dict[bytes, bytes] = {}
