@@ -6,7 +6,7 @@ install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip ins
 VENV = $(PYTHON) -m venv $(if $(UV),--without-pip)
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench bench-scale lint pins clean
+.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench bench-scale lint wheels pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -65,6 +65,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Checks that installing needs no compiler on any platform that picspider supports. Needs uv.
+wheels:
+	@UV=$(or $(UV),uv) sh scripts/check-wheels.sh
+
 .venv/.installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "picspider needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(NEED) --force venv
@@ -104,7 +108,7 @@ CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge 
 # Rewrites the pins from pyproject.toml. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(PIN) pyproject.toml --extra parquet --extra s3 --extra scrapyd --extra similar --extra test -o requirements.txt
+	$(PIN) pyproject.toml --extra s3 --extra scrapyd --extra similar --extra test -o requirements.txt
 	$(PIN) --group dev -c requirements.txt -o requirements-dev.txt
 
 clean:

@@ -51,3 +51,22 @@ def test_a_filter_lost_while_it_is_filled_is_not_complete(deployment):
         assert not await new_filter().is_complete()
 
     run(deployment, scenario)
+
+
+@pytest.mark.parametrize(
+    ("capacity", "key", "bits"),
+    [
+        (1000, "9d068040ade0657a:0", [599, 1600, 4081, 5363, 6260, 7653, 8244]),
+        (10**7, "e9fb3e217769b32e:0", [7754198, 19692791, 30324437, 44488970, 65639863, 69594098, 93896509]),
+    ],
+)  # fmt: skip
+def test_a_member_has_the_bits_that_earlier_releases_gave_it(deployment, capacity, key, bits):
+    async def main():
+        async with Redis.from_url(deployment.server.url) as redis:
+            shared = SharedBloom(redis, "/store", capacity)
+            await shared.add(["a/图"])
+            (name,) = shared.keys
+            assert (name.endswith(key), await redis.bitcount(name)) == (True, len(bits))
+            assert all([await redis.getbit(name, bit) for bit in bits])
+
+    asyncio.run(main())

@@ -1,19 +1,22 @@
-"""A pybloom-live filter whose bits live in Redis, so that the whole fleet shares them."""
+"""A Bloom filter whose bits live in Redis, so that the whole fleet shares them."""
 
 import hashlib
 import math
+import struct
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
+from typing import Any
 
-from pybloom_live import BloomFilter
+import xxhash
 from redis.asyncio import Redis
 
 from picspider.broker.keys import BLOOM
 from picspider.broker.scripts import read_lua
 
 _ERROR_RATE = 0.01
-# A Redis string ends at 512 MiB, and pybloom-live allocates one shard to work out its shape.
+_SLICES = 7  # A member sets one bit in each.
+# A Redis string ends at 512 MiB.
 _SHARD_CAPACITY = 50_000_000
 _FILL_BATCH = 500
 
@@ -29,12 +32,13 @@ class SharedBloom:
         self._ask_script = redis.register_script(read_lua("bloom_ask"))
         self._set_script = redis.register_script(read_lua("bloom_set"))
         shards = math.ceil(capacity / _SHARD_CAPACITY)
-        shape = BloomFilter(math.ceil(capacity / shards), _ERROR_RATE)
-        self._make_hashes = shape.make_hashes
-        self._bits: int = shape.num_bits
-        self._slice_starts = range(
-            _FIRST_FILTER_BIT, _FIRST_FILTER_BIT + self._bits, shape.bits_per_slice
+        self._slice_bits = math.ceil(
+            math.ceil(capacity / shards) * -math.log(_ERROR_RATE) / (_SLICES * math.log(2) ** 2)
         )
+        self._bits = _SLICES * self._slice_bits
+        hasher: Any = xxhash.xxh128 if self._slice_bits < 2**15 else hashlib.sha256
+        self._salted = hasher(hasher(bytes(4)).digest())
+        self._numbers = struct.Struct(f"<{_SLICES}{'H' if self._slice_bits < 2**15 else 'I'}")
         name = hashlib.sha256(f"{capacity} {store_location}".encode()).hexdigest()[:16]
         self.keys = [f"{BLOOM}{name}:{shard}" for shard in range(shards)]
 
@@ -85,8 +89,13 @@ class SharedBloom:
         return by_key
 
     def _offsets(self, member: str) -> list[int]:
-        hashes = self._make_hashes(member)
-        return [start + offset for start, offset in zip(self._slice_starts, hashes, strict=True)]
+        """Return a member's bits. With another rule, a filter in Redis would forget its members."""
+        hasher = self._salted.copy()
+        hasher.update(member.encode())
+        return [
+            _FIRST_FILTER_BIT + index * self._slice_bits + number % self._slice_bits
+            for index, number in enumerate(self._numbers.unpack_from(hasher.digest()))
+        ]
 
     async def _has_flag(self, key: str, bit: int) -> bool:
         return bool(await self._redis.getbit(key, bit))

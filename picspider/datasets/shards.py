@@ -8,7 +8,6 @@ from typing import Any
 
 from picspider.contract.records import encode
 from picspider.datasets.facts import COLUMNS
-from picspider.extras import needing_extra
 from picspider.imaging.formats import EXTENSIONS
 
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
@@ -87,9 +86,9 @@ class ParquetShard(Shard):
     suffix = ".parquet"
 
     def __init__(self, path: Path) -> None:
-        with needing_extra("Parquet", "pyarrow"):
-            import pyarrow
-            import pyarrow.parquet
+        # Here, because it is slow to import and most workers write no Parquet.
+        import pyarrow
+        import pyarrow.parquet
 
         types = dict(COLUMNS)
         types |= {name: "binary" for name, kind in COLUMNS.items() if kind == "image"}
