@@ -32,7 +32,9 @@ def test_the_fast_one_is_used_where_it_has_wheels():
 )
 def test_they_agree(shape, size, mode, kind):
     format, colours = kind.split()
-    image = noise(12, 9).resize(shape, Image.Resampling.BILINEAR).convert(colours)
+    # Middle tones, since they clip an overshoot past black or white at different steps.
+    image = noise(12, 9).point(lambda level: 64 + level // 2)
+    image = image.resize(shape, Image.Resampling.BILINEAR).convert(colours)
     if colours == "RGBA":
         image.putalpha(Image.linear_gradient("L").resize(shape))
     conversion = Conversion("png", 95, size, mode, 10**8, upscale=True)
