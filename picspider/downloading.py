@@ -12,7 +12,7 @@ from typing import Any
 
 from picspider.config import ConfigError
 from picspider.contract.summaries import DownloadSummary
-from picspider.lists.cells import plain
+from picspider.lists.cells import is_text, plain
 from picspider.storage.scratch import scratch_folder
 from picspider.supervision.child import exit_with_parent
 
@@ -39,7 +39,8 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
             path = os.fspath(rows_or_path)
         else:
             rows.writelines(
-                f"{json.dumps(plain(row))}\n".encode() for row in _rows_of(rows_or_path)
+                f"{json.dumps(plain(_without_bytes(row)))}\n".encode()
+                for row in _rows_of(rows_or_path)
             )
             rows.seek(0)
             flags["format"] = "jsonl"
@@ -48,6 +49,17 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
         (folder / "arguments").write_text(json.dumps(arguments))
         _run([sys.executable, "-P", "-c", _COMMAND, str(folder / "arguments")], rows)
         return DownloadSummary(**json.loads(summary.read_bytes()))
+
+
+def _without_bytes(value: Any) -> Any:
+    """Leave out the cells that hold bytes, as the reader of Parquet leaves out such columns."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _without_bytes(cell)
+        for name, cell in value.items()
+        if name == "key" or not isinstance(cell, bytes) or is_text(cell)
+    }
 
 
 def _rows_of(rows: Any) -> Iterable[Any]:

@@ -218,7 +218,6 @@ def test_a_changed_list_or_filter_counts_on_the_next_run_and_in_its_export(
     assert [len(site.visits_to(path)) for path in ("/small", "/same", "/fresh")] == [1, 1, 2]
     assert "s3cret" not in (deployment.output / "manifest.csv").read_text()
 
-    assert "--manifest" in deployment.run("export", "all").stderr
     only_last = ("--format", "folder", "--manifest", "output/manifest.jsonl")
     assert deployment.run("export", "last", *only_last).returncode == 0
     assert sorted(file.read_text() for file in deployment.folder.glob("last/*/*.txt")) == [

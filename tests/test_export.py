@@ -15,7 +15,7 @@ from PIL import Image
 from picspider.datasets.shards import TarShard
 from tests.support.datasets import keys_in, numbered_rows, shards_in
 from tests.support.lists import write_list
-from tests.support.pictures import JPEG, noise, png, saved
+from tests.support.pictures import JPEG, jpeg, noise, png, saved
 from tests.support.site import Site, reply
 
 PNG = png(30, 60)
@@ -121,6 +121,7 @@ def test_mixed_formats_and_columns_load_in_hugging_face(downloaded, tmp_path, hu
 def test_a_seed_fixes_the_order_and_the_splits_and_a_key_stays_together(
     deployment, download, site, hugging_face
 ):
+    site.default = lambda handler: handler.answer(jpeg(seed=handler.path))
     header, *rows = numbered_rows(site, 40)
     download(write_list(deployment, [header, *rows, *(f"{row}?back" for row in rows)]))
 

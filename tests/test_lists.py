@@ -166,7 +166,8 @@ def test_a_bad_row_has_its_number_and_stops_nothing(read):
     assert list(failures) == [3, 5, 7, 8]  # as a spreadsheet numbers them
     for number, cause in ((3, "not an http"), (5, "no URL"), (7, "3 cells"), (8, "1 MiB")):
         assert cause in failures[number]
-    results = read("a.jsonl", f'{{"url": "{A}\n[1]\n{{"url": "{B}", "sha256": "no"}}\n"{C}"\n')
+    cut = "a" * 63
+    results = read("a.jsonl", f'{{"url": "{A}\n[1]\n{{"url": "{B}", "sha256": "{cut}"}}\n"{C}"\n')
     assert [result[0] for result in results[:3]] == [1, 2, 3]
     assert results[3]["url"] == C
     assert [type(result) for result in read("a.txt", f"oops\n{A}\n")] == [tuple, dict]
@@ -222,7 +223,7 @@ def test_typed_columns_become_json(read):
     row |= {"day": datetime.date(2026, 1, 2), "digest": b"\xff\0", "boxes": [[0.5]]}
     (task,) = read("a.parquet", parquet([row]))
     assert (task["url"], PictureTask.from_fields(task).key) == (A, str(2**62 + 1))
-    meta = {"score": None, "price": 1.5, "day": "2026-01-02", "digest": "/wA=", "boxes": [[0.5]]}
+    meta = {"score": None, "price": 1.5, "day": "2026-01-02", "boxes": [[0.5]]}
     assert task["meta"] == meta
 
 

@@ -24,16 +24,22 @@ class Arrangement(NamedTuple):
             f"--{name}" if value is True else f"--{name} {value}" for name, value in given.items()
         ]
 
-    def applied_to(self, samples: Iterable[Sample]) -> Iterator[tuple[str, Sample]]:
-        """Each with its split, which is "" if there are none."""
+    def applied_to(
+        self, samples: Iterable[Sample], linked_keys: Iterable[tuple[str, str]]
+    ) -> Iterator[tuple[str, Sample]]:
+        """Yield each sample with its split, which is "" if there are none.
+
+        Keys that are linked, directly or through others, go to one split.
+        """
         if not (self.shuffle or self.validation):
             yield from (("", sample) for sample in samples)
             return
+        leaders = _group_leaders(linked_keys) if self.validation else {}
         with closing(scratch_database()) as db:
             db.execute("CREATE TABLE samples (split, place, sample)")
             rows = (
                 (
-                    self._split_of(sample),
+                    self._split_of(leaders.get(sample.rows[0].key, sample.rows[0].key)),
                     self._draw(number) if self.shuffle else number,
                     pickle.dumps(sample),
                 )
@@ -45,12 +51,28 @@ class Arrangement(NamedTuple):
             ):
                 yield split, pickle.loads(sample)
 
-    def _split_of(self, sample: Sample) -> str:
-        """By its key alone, so that a key stays where it is as the bucket grows."""
+    def _split_of(self, key: str) -> str:
+        """Decide by the key alone, so that it stays where it is as the bucket grows."""
         if not self.validation:
             return ""
-        return "validation" if self._draw(sample.rows[0].key) < self.validation else "train"
+        return "validation" if self._draw(key) < self.validation else "train"
 
     def _draw(self, what: str | int) -> float:
         digest = hashlib.blake2b(f"{self.seed} {what!r}".encode(), digest_size=6).digest()
         return int.from_bytes(digest) / 2**48
+
+
+def _group_leaders(links: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return, for each linked key, the least key of its group."""
+    parents: dict[str, str] = {}
+
+    def leader_of(key: str) -> str:
+        while (parent := parents.get(key, key)) != key:
+            parents[key] = parents.get(parent, parent)
+            key = parent
+        return key
+
+    for link in links:
+        least, other = sorted(map(leader_of, link))
+        parents[other] = least
+    return {key: leader_of(key) for key in parents}

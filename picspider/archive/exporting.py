@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from picspider.archive.arrangement import Arrangement
+from picspider.archive.listings import Listings
 from picspider.archive.near_duplicates import merge_near_duplicates
 from picspider.archive.records import RecordReader
 from picspider.archive.samples import Sample, SampleIndex
@@ -59,6 +60,7 @@ async def export_bucket(
     report: Callable[[str], None],
     arrangement: Arrangement = _AS_STORED,
     target: ExportTarget | None = None,
+    keep_unlisted: bool = False,
 ) -> Counter[str]:
     """Counts the `samples` written, the `rows` that they stand for, and those `left out`."""
     store, counts, splits = open_store(config.store), Counter[str](), Counter[str]()
@@ -87,18 +89,23 @@ async def export_bucket(
 
     with closing(SampleIndex(caption_column)) as index:
         reader = RecordReader(open_results(config.results))
-        async for record in _listed(reader, manifest, folder) if manifest else reader.below(folder):
+        if manifest:
+            records = _listed(reader, manifest, folder)
+        else:
+            listings = None if keep_unlisted else Listings.if_any(config.output)
+            records = _still_listed(reader, listings, folder, report)
+        async for record in records:
             index.add(record)
         counts["left out"] += reader.unreadable + reader.missing
         if not index.pictures:
             raise ConfigError(f"No record in {config.results}/{folder} has a picture.")
-        for remark in _remarks(index, caption_column, is_whole_bucket=not manifest):
+        for remark in _remarks(index, caption_column):
             report(remark)
         if arrangement.drop_similar:
             await merge_near_duplicates(index, store, config.max_pixels)
         dataset.extension = extension = _extension_for(index.formats(), conversion)
         samples = index.samples(drop_identical=drop_identical or arrangement.drop_similar)
-        for split, sample in arrangement.applied_to(samples):
+        for split, sample in arrangement.applied_to(samples, index.keys_with_one_picture()):
             under_way.append(
                 (split, sample, asyncio.create_task(_prepare(sample, store, conversion)))
             )
@@ -107,6 +114,8 @@ async def export_bucket(
         while under_way:
             await write_oldest()
     dataset.end_shard()
+    if arrangement.validation and len(splits) < 2:
+        report("All samples fell in one split, since they are few, or share keys or pictures.")
     await _move_ended(dataset, target)
     if target:
         size = target.shaping.shard_size
@@ -122,9 +131,7 @@ async def export_bucket(
     return counts
 
 
-def _remarks(
-    index: SampleIndex, caption_column: str | None, *, is_whole_bucket: bool
-) -> Iterator[str]:
+def _remarks(index: SampleIndex, caption_column: str | None) -> Iterator[str]:
     columns = ", ".join(map(repr, index.columns[:20])) or "none"
     if caption_column and not index.captions:
         raise ConfigError(
@@ -133,11 +140,6 @@ def _remarks(
         )
     if index.columns and not index.captions:
         yield f"No captions were found; --caption-column can name one of {columns}."
-    if is_whole_bucket and (sharing := index.rows_sharing_a_picture()):
-        yield (
-            f"Rows that repeat another's picture: {sharing:,}. If they come from an earlier "
-            "form of the list, export with --manifest."
-        )
 
 
 def _extension_for(formats: list[str], conversion: Conversion | None) -> str:
@@ -150,6 +152,22 @@ async def _move_ended(dataset: Dataset, target: ExportTarget | None) -> None:
     while target and dataset.ended:
         name = dataset.ended.pop()
         await target.store.move_in(name, dataset.folder / name)
+
+
+async def _still_listed(
+    reader: RecordReader, listings: Listings | None, folder: str, report: Callable[[str], None]
+) -> AsyncIterator[Record]:
+    unlisted = 0
+    async for names in reader.names_below(folder):
+        async for name, record in reader.named(names):
+            if listings and record["data"]["src"] and listings.is_unlisted(name, record):
+                unlisted += 1
+            else:
+                yield record
+    if listings:
+        listings.close()
+    if unlisted:
+        report(f"Records of rows that their list no longer has: {unlisted:,}. --all keeps them.")
 
 
 async def _listed(reader: RecordReader, manifest: Path, folder: str) -> AsyncIterator[Record]:

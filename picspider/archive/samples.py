@@ -62,9 +62,14 @@ class SampleIndex:
         self.captions += caption_in(record["meta"], self._caption_column) is not None
         self.columns = self.columns or list(record["meta"] or ())
 
-    def rows_sharing_a_picture(self) -> int:
-        query = "SELECT count(*) - count(DISTINCT stem) FROM rows"
-        return int(self._db.execute(query).fetchone()[0])
+    def keys_with_one_picture(self) -> Iterator[tuple[str, str]]:
+        """Yield pairs of keys that have a picture in common, or pictures that count as one."""
+        yield from self._db.execute(
+            "SELECT DISTINCT key, first FROM ("
+            "SELECT key, min(key) OVER (PARTITION BY ifnull(leader, sha256)) AS first "
+            "FROM rows JOIN pictures USING (stem) LEFT JOIN alike USING (sha256)"
+            ") WHERE key != first"
+        )
 
     def formats(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT DISTINCT format FROM pictures")]

@@ -16,6 +16,7 @@ from picspider.contract.sites import (
     SiteRule,
     SiteRules,
     closest_first,
+    refuse_shared_credentials,
 )
 
 _MAX_RULE_BYTES = 64 * 1024
@@ -31,10 +32,12 @@ class SiteRuleStore:
         return _parsed(await self._redis.hgetall(keys.SITES))
 
     async def put(self, pattern: str, rule: SiteRule) -> SiteRule:
+        refuse_shared_credentials(pattern, rule.header or ())
         return await self._change(pattern, lambda _: rule)
 
     async def merge(self, pattern: str, changes: SiteRule) -> SiteRule:
         """Sets the fields that `changes` was given, and removes those given as None."""
+        refuse_shared_credentials(pattern, changes.header or ())
         given = changes.model_dump(exclude_unset=True)
         return await self._change(pattern, lambda rule: rule.model_copy(update=given))
 

@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from picspider.bulk.outcomes import SKIPPED, RowResult
 from picspider.config import ConfigError
+from picspider.contract.datasets import row_id
 from picspider.contract.messages import Fields
 from picspider.lists.entries import ListEntry
 
@@ -22,7 +23,7 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS runs (run INTEGER PRIMARY KEY);
     PRAGMA present.journal_mode = OFF;
     PRAGMA present.synchronous = OFF;
-    CREATE TABLE present.rows (number, columns, host, identity, outcome);
+    CREATE TABLE present.rows (number, columns, host, identity, outcome, row, bucket);
 """
 
 
@@ -53,6 +54,7 @@ class Ledger:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)  # The rows of the present run have their secrets.
         self._rows_file = folder / "rows.sqlite"
         self._db = sqlite3.connect(folder / "ledger.sqlite", timeout=1)
         try:
@@ -83,9 +85,20 @@ class Ledger:
             self.column_names.update(dict.fromkeys(entry.columns))
             outcome = RowResult.of_error(entry.error) if entry.error else SKIPPED
             refusal = None if entry.message else to_json(outcome)
-            rows.append((entry.number, to_json(entry.columns), entry.host, identity, refusal))
+            row = entry.identity and row_id(*entry.identity[:3], entry.identity[4])
+            rows.append(
+                (
+                    entry.number,
+                    to_json(entry.columns),
+                    entry.host,
+                    identity,
+                    refusal,
+                    row or None,
+                    entry.bucket,
+                )
+            )
         with self._db:
-            self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def expect(self, record_names: Iterable[tuple[bytes, str]]) -> None:
         """Called before tasks are queued, so that their records are found after any crash."""
@@ -108,6 +121,13 @@ class Ledger:
             yield AccountedRow(
                 number, from_json(columns), host, _decoded(outcome) if outcome else RowResult()
             )
+
+    def listed_rows(self) -> Iterator[tuple[bytes, str, str | None]]:
+        """Yield the id, the bucket and the record's name of each row that made a task."""
+        yield from self._db.execute(
+            "SELECT row, bucket, record FROM rows LEFT JOIN tasks USING (identity) "
+            "WHERE row IS NOT NULL"
+        )
 
     def close(self) -> None:
         self._rows_file.unlink(missing_ok=True)

@@ -11,9 +11,11 @@ from picspider.bulk.ledger import AccountedRow
 from picspider.bulk.outcomes import RowResult, failure_kind
 from picspider.config import Config
 from picspider.contract.records import encode
+from picspider.contract.secrets import is_secret_column, masked
 from picspider.lists.entries import FILE_COLUMN, URL_COLUMN
 from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
 from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, REASON_COLUMN
+from picspider.lists.secret_cells import RowEncrypter
 
 SUFFIXES = (".csv", ".jsonl")
 
@@ -30,7 +32,7 @@ _FAILURE_COLUMNS = (
 def write_manifest(
     path: Path, rows: Iterable[AccountedRow], column_names: Iterable[str], config: Config
 ) -> None:
-    renamed = _renamed(list(column_names))
+    renamed = _renamed([name for name in column_names if name != LAYOUT_COLUMN])
     store, results = (_below_output(place, config) for place in (config.store, config.results))
 
     def fields_of(row: AccountedRow) -> dict[str, Any]:
@@ -38,8 +40,10 @@ def write_manifest(
             file=row.outcome.file and f"{store}/{row.outcome.file}",
             record=row.outcome.record and f"{results}/{row.outcome.record}",
         )
-        own = {renamed[name]: value for name, value in row.columns.items()}
-        return {"row": row.number, **own, "status": outcome.status, **outcome._asdict()}
+        own = {renamed[name]: value for name, value in row.columns.items() if name in renamed}
+        return dict(
+            masked({"row": row.number, **own, "status": outcome.status, **outcome._asdict()})
+        )
 
     if path.suffix == ".jsonl":
         with _replacing(path, "utf-8") as file:
@@ -52,7 +56,8 @@ def write_failures(
     path: Path,
     rows: Iterable[AccountedRow],
     column_names: Iterable[str],
-    url_columns: Iterable[str],
+    layout: RowLayout,
+    encrypter: RowEncrypter,
 ) -> None:
     """Each row with a failure, once and whole, so that the file is a list again."""
 
@@ -64,9 +69,15 @@ def write_failures(
         )
         number, columns = failures[0][:2]
         typed = [name for name, value in columns.items() if not isinstance(value, str)]
-        layout = RowLayout(urls=list(url_columns), typed=typed).model_dump(exclude_defaults=True)
-        added = (number, *(" | ".join(dict.fromkeys(texts)) for texts in notes), layout)
-        return columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
+        own = {name: value for name, value in columns.items() if not name.startswith(OWN_PREFIX)}
+        of_row = layout.model_copy(update={"typed": typed, "secrets": encrypter.secrets_of(own)})
+        added = (
+            number,
+            *(" | ".join(dict.fromkeys(texts)) for texts in notes),
+            columns.get(LAYOUT_COLUMN) or of_row.model_dump(exclude_defaults=True),
+        )
+        fields = columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
+        return dict(masked(fields)) | {LAYOUT_COLUMN: fields[LAYOUT_COLUMN]}
 
     failed = (row for row in rows if row.outcome.reason)
     by_row = itertools.groupby(failed, lambda row: (row.number, row.columns.get(FILE_COLUMN)))
@@ -75,6 +86,7 @@ def write_failures(
 
 
 def _write_csv(path: Path, names: list[str], rows: Iterable[dict[str, Any]]) -> None:
+    names = [name for name in names if not is_secret_column(name, "")]
     # Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
     with _replacing(path, "utf-8-sig") as file:
         writer = csv.writer(file)

@@ -2,21 +2,24 @@
 
 import hashlib
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
+from picspider.archive.listings import STATE_FOLDER, Listings
 from picspider.bulk.feeder import RowCounts
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.manifest import SUFFIXES, write_failures, write_manifest
 from picspider.bulk.outcomes import failure_kind
-from picspider.bulk.session import STATE_FOLDER
 from picspider.bulk.summary import failure_lines
 from picspider.config import Config, ConfigError
 from picspider.contract.summaries import DownloadSummary
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entries import EntryMaker, Share
+from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
 from picspider.storage.layout import escape
 
@@ -31,12 +34,14 @@ class RunReport:
         maker: EntryMaker,
         manifest: Path | None,
         dataset: str,
-        summary: Path | None = None,
+        summary: Path | None,
+        share: Share,
     ) -> None:
         """It refuses a `manifest` or a `summary` now that could not be written after the run."""
         self._config = config.model_copy(update={"store": dataset}) if dataset else config
         self._source = source
         self._maker = maker
+        self._share = share
         self._dataset = dataset
         self._defaults = [Path(config.output, f"manifest{end}") for end in SUFFIXES]
         self._manifests = [manifest] if manifest else self._defaults
@@ -54,13 +59,19 @@ class RunReport:
 
     def write(self, tally: RowCounts, ledger: Ledger, seconds: float) -> DownloadSummary:
         self._set_aside_another_lists(ledger)
+        if not self._dataset:
+            self._note_listing(ledger)
         for path in self._manifests:
             write_manifest(path, ledger.rows(), ledger.column_names, self._config)
         is_the_list = self._failures.resolve() in self._lists
         # The rows that the user has mended stay until each has been tried.
         if tally.failed and (not is_the_list or (self._source.is_read and tally.is_complete)):
             write_failures(
-                self._failures, ledger.rows(), ledger.column_names, list(self._maker.url_columns)
+                self._failures,
+                ledger.rows(),
+                ledger.column_names,
+                layout=self._maker.layout,
+                encrypter=RowEncrypter(Path(self._config.output, STATE_FOLDER)),
             )
         elif not is_the_list:
             self._failures.unlink(missing_ok=True)
@@ -92,6 +103,18 @@ class RunReport:
         places["manifest"] = " and ".join(map(str, self._manifests))
         places["failures"] = str(self._failures) if tally.failed else ""
         yield from (f"{name:<10}{place}" for name, place in places.items() if place)
+
+    def _note_listing(self, ledger: Ledger) -> None:
+        """Note which rows the list has now. A pipe and a failures.csv only ever add rows."""
+        source = self._source
+        paths = [
+            path if "://" in path else os.path.relpath(path, self._config.output)
+            for path in source.paths
+        ]
+        name = to_json([paths, source.options.selection, self._share]).decode()
+        is_named = source.paths != ["-"] and not self._maker.has_failed_before
+        with closing(Listings(self._config.output)) as listings:
+            listings.note(name, ledger.listed_rows(), is_whole=is_named and source.is_read)
 
     def _can_be_written(self, file: Path) -> bool:
         """The run makes the output folder, and those above it, if they are not there yet."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from redis.exceptions import RedisError
 
+from picspider.archive.listings import STATE_FOLDER
 from picspider.broker import connection
 from picspider.broker.client import QueueClient
 from picspider.bulk.dataset_feeder import DatasetFeeder
@@ -27,8 +28,6 @@ from picspider.storage.locations import open_store
 from picspider.storage.scratch import scratch_folder
 from picspider.supervision import redis_server
 from picspider.supervision.supervisor import Supervisor, on_stop_signals
-
-STATE_FOLDER = ".download"
 
 
 class Interrupted(Exception):

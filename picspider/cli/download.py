@@ -12,17 +12,20 @@ from typing import Annotated, Any
 import typer
 import uvloop
 
+from picspider.archive.listings import STATE_FOLDER
 from picspider.bulk.dataset_feeder import BATCH
 from picspider.bulk.dataset_ledger import DatasetLedger
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.report import RunReport
-from picspider.bulk.session import STATE_FOLDER, DownloadSession, Interrupted
+from picspider.bulk.session import DownloadSession, Interrupted
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
 from picspider.config import Config, ConfigError, as_list
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
+from picspider.contract.messages import Fields
 from picspider.contract.records import encode
+from picspider.contract.secrets import masked_text
 from picspider.contract.summaries import DownloadSummary
 from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask
 from picspider.datasets.destination import Destination
@@ -48,7 +51,7 @@ def _fetching(text: str, default: str | bool = False, **more: Any) -> Any:
 
 def download(
     path: lists.ListPath,
-    bucket: lists.Bucket = DEFAULT_BUCKET,
+    bucket: lists.Bucket = None,
     output: options.OutputFolder = None,
     backup: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep a second copy.")] = None,
     manifest: Annotated[
@@ -66,9 +69,12 @@ def download(
         bool, typer.Option("--ignore-noai", help="Keep pictures marked noai or noimageai.")
     ] = False,
     header: lists.HeaderLines = None,
+    header_for: lists.HeaderFor = None,
     allow_network: options.AllowedNetworks = None,
     proxy: Annotated[list[str] | None, _fetching("A proxy, or @file.", metavar="URL")] = None,
-    timeout: Annotated[float | None, _fetching("Seconds for each attempt.", "30", min=0.1)] = None,
+    timeout: Annotated[
+        float | None, _fetching("Seconds for each attempt.", "30", min=0.1, max=3600)
+    ] = None,
     retries: Annotated[int | None, _fetching("Attempts after the first.", "2", min=0)] = None,
     workers: Annotated[int | None, _fetching("Worker processes.", "cores", min=1)] = None,
     concurrency: Annotated[int | None, _fetching("Downloads a worker.", "512", min=1)] = None,
@@ -166,19 +172,27 @@ def download(
             "--backup and --revalidate need originals, which a dataset does not keep."
         )
 
-    headers = lists.parse_headers(header)
-    defaults = {"bucket": bucket, "header": headers, "proxy": _proxy_field(config)}
+    defaults: Fields = {"bucket": bucket or DEFAULT_BUCKET}
+    if not _has_a_proxy(config):
+        defaults["proxy"] = 0
     defaults |= {"revalidate": True} if revalidate else {"batch": BATCH} if location else {}
     reading = lists.list_options(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
         md5_column=md5_column,
         url_template=url_template,
         name_template=name,
+        flags={
+            "bucket": None if bucket_column else bucket or None,
+            "header": lists.parse_headers(header),
+            "proxy": int(not config.pool_is_direct) if proxy else None,
+            "timeout": timeout,
+        },
+        header_for=header_for,
+        key_folders=lists.key_folders(path, config),
     )
     source, maker = ListSource(path, reading), EntryMaker(PictureTask, defaults, reading)
-    with lists.naming(source):
-        entries = share.of(maker.entries(source))
-    report = RunReport(config, source, maker, manifest, location, summary)
+    entries = share.of(lists.entries_of(source, maker, reading))
+    report = RunReport(config, source, maker, manifest, location, summary, share)
     destination = (
         _open_dataset(location, config, shaping, maker.columns, share) if location else None
     )
@@ -192,10 +206,9 @@ def download(
     raise typer.Exit(1 if result.failed else 0)
 
 
-def _proxy_field(config: Config) -> int:
-    """With no proxy anywhere, `proxy: 1` would only earn a warning."""
+def _has_a_proxy(config: Config) -> bool:
     has_one = config.proxies or urllib.request.getproxies_environment().keys() - {"no"}
-    return int(bool(has_one or config.proxy_required))
+    return bool(has_one or config.proxy_required)
 
 
 def _open_dataset(
@@ -245,7 +258,9 @@ def _run(
         finally:
             if session.tally.rows or is_over:
                 seconds = time.monotonic() - started
-                typer.echo("\n".join(report.lines(session.tally, ledger, seconds)))
+                typer.echo(
+                    "\n".join(map(masked_text, report.lines(session.tally, ledger, seconds)))
+                )
                 result = report.write(session.tally, ledger, seconds)
             if session.tally.rows and not is_over:
                 typer.echo(

@@ -13,6 +13,7 @@ from picspider.cli import dataset_options as shapes
 from picspider.cli import options
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetFormat
+from picspider.contract.secrets import masked_text
 from picspider.datasets.shards import open_dataset
 from picspider.imaging.conversion import Conversion
 from picspider.storage.commit import TEMPORARY_FOLDER
@@ -40,6 +41,9 @@ def export(
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the rows of this manifest.jsonl.")
     ] = None,
+    keep_unlisted: Annotated[
+        bool, typer.Option("--all", help="Keep rows that their list no longer has.")
+    ] = False,
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
     upscale: shapes.Upscale = False,
@@ -81,9 +85,10 @@ def export(
                     drop_identical=drop_identical,
                     caption_column=caption_column,
                     manifest=manifest,
-                    report=lambda line: typer.echo(line, err=True),
+                    report=lambda line: typer.echo(masked_text(line), err=True),
                     arrangement=Arrangement(shuffle, validation, seed, drop_similar),
                     target=ExportTarget(store, shaping),
+                    keep_unlisted=keep_unlisted,
                 )
         finally:
             await store.remove_empty_folders(TEMPORARY_FOLDER)

@@ -3,14 +3,19 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from picspider.config import ConfigError
+from picspider.archive.listings import STATE_FOLDER
+from picspider.config import Config, ConfigError
 from picspider.contract.fields import as_headers
+from picspider.contract.messages import Fields
+from picspider.contract.sites import refuse_shared_credentials, site_pattern
 from picspider.contract.templates import Template
-from picspider.lists.entries import ROLES
+from picspider.lists.credentials import credentials_in, of_one_host
+from picspider.lists.entries import ROLES, EntryMaker, ListEntry
 from picspider.lists.rows import ListError, ListOptions, is_url
 from picspider.lists.source import ListSource
 
@@ -28,11 +33,18 @@ ListPath = Annotated[
     ),
 ]
 Bucket = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The bucket of rows that name none.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Of every row. See --bucket-column.", show_default="the row's"
+    ),
 ]
 HeaderLines = Annotated[
     list[str] | None,
     typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="A header for every request."),
+]
+HeaderFor = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Send the headers only to these hosts: '*.example.org'."),
 ]
 Revalidate = Annotated[
     bool, typer.Option("--revalidate", help="Fetch stored pictures again if they have changed.")
@@ -42,7 +54,7 @@ UrlTemplate = Annotated[
     str | None, _reading("Build URLs from columns: 'https://example.org/{id}.jpg'.", "TEMPLATE")
 ]
 KeyColumn = Annotated[str | None, _reading("The column of keys.")]
-BucketColumn = Annotated[str | None, _reading("The column of buckets.")]
+BucketColumn = Annotated[str | None, _reading("The column of buckets. --bucket is for its blanks.")]
 HashColumn = Annotated[str | None, _reading("The column of expected SHA-256 hashes.")]
 Md5Column = Annotated[str | None, _reading("The column of expected MD5 hashes.")]
 Columns = Annotated[str | None, _reading("Names for a file with no header.", "A,B")]
@@ -64,6 +76,9 @@ def list_options(
     md5_column: str | None = None,
     url_template: str | None = None,
     name_template: str | None = None,
+    flags: Fields,
+    header_for: Sequence[str] | None,
+    key_folders: Sequence[Path],
 ) -> ListOptions:
     """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
     try:
@@ -84,7 +99,37 @@ def list_options(
         more_url_columns=tuple(more),
         url_template=_url_template(url_template) if url_template else None,
         name_template=Template(name_template) if name_template else None,
+        flags={name: value for name, value in flags.items() if value not in (None, {})},
+        header_for=_header_patterns(header_for or (), flags),
+        key_folders=tuple(key_folders),
     )
+
+
+def key_folders(paths: Sequence[str], config: Config) -> list[Path]:
+    """Return where the key to a failures.csv may be: in this run's output, or beside the file."""
+    outputs = (Path(config.output), *(Path(path).parent for path in paths))
+    return [output / STATE_FOLDER for output in outputs]
+
+
+def entries_of(source: ListSource, maker: EntryMaker, reading: ListOptions) -> Iterator[ListEntry]:
+    """Begin to read the list. With a credential for all of it, read and check all of it."""
+    with naming(source):
+        entries = maker.entries(source)
+        if (credentials := credentials_in(reading.flags)) and not reading.header_for:
+            return of_one_host(entries, credentials[0])
+        return entries
+
+
+def _header_patterns(patterns: Sequence[str], flags: Fields) -> tuple[str, ...]:
+    if patterns and not (flags.get("header") or flags.get("cookies")):
+        raise ConfigError("--header-for needs --header.")
+    try:
+        found = tuple(map(site_pattern, patterns))
+        for pattern in found:
+            refuse_shared_credentials(pattern, credentials_in(flags))
+    except ValueError as error:
+        raise ConfigError(f"--header-for: {error}.") from None
+    return found
 
 
 def _url_template(text: str) -> Template:

@@ -11,6 +11,7 @@ import typer
 
 from picspider import __version__
 from picspider.config import ConfigError
+from picspider.contract.secrets import mask_logs, masked_text
 
 COULD_NOT_RUN = 2
 # Each is the function or the group of that name, in the module of that name.
@@ -54,14 +55,15 @@ def _build_app(commands: Sequence[str]) -> typer.Typer:
 def main() -> None:
     # Importing makes many objects and no garbage, so the collector would only slow it down.
     gc.set_threshold(50_000)
+    mask_logs()
     # Scrapy and FastAPI take a second each to import, so only the command asked for is loaded.
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         _build_app(asked or COMMANDS)(prog_name="picspider")
     except (ConfigError, OSError) as error:
-        typer.echo(f"picspider: {error}", err=True)
+        typer.echo(masked_text(f"picspider: {error}"), err=True)
         sys.exit(COULD_NOT_RUN)
     except Exception:
         # Python's own status for this is 1, which here means that the work was done.
-        traceback.print_exc()
+        typer.echo(masked_text(traceback.format_exc()), err=True, nl=False)
         sys.exit(COULD_NOT_RUN)

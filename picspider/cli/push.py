@@ -3,14 +3,13 @@
 import math
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
-from picspider.bulk.batch_progress import wait_until_done
+from picspider.bulk.batch_progress import BatchRound
 from picspider.bulk.fleet_dataset import FleetDataset
 from picspider.bulk.pusher import ListPusher
 from picspider.cli import dataset_options as shapes
@@ -22,6 +21,7 @@ from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
 from picspider.contract.fields import as_headers
 from picspider.contract.messages import Fields, decode_json
 from picspider.contract.outcomes import TaskError
+from picspider.contract.secrets import masked_text
 from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_bucket, field_names
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
@@ -41,6 +41,7 @@ def push(
         typer.Option(min=1, help="Wait while this many tasks are queued, or pending in --batch."),
     ] = 200_000,
     header: lists.HeaderLines = None,
+    header_for: lists.HeaderFor = None,
     url_column: lists.UrlColumn = None,
     key_column: lists.KeyColumn = None,
     bucket_column: lists.BucketColumn = None,
@@ -92,10 +93,10 @@ def push(
     config = options.load_config(options.parse_overrides(setting))
     task_type = TASK_TYPES[options.known_spider(spider)]
     changes = options.validated(BatchChanges, priority=priority, callback=callback)
-    bucket = bucket or default_bucket(spider)
-    fields = _parse_fields(field or (), task_type)
-    headers = lists.parse_headers(header) | as_headers(fields.get("header", {}))
-    defaults: Fields = {"bucket": bucket, **fields, "header": headers}
+    flags = _parse_fields(field or (), task_type)
+    flags["header"] = lists.parse_headers(header) | as_headers(flags.get("header", {}))
+    flags["bucket"] = None if bucket_column else bucket or None
+    defaults: Fields = {"bucket": (bucket := bucket or default_bucket(spider))}
     if revalidate:
         defaults["revalidate"] = True
     shaping = shapes.shaping_of(
@@ -124,24 +125,25 @@ def push(
         md5_column=md5_column,
         url_template=url_template,
         name_template=name,
+        flags=flags,
+        header_for=header_for,
+        key_folders=lists.key_folders(path, config),
     )
     source, maker = ListSource(path, reading), EntryMaker(task_type, defaults, reading)
-    with lists.naming(source):
-        entries = shapes.share_of(part).of(maker.entries(source))
+    entries = shapes.share_of(part).of(lists.entries_of(source, maker, reading))
     shards = None
     if dataset:
         shards = FleetDataset(
             dataset, shaping, has_captions=shapes.has_captions(shaping, maker.columns)
         )
-    say = partial(typer.echo, err=True)
-    pusher = ListPusher(spider, batch, max_backlog, say, dataset=shards, rate=rate)
+    pusher = ListPusher(spider, batch, max_backlog, _say, dataset=shards, rate=rate)
 
     async def push_all(client: QueueClient) -> Batch | None:
         batches = Batches(client, open_store(config.results))
         if batch and shards:
             await shards.attach(client, batch)
         if batch:
-            await batches.change(batch, changes)
+            this_round = await BatchRound.begin(batches, await batches.change(batch, changes))
         try:
             await pusher.push(client, batches, entries)
         except BaseException:
@@ -159,13 +161,17 @@ def push(
         if not (batch and wait):
             return None
         await batches.act(batch, "close", seconds=math.inf)
-        return await wait_until_done(batches, batch, client.queues[spider])
+        return await this_round.wait_until_done(client.queues[spider])
 
     with lists.naming(source):
         done = options.with_client(config, push_all)
     if done:
         _print_counts(done)
-    raise typer.Exit(1 if pusher.refused or (done and done.succeeded < done.total) else 0)
+    raise typer.Exit(1 if pusher.refused or (done and (done.failed or done.cancelled)) else 0)
+
+
+def _say(text: str) -> None:
+    typer.echo(masked_text(text), err=True)
 
 
 def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:

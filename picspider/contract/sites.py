@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from picspider.contract import fields as types
+from picspider.contract.cookies import is_same_site
 from picspider.contract.outcomes import TaskError
+from picspider.contract.secrets import HIDDEN, is_credential_header
 from picspider.contract.urls import parse_url
 
 MAX_RULES, MAX_WILDCARD_RULES = 1000, 100
-HIDDEN = "(hidden)"
 
 _PATTERN = re.compile(r"([a-z0-9_*.-]{1,253}|\[[0-9a-f:.]+\])(:\d{1,5})?")
+_RANGE_OF_ADDRESSES = re.compile(r"\d+\.[\d.*]+(:\d+)?")
 _MAX_STARS = 3  # Each multiplies the time that a long host name takes not to match.
 
 
@@ -58,6 +61,46 @@ def site_pattern(text: str) -> str:
     return pattern
 
 
+def matches(pattern: str, host: str) -> bool:
+    """Say whether a pattern covers a host. One with no port covers every port."""
+    return any(map(_compiled(pattern).fullmatch, (host, re.sub(r":\d+$", "", host))))
+
+
+def names_one_site(pattern: str) -> bool:
+    """Say whether all the hosts of a pattern have one owner, as those of `*.example.org` do."""
+    if "*" not in pattern or _RANGE_OF_ADDRESSES.fullmatch(pattern):
+        return True
+    domain = pattern.rpartition("*")[2].partition(".")[2]
+    try:
+        return is_same_site(parse_url(f"http://a.{domain}/"), parse_url(f"http://b.{domain}/"))
+    except TaskError:
+        return False
+
+
+def refuse_shared_credentials(pattern: str, headers: Iterable[str]) -> None:
+    """Raise ValueError if a credential among the headers would go to more than one site."""
+    credentials = list(filter(is_credential_header, headers))
+    if credentials and not names_one_site(pattern):
+        raise ValueError(
+            f"{credentials[0]} is a credential, and {pattern!r} covers other people's sites. Name "
+            "the site that it is for, such as example.org or *.example.org"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    anything = r"[\d.]*" if _RANGE_OF_ADDRESSES.fullmatch(pattern) else ".*"
+    return re.compile(re.escape(pattern).replace(r"\*", anything))
+
+
+def _without_shared_credentials(pattern: str, rule: SiteRule) -> SiteRule:
+    """Return what may be sent of a stored rule. Format 2 let a rule for `*` have a credential."""
+    if not rule.header or names_one_site(pattern):
+        return rule
+    kept = {name: value for name, value in rule.header.items() if not is_credential_header(name)}
+    return rule.model_copy(update={"header": kept})
+
+
 def closest_first(patterns: Iterable[str]) -> list[str]:
     return sorted(patterns, key=lambda one: ("*" in one, -len(one.replace("*", "")), one))
 
@@ -67,12 +110,12 @@ class SiteRules:
 
     def __init__(self, rules: Mapping[str, SiteRule]) -> None:
         self._exact = {
-            pattern: rule
+            pattern: _without_shared_credentials(pattern, rule)
             for pattern, rule in rules.items()
             if rule.header or rule.proxy is not None
         }
         self._wildcards = [
-            (re.compile(re.escape(pattern).replace(r"\*", ".*")), self._exact.pop(pattern))
+            (_compiled(pattern), self._exact.pop(pattern))
             for pattern in closest_first(self._exact)
             if "*" in pattern
         ]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from picspider import __version__
 from picspider.contract.datasets import Shaping
+from picspider.contract.secrets import masked_text
 from picspider.datasets.facts import COLUMNS
 from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.store import Store
@@ -72,7 +73,7 @@ async def write_card(
     )
     if is_aside:
         await store.put(".huggingface.yaml", yaml.encode())
-    await store.put("_README.md" if is_aside else "README.md", text.encode())
+    await store.put("_README.md" if is_aside else "README.md", masked_text(text).encode())
 
 
 def _features(shaping: Shaping, extension: str, has_captions: bool) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from picspider.contract.secrets import masked
 from picspider.imaging.facts import Picture, PictureCopy
 
 CAPTION_COLUMNS = ("caption", "text", "alt")
@@ -45,9 +46,9 @@ def facts_of(
     *,
     has_captions: bool,
 ) -> dict[str, Any]:
-    """There are several rows only where pictures that are alike share a sample."""
+    """Return a sample's facts, without secrets. Pictures that are alike give it several rows."""
     captions = "\n".join(dict.fromkeys(row.caption for row in rows if row.caption))
-    return {
+    facts = {
         **rows[0]._asdict(),
         "caption": captions or ("" if has_captions else None),
         "format": copy.format,
@@ -62,3 +63,4 @@ def facts_of(
         "original_size": original.size,
         "exif": copy.exif,
     }
+    return dict(masked(facts))

@@ -54,13 +54,33 @@ def urls_in(cell: Any) -> list[str]:
     return []
 
 
+def items_in(cell: Any) -> list[Any]:
+    """Return the items of a cell that is a list, or is one as JSON or Python writes it."""
+    if isinstance(cell, str) and (text := cell.strip())[:1] == "[" and text[-1] == "]":
+        for parse in (from_json, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                return list(parse(text))
+    return list(cell) if isinstance(cell, list | tuple) else []
+
+
+def ends_as_a_picture(cell: Any) -> bool:
+    """Say whether a cell holds a URL whose file has a picture's extension."""
+    return any(map(_ENDS_AS_A_PICTURE.fullmatch, urls_in(cell)))
+
+
+def is_text(data: bytes) -> bool:
+    """Say whether bytes are a text that its writer did not mark as one, as in older Parquet."""
+    with suppress(UnicodeDecodeError):
+        return "".join(data.decode().split()).isprintable()
+    return False
+
+
 def _urls_in_text(text: str) -> list[str]:
     if is_url(text):
         is_single = text.count("://") == 1 and text[-1] not in "|,;"
         return [text] if is_single or is_data_url(text) else _split(text)
-    if text[:1] == "[" and text[-1] == "]":  # A list, as JSON or Python writes it.
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            return urls_in(from_json(text) if "'" not in text[:3] else ast.literal_eval(text))
+    if items := items_in(text):
+        return urls_in(items)
     if "://" not in text:
         return []
     # Airtable writes `front.jpg (https://…),back.jpg (https://…)`.
@@ -108,9 +128,7 @@ def plain(value: Any) -> Any:
         case Link():
             return plain(value.shown)
         case bytes():
-            # Older Parquet writers do not mark their text as text.
-            is_text = value.isascii() and value.decode().isprintable()
-            return (value if is_text else base64.b64encode(value)).decode()
+            return (value if is_text(value) else base64.b64encode(value)).decode()
     if hasattr(value, "tolist"):  # NumPy's, from a data frame.
         return plain(value.tolist())
     text = value.isoformat() if hasattr(value, "isoformat") else str(value)

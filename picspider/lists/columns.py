@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from picspider.contract.data_urls import is_data_url
 from picspider.contract.datasets import NAME_FIELDS
 from picspider.contract.templates import Template
-from picspider.lists.cells import Link, is_blank, plain, urls_in
+from picspider.lists.cells import Link, ends_as_a_picture, is_blank, plain, urls_in
 from picspider.lists.rows import ListError, ListOptions, Row, folded, is_url
 
 _NAMES_A_PICTURE = re.compile(r"image|img|(?<![a-z])(photo|picture|pic|attachment)s?(?![a-z])|图")
@@ -17,6 +17,8 @@ _MEANT_AS_URL = re.compile(r"\s*(?!s3:|gs:|file:)(\w+:/|www\.|//)", re.I)
 _NUMBER = re.compile(r"[\s_.#-]*\d+")
 # Where a caption is a URL now and then, it is not taken for a picture's.
 _NAMES_A_TEXT = re.compile(r"(?<![a-z])(alt|text|caption|title|name|credit|page|licen[cs]e)")
+# A column of these holds the same pictures again, which few users want.
+_NAMES_A_SIZE = re.compile(r"thumb|small|medium|large|preview|orig|full|hi.?res|\d+x\d+|\d+px")
 
 
 class ColumnRoles(NamedTuple):
@@ -26,6 +28,7 @@ class ColumnRoles(NamedTuple):
     urls: tuple[str, ...]  # whatever these hold is taken for a URL
     # Columns of pictures are often blank for thousands of rows, so this goes by the name.
     may_hold_urls: Callable[[str], bool] = lambda _: False
+    is_guessed: bool = False  # No flag names the columns of pictures, and none is called `url`.
 
 
 def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) -> ColumnRoles:
@@ -48,12 +51,14 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
         return ColumnRoles(fields, ())
     if urls[0] in known or "queueItem" in names:
         return ColumnRoles(fields, urls)
-    found = tuple(map(folded, _columns_of_urls(sample, names)))
+    found = tuple(map(folded, _columns_of_urls(sample, names, are_pictures="sha256" in roles)))
     if "sha256" not in roles:  # They are not pictures.
         return ColumnRoles(fields, found)
     family = _NUMBER.sub("", found[0])
     if family != "column":
-        found = tuple(name for name in map(folded, names) if _NUMBER.sub("", name) == family)
+        found = tuple(
+            name for name in map(folded, names) if name in found or _NUMBER.sub("", name) == family
+        )
     taken = {
         folded(name)
         for row in sample
@@ -65,18 +70,36 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
         is_named_so = _names_a_picture(name) and _names_a_picture(family)
         return (is_named_so and name not in taken) or _NUMBER.sub("", name) == family != "column"
 
-    return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_related))
+    return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_related), is_guessed=True)
 
 
 def is_meant_as_url(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_MEANT_AS_URL.match(cell))
 
 
+def may_hide_pictures(name: str, cell: Any) -> bool:
+    """Say whether a cell of a column that is not fetched could be a picture's address."""
+    return _leads_to_a_site(cell) and not _NAMES_A_TEXT.search(folded(name))
+
+
 def _names_a_picture(name: str) -> bool:
     return bool(_NAMES_A_PICTURE.search(name)) and not _NAMES_A_TEXT.search(name)
 
 
-def _columns_of_urls(sample: list[Row], names: list[str]) -> list[str]:
+def _are_all_pictures(names: list[str], sample: list[Row]) -> bool:
+    """Say whether columns such as `Image Src` and `Variant Image` each hold pictures of their own.
+
+    Unsplash's `photo_url` is named for a picture too, but leads to its page on another host.
+    """
+    if any(not _names_a_picture(name) or _NAMES_A_SIZE.search(name) for name in map(folded, names)):
+        return False
+    urls = [[url for row in sample for url in urls_in(row.cells.get(name))] for name in names]
+    hosts = [{url.split("/")[2] for url in some if url.count("/") > 1} for some in urls]
+    endings = [any(map(ends_as_a_picture, some)) for some in urls]
+    return all(endings) or bool(not any(endings) and set.intersection(*hosts))
+
+
+def _columns_of_urls(sample: list[Row], names: list[str], *, are_pictures: bool) -> list[str]:
     counts: dict[str, int] = {}
     # Beside a column of addresses, one of `data:` pictures holds their placeholders, and one of
     # links leads to pages.
@@ -99,6 +122,8 @@ def _columns_of_urls(sample: list[Row], names: list[str]) -> list[str]:
         ]
     families = {_NUMBER.sub("", folded(name)) for name in found}
     if len(found) == 1 or (len(families) == 1 and families != {"column"}):
+        return found
+    if found and are_pictures and _are_all_pictures(found, sample):
         return found
     if found:
         raise ListError(

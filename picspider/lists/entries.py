@@ -8,15 +8,21 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from picspider.contract.data_urls import shown_url
+from picspider.contract.cookies import is_same_site
+from picspider.contract.data_urls import is_data_url, shown_url
 from picspider.contract.datasets import NAME_FIELDS, cell_text, row_id
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
-from picspider.contract.tasks import PictureTask, Task, field_names, key_from_url
-from picspider.lists.cells import is_blank, plain, urls_in
-from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url
-from picspider.lists.given_back import as_first_given, options_of_first_run
+from picspider.contract.secrets import is_credential_header, is_secret_column, masked
+from picspider.contract.sites import matches
+from picspider.contract.tasks import PictureTask, Task, key_from_url
+from picspider.contract.urls import parse_url
+from picspider.lists.cells import is_blank, items_in, plain, urls_in
+from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url, may_hide_pictures
+from picspider.lists.field_columns import FieldColumns
+from picspider.lists.given_back import RowLayout, as_first_given, options_of_first_run
+from picspider.lists.paired_cells import cells_by_picture, paired_columns
 from picspider.lists.rows import (
     OWN_PREFIX,
     REASON_COLUMN,
@@ -30,14 +36,6 @@ from picspider.lists.rows import (
 ROLES = ("url", "key", "bucket", "sha256")
 URL_COLUMN, FILE_COLUMN = f"{OWN_PREFIX}url", f"{OWN_PREFIX}list"
 
-# In a table these are as likely a headline and a label as a task's fields.
-_ONLY_AS_OBJECTS = ("header", "meta")
-_FIELD_COLUMNS = {
-    *("proxy", "proxyInfo", "header", "timeout", "meta", "refresh", "charset", "save"),
-    *("queueItem", "engine", "waitFor", "wait", "path", "params", "data", "method"),
-}
-_SECRETS = ("header", "proxyInfo")
-_FIELD_OF_ROLE = {"md5": "expected_md5"}
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
 
 _folded = lru_cache(maxsize=4096)(folded)
@@ -47,7 +45,7 @@ class ListEntry(NamedTuple):
     """One of a row's tasks, or the reason that it has none. With neither, it is skipped."""
 
     number: int
-    columns: Fields  # the row's own, but for secrets
+    columns: Fields  # the row's own, secrets and all
     message: bytes = b""
     host: str = ""
     bucket: str = ""
@@ -78,18 +76,35 @@ class Share(NamedTuple):
         return filter(self.holds, entries) if self.parts > 1 else entries
 
 
+class _FileLayout(NamedTuple):
+    roles: ColumnRoles
+    fields: FieldColumns
+    paired: list[str]
+
+
 class EntryMaker:
-    """Makes tasks of rows. `defaults` are the fields of a task whose row does not give them."""
+    """Makes tasks of rows. A flag wins over a cell, and a cell over one of the `defaults`."""
 
     def __init__(self, task_type: type[Task], defaults: Fields, options: ListOptions) -> None:
         self._task_type = task_type
         self._defaults = defaults
         self._options = options
-        self._task_fields = field_names(task_type) & _FIELD_COLUMNS
+        self._flags = {name: value for name, value in options.flags.items() if name != "header"}
+        self._layouts: list[_FileLayout] = []
+        self._url_columns: dict[str, None] = {}  # of all the rows so far
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.has_failed_before = False  # They are from a failures.csv.
-        self.url_columns: dict[str, None] = {}  # of all the rows so far
+
+    @property
+    def layout(self) -> RowLayout:
+        """How the rows so far were read, so that a few of them can be read in the same way."""
+        return RowLayout(
+            urls=list(self._url_columns),
+            paired=list({name: None for one in self._layouts for name in one.paired}),
+            only_columns=list({n: None for one in self._layouts for n in one.fields.only_columns}),
+            has_proxy=bool(self._flags.get("proxy") or self._defaults.get("proxy")),
+        )
 
     def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
         """Each of a list's files has columns of its own. The first is looked at straight away."""
@@ -104,7 +119,10 @@ class EntryMaker:
         options = self._options
         if REASON_COLUMN in sample[0].cells:
             self.has_failed_before, options = True, options_of_first_run(sample[0], options)
-            sample, rows = list(map(as_first_given, sample)), map(as_first_given, rows)
+            if options.needs_proxy:
+                self._defaults = self._defaults | {"proxy": 1}
+            sample = [as_first_given(row, options) for row in sample]
+            rows = (as_first_given(row, options) for row in rows)
         names = (name for row in sample for name in (*row.cells, *_names_in_meta(row)))
         self.columns = self.columns or list(dict.fromkeys(names))
         try:
@@ -113,87 +131,158 @@ class EntryMaker:
             )
         except ListError as error:
             raise ListError(f"{file}: {error}" if file else error) from None
-        return (one for row in itertools.chain(sample, rows) for one in self._entries(row, roles))
+        layout = _FileLayout(
+            roles=roles,
+            fields=FieldColumns(self._task_type, roles.fields, sample, options),
+            paired=[*options.paired_columns, *paired_columns(sample, roles.urls)],
+        )
+        self._layouts.append(layout)
+        return (one for row in itertools.chain(sample, rows) for one in self._entries(row, layout))
 
-    def _entries(self, row: Row, roles: ColumnRoles) -> list[ListEntry]:
-        columns, fields, urls = self._read(row, roles)
-        if row.file:
-            columns[FILE_COLUMN] = row.file
+    def _entries(self, row: Row, layout: _FileLayout) -> list[ListEntry]:
+        columns, others, urls_by_column = self._read(row, layout.roles)
         try:
             if row.problem:
                 raise TaskError(Reason.BAD_FIELD, row.problem)
-            if self._options.url_template:
-                urls = [self._url_from_template(columns)]
-            # In a shop's export most columns of pictures are blank, but `url` is meant to have one.
-            may_be_blank = roles.urls != ("url",) and any(
-                _folded(name) in roles.urls for name in row.cells
-            )
-            if not (urls or may_be_blank or "queueItem" in fields):
-                raise TaskError(Reason.BAD_FIELD, "It has no URL.")
+            pictures = self._pictures(row, layout, columns, urls_by_column)
+            fields = self._fields(others, layout)
+            _refuse_shared_credential(fields, [url for url, _ in pictures])
         except TaskError as error:
             return [ListEntry(row.number, columns, error=error.detached())]
-        if "queueItem" in fields and not urls:
+        if "queueItem" in fields and not pictures:
             return [self._entry(row.number, columns, fields)]
         entries = []
-        for place, url in enumerate(urls, start=1):
-            own = fields | {"url": url}
+        for place, (url, own_cells) in enumerate(pictures, start=1):
+            own = (self._fields(others | own_cells, layout) if own_cells else fields) | {"url": url}
             if "key" not in own and isinstance(url, str):
                 own["key"] = key_from_url(url)
             if self._options.name_template:
-                own["name_fields"] = self._name_fields(own | row.cells, place)
-            says_which = len(urls) > 1 or len(roles.urls) != 1
+                own["name_fields"] = self._name_fields(own | row.cells | own_cells, own, place)
+            says_which = len(pictures) > 1 or len(layout.roles.urls) != 1
             shown = {URL_COLUMN: shown_url(str(url))} if says_which else {}
             entries.append(self._entry(row.number, columns | shown, own))
         return entries or [ListEntry(row.number, columns)]
 
-    def _read(self, row: Row, roles: ColumnRoles) -> tuple[Fields, Fields, list[Any]]:
-        """Its columns as the manifest shows them, what its tasks share, and their URLs."""
-        columns, fields, meta, urls = {}, dict(self._defaults), {}, []
+    def _read(self, row: Row, roles: ColumnRoles) -> tuple[Fields, Fields, dict[str, list[Any]]]:
+        """Return the row's columns as the manifest has them, its other cells, and its URLs."""
+        columns, others, urls = {}, {}, {}
         for name, cell in row.cells.items():
             value = columns[name] = plain(cell)
-            role, holds_urls = roles.fields.get(_folded(name)), _folded(name) in roles.urls
-            is_field = name in self._task_fields and (
-                isinstance(value, dict) or name not in _ONLY_AS_OBJECTS
-            )
+            holds_urls = _folded(name) in roles.urls
             may_hold_urls = holds_urls or roles.may_hold_urls(_folded(name))
             found = urls_in(cell) if may_hold_urls else []
             is_address = not found[0].startswith("data:") if found else is_meant_as_url(cell)
             if holds_urls or (may_hold_urls and is_address):
-                self.url_columns[name] = None
+                self._url_columns[name] = None
                 # What is no URL becomes a task all the same, so that the failure names it.
-                urls += [url for url in found or [value] if not (is_blank(url) or url in urls)]
-                if found or isinstance(value, str):
-                    columns[name] = "|".join(map(shown_url, found or [value]))
-            elif not (role or is_field):
-                meta[name] = value
-            elif name in _ONLY_AS_OBJECTS and not role:
-                fields[name] = fields.get(name, {}) | value
-            elif text := value.strip() if isinstance(value, str) else value is not None:
-                field = _FIELD_OF_ROLE.get(role, role) if role else name
-                fields[field] = text if role and isinstance(value, str) else value
-            if is_field and name in _SECRETS:
-                del columns[name]
-        if meta:
-            fields["meta"] = meta | fields.get("meta", {})
+                urls[name] = [url for url in found or [value] if not is_blank(url)]
+                if found and len(found) >= len(items_in(cell)):
+                    columns[name] = "|".join(shown_url(u) if is_data_url(u) else u for u in found)
+            else:
+                others[name] = value
+                if roles.is_guessed and may_hide_pictures(name, value):
+                    self._options.say(
+                        f"The column {name!r} has URLs too, which are not fetched. If they are "
+                        "pictures, name each column of pictures with --url-column."
+                    )
+        if row.file:
+            columns[FILE_COLUMN] = row.file
+        return columns, others, urls
+
+    def _pictures(
+        self, row: Row, layout: _FileLayout, columns: Fields, urls: dict[str, list[Any]]
+    ) -> list[tuple[Any, Fields]]:
+        """Return each of the row's URLs, with the cells that belong to it alone."""
+        if self._options.url_template:
+            return [(self._url_from_template(columns), {})]
+        pictures: list[tuple[Any, Fields]] = []
+        for name, found in urls.items():
+            is_list = len(found) > 1 or (found and found[0] != row.cells[name])
+            paired = cells_by_picture(row.cells, name, layout.paired) if is_list else []
+            for picture in paired or [(url, {}) for url in found]:
+                if picture not in pictures:
+                    pictures.append(picture)
+        # In a shop's export most columns of pictures are blank, but `url` is meant to have one.
+        may_be_blank = layout.roles.urls != ("url",) and any(
+            _folded(name) in layout.roles.urls for name in row.cells
+        )
+        if not (pictures or may_be_blank or row.cells.get("queueItem")):
+            raise TaskError(Reason.BAD_FIELD, "It has no URL.")
+        return pictures
+
+    def _fields(self, cells: Fields, layout: _FileLayout) -> Fields:
+        """Return the fields that these cells give, with the rest of them as `meta`."""
+        given: Fields = {}
+        meta: Fields = {}
+        for name, value in cells.items():
+            if value is None or (isinstance(value, str) and not value.strip()):
+                if not layout.fields.may_give_a_field(name):
+                    meta[name] = value
+                continue
+            field, content = layout.fields.field_in(name, value) or ("", None)
+            if field and not self._is_overruled(field, content):
+                given[field] = content
+                continue
+            meta[name] = value
+            if is_secret_column(name, value):
+                self._options.say(
+                    f"The column {name!r} may hold secrets. It is not sent to the sites, and is "
+                    "left out of shards and manifests."
+                )
+        fields = self._defaults | given | self._flags
+        if "proxyInfo" in fields and "proxy" not in given | self._flags:
+            fields.pop("proxy", None)
+        if meta or "meta" in given:
+            fields["meta"] = meta | given.get("meta", {}) | self._flags.get("meta", {})
         if isinstance(fields.get("key"), float):
             fields["key"] = f"{fields['key']:.15g}"
-        return columns, fields, urls
+        return fields
+
+    def _is_overruled(self, field: str, value: Any) -> bool:
+        if field == "proxyInfo" and "proxy" in self._flags:
+            return True
+        if field not in self._flags or field == "meta":
+            return False
+        return cell_text(value).strip() != cell_text(self._flags[field])
 
     def _entry(self, number: int, columns: Fields, fields: Fields) -> ListEntry:
         try:
-            message = encode(fields)
+            message = encode(self._with_headers(fields))
             task = self._task_type.from_message(message)
-            if "expected_md5" in fields and not getattr(task, "expected_md5", None):
-                raise TaskError(Reason.BAD_FIELD, "Its MD5 is not 32 hexadecimal digits.")
         except TaskError as error:
             return ListEntry(number, columns, error=error.detached())
         md5 = [fields["expected_md5"]] if "expected_md5" in fields else []
-        identity = (task.bucket, task.key, task.target.href, fields.get("sha256"), task.meta, *md5)
-        refresh = isinstance(task, PictureTask) and (task.refresh or task.revalidate)
         return ListEntry(
-            *(number, columns, message, task.target.host, task.bucket, identity, refresh),
+            number=number,
+            columns=columns,
+            message=message,
+            host=task.target.host,
+            bucket=task.bucket,
+            identity=(
+                task.bucket,
+                task.key,
+                task.target.href,
+                fields.get("sha256"),
+                task.meta,
+                *md5,
+            ),
+            refresh=isinstance(task, PictureTask) and (task.refresh or task.revalidate),
             batch=task.batch_name,
         )
+
+    def _with_headers(self, fields: Fields) -> Fields:
+        """Add the headers and cookies of the flags, if they are for this task's host."""
+        headers = self._options.flags.get("header")
+        if patterns := self._options.header_for:
+            url = fields.get("url") or fields["queueItem"].get("url")
+            host = "" if is_data_url(str(url)) else parse_url(str(url)).host
+            if not any(matches(pattern, host) for pattern in patterns):
+                return {name: value for name, value in fields.items() if name != "cookies"}
+        if not headers:
+            return fields
+        flagged = {name.lower() for name in headers}
+        own = {n: text for n, text in fields.get("header", {}).items() if n.lower() not in flagged}
+        return fields | {"header": own | headers}
 
     def _url_from_template(self, columns: Fields) -> str:
         values = {_folded(name): value for name, value in columns.items()}
@@ -211,14 +300,26 @@ class EntryMaker:
         assert self._options.url_template
         return self._options.url_template.filled(value_of)
 
-    def _name_fields(self, values: Fields, place: int) -> dict[str, str]:
+    def _name_fields(self, values: Fields, fields: Fields, place: int) -> dict[str, str]:
         assert self._options.name_template
-        by_name = {_folded(name): value for name, value in values.items()}
+        by_name = {_folded(name): plain(value) for name, value in values.items()}
+        by_name = masked(by_name | {"bucket": fields["bucket"]})
         return {"n": str(place)} | {
-            field: cell_text(plain(by_name.get(_folded(field)))).strip()
+            field: cell_text(by_name.get(_folded(field))).strip()
             for field in self._options.name_template.fields
             if field not in NAME_FIELDS
         }
+
+
+def _refuse_shared_credential(fields: Fields, urls: list[Any]) -> None:
+    if len(urls) > 1 and any(map(is_credential_header, fields.get("header", ()))):
+        first, *others = (parse_url(str(url)) for url in urls)
+        if not all(is_same_site(first, other) for other in others):
+            raise TaskError(
+                Reason.BAD_FIELD,
+                "Its `header` has a credential, and its URLs are on several sites; give each site "
+                "a row of its own.",
+            )
 
 
 def _names_in_meta(row: Row) -> Iterable[str]:

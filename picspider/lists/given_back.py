@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, ListOptions, Row
+from picspider.lists.secret_cells import SecretsLost, with_secrets
 
 LAYOUT_COLUMN = f"{OWN_PREFIX}columns"
 
@@ -17,11 +18,22 @@ class RowLayout(BaseModel):
 
     urls: list[str] = []
     typed: list[str] = []  # those whose values were not text
+    paired: list[str] = []  # those with a value for each of the row's pictures
+    only_columns: list[str] = []  # those that only share a field's name
+    has_proxy: bool = False  # The run sent its rows through proxies.
+    secrets: str = ""  # encrypted, as secret_cells.py describes
 
 
 def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
-    """A few rows may not tell the columns of URLs as the whole list did."""
-    names = [name for name in _layout_of(row).urls if name in row.cells]
+    """Return the options that read a few rows as the whole list was read."""
+    layout = _layout_of(row)
+    options = replace(
+        options,
+        paired_columns=tuple(layout.paired),
+        only_columns=tuple(layout.only_columns),
+        needs_proxy=layout.has_proxy,
+    )
+    names = [name for name in layout.urls if name in row.cells]
     if not names or options.url_template or "url" in options.named:
         return options
     return replace(
@@ -29,16 +41,25 @@ def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
     )
 
 
-def as_first_given(row: Row) -> Row:
+def as_first_given(row: Row, options: ListOptions) -> Row:
+    """Return the row with its cells' types and secrets, and without picspider's own columns."""
+    layout = _layout_of(row)
     cells = {
         _without_guard(name): _without_guard(cell)
         for name, cell in row.cells.items()
         if not name.startswith(OWN_PREFIX)
     }
-    for name in cells.keys() & _layout_of(row).typed:
+    for name in cells.keys() & layout.typed:
         text = str(cells[name]) or "null"
         with suppress(ValueError):  # It has been mended into something else.
             cells[name] = from_json(text.lower() if text.isalpha() else text)
+    try:
+        if layout.secrets:
+            cells = with_secrets(cells, layout.secrets, options.key_folders)
+    except SecretsLost as error:
+        # It keeps them, so that it is not sent without them when it is given back once more.
+        cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
+        return row._replace(cells=cells, problem=str(error))
     return row._replace(cells=cells)
 
 

@@ -1,25 +1,32 @@
-"""Parquet, through the optional pyarrow."""
+"""Reading a list that is a Parquet file."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from picspider.extras import needing_extra
-from picspider.lists.rows import ListError, Row
+import pyarrow
+import pyarrow.parquet
 
-_BATCH_ROWS = 2000
+from picspider.lists.cells import is_text
+from picspider.lists.rows import ListError, ListOptions, Row, folded
+
+_BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 1024 * 1024
 _BUFFER_BYTES = 1024 * 1024
+_VALUES_THAT_TELL = 32
+_LONGEST_UNMARKED_TEXT = 16 * 1024  # on average. Such a column is not read at all.
 
 
-def parquet_rows(file: BinaryIO) -> tuple[Iterator[Row], int]:
-    """The rows, and how many there are."""
-    with needing_extra("Parquet", "pyarrow"):
-        import pyarrow
-        import pyarrow.parquet
+def parquet_rows(file: BinaryIO, options: ListOptions) -> tuple[Iterator[Row], int]:
+    """Return the rows, without their columns of bytes, and how many there are."""
 
     def rows() -> Iterator[Row]:
         number = 0
         try:
-            for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+            sizes = _wanted_columns(table, options)
+            row_bytes = sum(sizes.values()) // max(table.metadata.num_rows, 1)
+            at_once = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+            for batch in table.reader.iter_batches(
+                at_once, range(table.num_row_groups), list(sizes), use_threads=False
+            ):
                 for cells in _as_dicts(batch):
                     number += 1
                     yield Row(number, cells)
@@ -32,6 +39,44 @@ def parquet_rows(file: BinaryIO) -> tuple[Iterator[Row], int]:
     except (pyarrow.ArrowException, OSError) as error:
         raise ListError(f"It is not a whole Parquet file ({error}).") from None
     return rows(), table.metadata.num_rows
+
+
+def _wanted_columns(table: Any, options: ListOptions) -> dict[int, int]:
+    """Return the size in bytes of each leaf column that is to be read, by its index."""
+    metadata, sizes = table.metadata, {}
+    needed = {"key", *map(folded, (*options.named.values(), *options.url_columns))}
+    for index in range(metadata.num_columns):
+        column = metadata.schema.column(index)
+        chunks = [metadata.row_group(at).column(index) for at in range(metadata.num_row_groups)]
+        size = sum(chunk.total_uncompressed_size for chunk in chunks)
+        is_unmarked = "BYTE_ARRAY" in column.physical_type and column.logical_type.type == "NONE"
+        if is_unmarked and folded(column.path) not in needed:
+            is_long = size > _LONGEST_UNMARKED_TEXT * sum(chunk.num_values for chunk in chunks)
+            if is_long or not _starts_with_text(table, index):
+                options.say(f"The column {column.path!r} holds bytes, and is left out.")
+                continue
+        sizes[index] = size
+    return sizes
+
+
+def _starts_with_text(table: Any, index: int) -> bool:
+    seen = 0
+    groups = range(table.num_row_groups)
+    for batch in table.reader.iter_batches(256, groups, [index], use_threads=False):
+        values = list(_bytes_in(batch.column(0).drop_null().to_pylist()))
+        if not all(map(is_text, values)):
+            return False
+        if (seen := seen + len(values)) >= _VALUES_THAT_TELL:
+            break
+    return True
+
+
+def _bytes_in(value: Any) -> Iterator[bytes]:
+    if isinstance(value, bytes):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _bytes_in(item)
 
 
 def _as_dicts(batch: Any) -> list[dict[str, Any]]:
@@ -55,8 +100,6 @@ def _value(scalar: Any, as_text: Any) -> Any:
 
 
 def _with_times_as_text(kind: Any) -> Any:
-    import pyarrow
-
     if pyarrow.types.is_struct(kind):
         return pyarrow.struct([(one.name, _with_times_as_text(one.type)) for one in kind])
     if pyarrow.types.is_map(kind):

@@ -1,11 +1,15 @@
 """What every kind of list is read into."""
 
+import logging
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from picspider.contract.data_urls import is_data_url
 from picspider.contract.templates import Template
+
+logger = logging.getLogger(__name__)
 
 # How many rows are looked at to find the header, the delimiter and the column of URLs.
 SAMPLE_ROWS = 200
@@ -45,11 +49,31 @@ class ListOptions:
     more_url_columns: tuple[str, ...] = ()
     url_template: Template | None = None
     name_template: Template | None = None  # of the files, whose fields each task has to carry
+    # The fields that flags give every task. They win over its cells.
+    flags: dict[str, Any] = field(default_factory=dict)
+    header_for: tuple[str, ...] = ()  # patterns of the only hosts that get the flags' headers
+    key_folders: tuple[Path, ...] = ()  # where the key to a failures.csv's secrets may be
+    # What a failures.csv says of how its rows were first read and fetched.
+    paired_columns: tuple[str, ...] = ()
+    only_columns: tuple[str, ...] = ()
+    needs_proxy: bool = False
+    _said: set[str] = field(default_factory=set)
+
+    def say(self, notice: str) -> None:
+        """Tell the user of something in the list that is not used, once."""
+        if notice not in self._said:
+            self._said.add(notice)
+            logger.warning(notice)
 
     @property
     def url_column(self) -> str:
         """The name that tells the header from other lines."""
         return folded(self.url_template.fields[0] if self.url_template else self.url_columns[0])
+
+    @property
+    def selection(self) -> list[Any]:
+        """What picks a list out of its file. Another sheet or column of it is another list."""
+        return [self.sheet, self.url_columns, self.url_template and self.url_template.text]
 
     @property
     def url_columns(self) -> tuple[str, ...]:

@@ -16,7 +16,6 @@ from picspider.lists.delimited import delimited_rows
 from picspider.lists.files import ListFile, files_of
 from picspider.lists.json_documents import is_document, rows_within
 from picspider.lists.json_rows import document_rows, line_rows
-from picspider.lists.parquet import parquet_rows
 from picspider.lists.rows import ListError, ListOptions, Row
 from picspider.lists.text import numbered_lines
 
@@ -36,7 +35,7 @@ class ListSource:
         first = "standard input" if self.paths[0] == "-" else self.paths[0]
         self.name = first if len(self.paths) == 1 else "The list"
         self.files: list[ListFile] = []  # once reading has begun
-        self._options = options
+        self.options = options
         self._estimate: int | None = None
         self._rows_read = 0
         self.is_read = False
@@ -96,46 +95,46 @@ class ListSource:
             raise ListError("It is an old or a protected Excel file; save it as .xlsx or CSV.")
         if file.peek(len(_LFS_POINTER)).startswith(_LFS_POINTER):
             raise ListError("It is a Git LFS pointer, not the file itself; run `git lfs pull`.")
-        kind = _SIGNATURES.get(signature, self._options.format)
+        kind = _SIGNATURES.get(signature, self.options.format)
         if kind not in _SIGNATURES.values():
-            return self._text_rows(
-                io.TextIOWrapper(file, self._options.encoding), name, files
-            ), None
+            return self._text_rows(io.TextIOWrapper(file, self.options.encoding), name, files), None
         if file is not raw or not raw.seekable():
             file = _spooled(file, files)
+        # These two are imported here, because each takes longer than all the others together.
         if kind == "parquet":
-            return parquet_rows(file)
-        # Imported here, because that takes longer than for all the other readers together.
+            from picspider.lists.parquet import parquet_rows
+
+            return parquet_rows(file, self.options)
         from picspider.lists.xlsx import workbook_rows
 
-        return workbook_rows(file, self._options)
+        return workbook_rows(file, self.options)
 
     def _text_rows(self, file: TextIO, name: str, files: ExitStack) -> Iterator[Row]:
         start = file.read(_CHUNK).removeprefix("\ufeff")
         if "\0" in start:
             raise ListError(f"It holds a NUL character. {self._wrong_encoding()}")
-        may_be_json = self._options.format in (None, "json", "jsonl")
+        may_be_json = self.options.format in (None, "json", "jsonl")
         in_array = bool(_JSON_ARRAY.match(start))
         has_objects = may_be_json and start.lstrip()[:1] == "{"
         if has_objects and "\n{" not in start:
             start += file.read(MAX_TASK_BYTES)
         chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
-        named_as = self._options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
+        named_as = self.options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
         may_be_one = has_objects and named_as not in ("jsonl", "ndjson")
-        if may_be_one and is_document(start, self._options, is_all=len(start) < MAX_TASK_BYTES):
+        if may_be_one and is_document(start, self.options, is_all=len(start) < MAX_TASK_BYTES):
             copy: Any = files.enter_context(tempfile.TemporaryFile())
-            return rows_within(chunks, copy, self._options)
+            return rows_within(chunks, copy, self.options)
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
             return document_rows(chunks, in_array=in_array)
         lines = numbered_lines(start, file)
         if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
             return line_rows(lines)
-        return delimited_rows(lines, named_as, self._options)
+        return delimited_rows(lines, named_as, self.options)
 
     def _wrong_encoding(self) -> ListError:
         where = f" some way after row {self._rows_read:,}" if self._rows_read else ""
         return ListError(
-            f"It is not {self._options.encoding} text{where}. Name its encoding with --encoding: "
+            f"It is not {self.options.encoding} text{where}. Name its encoding with --encoding: "
             "utf-16 for Excel's Unicode Text, or gb18030, cp1252 and so on."
         )
 
