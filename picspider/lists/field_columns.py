@@ -77,7 +77,7 @@ class FieldColumns:
         if is_flagged or field in (None, "key", "bucket", "proxyInfo", *_ONLY_AS_OBJECTS):
             return field
         assert field
-        values = [*_filled(row.cells.get(name) for row in self._sample), value]
+        values = _filled(row.cells.get(name) for row in self._sample) or [value]
         fitting = sum(self._could_be(field, one) for one in values)
         # One row that asks for a proxy is enough, since to miss it is to go direct.
         if fitting * 2 >= len(values) or (field == "proxy" and fitting):
