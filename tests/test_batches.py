@@ -52,13 +52,9 @@ def test_a_name_is_any_text(gateway, shared, site, name, text):
     assert counts_of(listed) == (2, 0, 2, 0, 0)
 
 
-def test_the_default_is_the_bucket_and_so_is_a_name_that_does_not_fit(gateway, site, name):
+def test_the_default_is_the_bucket(gateway, site, name):
     assert "batch" not in gateway.download(site.url(), bucket=name)
-    odd = {"batch": {"id": 7}, "callback": "notify_me", "reply_to": ["a"], "headers": {}}
-    record = gateway.download(site.url(), bucket=name, **odd)
-    assert outcome(record) == (1000, None)
-    assert sorted(warning.split("`")[1] for warning in record["warnings"]) == sorted(odd)
-    assert gateway.batch(name)["succeeded"] == len(gateway.lines(f"/batches/{name}/records")) == 2
+    assert gateway.batch(name)["succeeded"] == len(gateway.lines(f"/batches/{name}/records")) == 1
 
 
 def test_a_message_that_redis_reads_otherwise_is_counted_where_it_belongs(deployment, site):

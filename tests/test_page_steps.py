@@ -288,18 +288,21 @@ def test_load_lets_through_the_kinds_that_it_names_within_the_size_limit(gateway
     assert render(gateway, site, html, load=["image"])["error"]["reason"] == "too_large"
 
 
-def test_a_field_that_does_not_fit_or_needs_the_browser_is_ignored_with_a_warning(gateway, site):
+def test_a_field_that_does_not_fit_or_needs_the_browser_is_refused(gateway, site):
     unfit = {
         "actions": [{"wait": 0}] * 51,
         "load": ["smell"],
         "pictures": "mine",
         "cookies": "a=hush",
+        "scroll": True,
     }
-    answer = render(gateway, site, "hi", engine="http", scroll=True, **unfit)
-    assert sorted(text.split("`")[1] for text in answer["warnings"]) == [
-        "actions", "cookies", "load.0", "pictures", "scroll",
-    ]  # fmt: skip
-    assert (answer["responseBody"], "hush" in str(answer)) == ("hi", False)
+    call = {"role": "crawler.plugin.downloader", "cmd": "html", "url": site.url(), "engine": "http"}
+    for name, value in unfit.items():
+        answer = gateway.post("/act", call | {name: value})
+        assert (answer.status, answer.json["error"]["reason"]) == (400, "bad_field")
+        assert f"`{name}" in answer.json["error"]["detail"]
+        assert b"hush" not in answer.body
+    assert site.visits == []
 
 
 def test_a_page_that_allocates_without_end_fails_alone(deployment, site):

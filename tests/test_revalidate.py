@@ -89,11 +89,10 @@ def test_download_revalidates_a_list(deployment, site):
 
 
 def test_what_is_ignored_is_warned_of_in_the_reply_and_the_record(gateway, site):
-    record = gateway.download(site.url(), revalidate="weekly", headers={"A": "b"}, colour="red")
+    record = gateway.download(site.url(), headers={"A": "b"}, colour="red")
     assert outcome(record) == (1000, None)
-    near_miss, unfit = record["warnings"]
+    (near_miss,) = record["warnings"]
     assert "did you mean `header`" in near_miss
-    assert unfit.startswith("`revalidate`")
     assert gateway.get(f"/tasks/{record['task_id']}").json["warnings"] == record["warnings"]
     assert "`header`" in gateway.act("interface", url=site.url(), headers={})["warnings"][0]
     task = {"url": site.url(), "key": "k", "bucket": "b", "time_out": 1}

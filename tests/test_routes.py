@@ -236,3 +236,50 @@ def test_a_spider_loses_none_of_its_pictures_and_no_field_in_silence(deployment,
     requests = [(site.url(f"/{number}"), {}) for number in range(80)]
     for content in ({"item": item}, {"requests": requests}):
         assert outcome(parsed(heavy, **content)) == (1003, "too_large")
+
+
+def test_a_pages_socket_takes_the_proxy_that_its_host_needs(deployment, make_site, make_proxy):
+    proxy, site, ruled = make_proxy(), make_site(), make_site("127.0.0.3")
+    gateway = deployment.serve(spiders="html", PICSPIDER_PROXIES=proxy.url)
+    gateway.put(f"/sites/{ruled.host}", {"proxy": 1})
+    script = f"new WebSocket('ws://{ruled.host}/socket').onerror = () => document.body.id = 'over'"
+    url = site.serve("/", page(f"<body><script>{script}</script>"))
+    gateway.act("html", url=url, waitFor="#over")
+    assert (exits(site, "/"), exits(ruled, "/socket")) == ([DIRECT], [proxy.exit])
+
+
+def test_tasks_that_format_2_accepted_go_on_as_they_would_have(deployment, site, make_site):
+    outside, gateway = make_site(FORBIDDEN), deployment.serve(spiders="picture_download,html")
+    gateway.put("/sites/*", {"paused": True})
+    picture = {"url": site.url(), "bucket": "b"}
+    gateway.submit([picture | {"key": key} for key in ("unfit", "toggled", "demands", "wrong")])
+    gateway.submit({"url": site.url(), "bucket": "b", "key": "page"}, spider="html")
+    listing = site.serve("/", page(f"<img src={outside.url()}>"))
+    plain_page = {"url": listing, "bucket": "b", "engine": "http"}
+    as_accepted = {
+        "unfit": picture | {"expected_md5": "a" * 31, "callback": "hook", "session": "s"},
+        "toggled": picture | {"proxy": 0, "proxyInfo": "127.0.0.1:1"},
+        "demands": picture | {"url": outside.url(), "proxy": 1},
+        "wrong": picture | {"proxyInfo": "ftp://a"},
+        "page": plain_page | {"scroll": True, "proxy": 1, "pictures": {"key": "child"}},
+    }
+    for states in deployment.redis.keys("picspider:*:states"):
+        messages = states.replace(b":states", b":messages")
+        for task_id, text in deployment.redis.hgetall(states).items():
+            key = json.loads(deployment.redis.hget(messages, task_id))["key"]
+            state = {name: value for name, value in json.loads(text).items() if name != "format"}
+            deployment.redis.hset(states, task_id, json.dumps(state))
+            deployment.redis.hset(messages, task_id, json.dumps(as_accepted[key] | {"key": key}))
+    gateway.put("/sites/*", {"paused": False})
+    records = {record["data"]["key"]: record for record in deployment.wait_for_records(6)}
+    # A refusal by the address guard shows that the task went direct.
+    assert {key: outcome(record) for key, record in records.items()} == {
+        "unfit": GOOD,
+        "toggled": GOOD,
+        "demands": REFUSED,
+        "wrong": (1005, "bad_field"),
+        "page": GOOD,
+        "child": REFUSED,
+    }
+    ignored = [text.split("`")[1] for text in records["unfit"]["warnings"]]
+    assert ignored == ["callback", "expected_md5"]

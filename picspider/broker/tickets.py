@@ -14,6 +14,7 @@ class TaskState(TypedDict):
     host: str
     date: str  # the day it was accepted, which names its record's folder
     queued: NotRequired[int]  # when, in Redis's milliseconds
+    format: NotRequired[int]  # whose rules it was accepted under. Formats 1 and 2 did not say
     retry_of: NotRequired[str]
     parent: NotRequired[str]  # the id of the task that queued it
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
@@ -63,6 +64,11 @@ class Ticket(NamedTuple):
     task_id: str
     state: TaskState
     message: bytes
+
+    @property
+    def is_from_earlier_format(self) -> bool:
+        """Return whether it was accepted when unfit fields were ignored, and `proxy: 1` lax."""
+        return self.state.get("format", 2) <= 2
 
     @property
     def kills_workers(self) -> bool:

@@ -10,7 +10,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.contract.urls import Url
+from picspider.contract.urls import Proxy, Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.robots_file import PARSED_BYTES, RobotsFile
 from picspider.transport.failures import FetchError
@@ -34,7 +34,9 @@ class RobotsMiddleware(WorkerMiddleware):
         super().__init__(crawler)
         if not self.config.obey_robots:
             raise NotConfigured
-        self._rules: TTLCache[str, _Fetch] = TTLCache(_ORIGINS_KEPT, _KEPT_SECONDS)
+        self._rules: TTLCache[tuple[str, Proxy | None, bool], _Fetch] = TTLCache(
+            _ORIGINS_KEPT, _KEPT_SECONDS
+        )
 
     async def process_request(self, request: Request) -> None:
         if delivery_of(request) and target_of(request).host:
@@ -58,9 +60,12 @@ class RobotsMiddleware(WorkerMiddleware):
             )
 
     def _rules_for(self, request: Request, origin: str) -> _Fetch:
-        fetch = self._rules.get(origin)
+        route = FetchOptions.of(request).route
+        # A caller's own proxy, or a demand for one that is not set, must not answer for everyone.
+        key = (origin, None if route.trusted else route.proxy, route.only_allowed)
+        fetch = self._rules.get(key)
         if not fetch or (fetch.done() and fetch.exception()):
-            fetch = self._rules[origin] = asyncio.create_task(self._fetch(request, origin))
+            fetch = self._rules[key] = asyncio.create_task(self._fetch(request, origin))
         return fetch
 
     async def _fetch(self, request: Request, origin: str) -> RobotsFile | None:

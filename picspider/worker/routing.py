@@ -4,10 +4,12 @@ import logging
 import urllib.request
 from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 from scrapy import Request
 
 from picspider.broker.queue import TaskQueue
+from picspider.broker.tickets import Ticket
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
@@ -32,6 +34,13 @@ class Need(Enum):
     NONE = auto()
     IF_SET = auto()  # by default: it goes direct if there is none
     OUTRIGHT = auto()  # its task or its site's rule says so
+
+
+class _Asker(NamedTuple):
+    """Whose request it is. A route that held the delivery itself would make a cycle."""
+
+    task: Task | None
+    ticket: Ticket | None
 
 
 class Router:
@@ -68,15 +77,17 @@ class Router:
         assert attempt.route
         FetchOptions.of(request).route = attempt.route
 
-    def choose(self, task: Task | None, url: Url, *, avoid: str | None = None) -> Route | None:
+    def choose(self, delivery: Delivery | None, url: Url) -> Route | None:
         """Return the route for a task's request to a URL, or None while no pooled proxy works."""
-        own = _need_of(task)
+        asker = _Asker(delivery.task, delivery.ticket) if delivery else _Asker(None, None)
+        own = _need_of(asker.task)
         need = self._need(own, url)
-        first = self._route(need, task, url, avoid)
+        first = self._route(need, asker, url)
         if not first or first.proxy:
             return first
         # A rule that sends one host direct does not waive the task's demand for the others.
-        onward = partial(self._onward, own if own is Need.OUTRIGHT else need, task, url, first)
+        need = own if own is Need.OUTRIGHT else need
+        onward = partial(self._onward, need, asker, url, first)
         return Route(only_allowed=first.only_allowed, onward=onward)
 
     def _choose_for_task(self, delivery: Delivery, task: Task, request: Request) -> None:
@@ -85,7 +96,7 @@ class Router:
             attempt.take(Route())
             return
         url = task.target if task.target.host else target_of(request)
-        if not (route := self.choose(task, url, avoid=delivery.ticket.state.get("last_proxy"))):
+        if not (route := self.choose(delivery, url)):
             assert self._pool
             if delivery.is_awaited or self._pool.is_given_up:
                 raise TaskError(Reason.PROXY, NO_WORKING_PROXY)
@@ -95,10 +106,10 @@ class Router:
         if task.proxy_info and not route.proxy and _RULED_DIRECT not in task.warnings:
             task.warnings.append(_RULED_DIRECT)
 
-    def _onward(self, need: Need, task: Task | None, home: Url, first: Route, url: Url) -> Route:
+    def _onward(self, need: Need, asker: _Asker, home: Url, first: Route, url: Url) -> Route:
         if url.origin == home.origin:
             return first
-        if not (route := self._route(self._need(need, url), task, url, None)):
+        if not (route := self._route(self._need(need, url), asker, url)):
             raise FetchError(Reason.PROXY, NO_WORKING_PROXY, reached_site=False)
         return route
 
@@ -108,7 +119,8 @@ class Router:
             return own
         return Need.OUTRIGHT if ruled else Need.NONE
 
-    def _route(self, need: Need, task: Task | None, url: Url, avoid: str | None) -> Route | None:
+    def _route(self, need: Need, asker: _Asker, url: Url) -> Route | None:
+        task, ticket = asker
         if need is Need.NONE:
             return Route()
         if task and task.spiders_proxy:
@@ -116,8 +128,9 @@ class Router:
         if task and task.proxy_info:
             return Route(task.proxy_info)
         if not self._pool:
-            return self._without_pool(need, url)
-        if not (proxy := self._pool.pick(avoid=avoid)):
+            is_lax = ticket and ticket.is_from_earlier_format
+            return self._without_pool(Need.IF_SET if is_lax else need, url)
+        if not (proxy := self._pool.pick(avoid=ticket.state.get("last_proxy") if ticket else None)):
             return None
         return Route(proxy, trusted=True, new_connection=self._config.proxy_new_connection)
 

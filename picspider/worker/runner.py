@@ -16,6 +16,7 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from picspider.broker.tickets import Notice, Ticket
+from picspider.contract.earlier_tasks import migrated
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import PictureTask, TextTask
@@ -95,7 +96,7 @@ class DeliveryRunner:
                     "Workers kept dying on this task, even when it ran alone; "
                     "their logs may say why.",
                 )
-            request = self._spider.request_from(ticket.message)
+            request = self._request_for(ticket)
             echo = EchoedFields.of(task := request.meta["task"])
             # A refused message is never retried, so a retry is of one that had a parent.
             if task.is_for_fleet_only and not ("parent" in state or "retry_of" in state):
@@ -117,6 +118,20 @@ class DeliveryRunner:
             notice=Notice(**state.pop("notice")) if "notice" in state else None,
         )
         return delivery, request
+
+    def _request_for(self, ticket: Ticket) -> Request:
+        try:
+            return self._spider.request_from(ticket.message)
+        except TaskError as error:
+            if not (ticket.is_from_earlier_format and error.reason is Reason.BAD_FIELD):
+                raise
+        message, ignored = migrated(self._worker.task_type, ticket.message)
+        request = self._spider.request_from(message)
+        request.meta["task"].warnings.extend(
+            f"`{name}` does not fit, and was ignored, as it was when the task was accepted."
+            for name in ignored
+        )
+        return request
 
     async def _decide(self, delivery: Delivery, request: Request | TaskError) -> Outcome:
         """Return the task's outcome, and write its record if no pipeline has."""

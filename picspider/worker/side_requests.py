@@ -107,7 +107,7 @@ class SideRequests:
     async def _route(self, made_for: Delivery | None, url: Url) -> Route:
         if made_for and made_for.attempt.is_proxy_named and made_for.attempt.route:
             return made_for.attempt.route
-        while not (route := self._router.choose(made_for.task if made_for else None, url)):
+        while not (route := self._router.choose(made_for, url)):
             if self._pool and self._pool.is_given_up:
                 raise TaskError(Reason.PROXY, NO_WORKING_PROXY)
             await self._sleep(_PROXY_POLL_SECONDS)

@@ -1,6 +1,7 @@
 -- Making a task of a message.
 --#include lanes
 
+local FORMAT = 3
 local MAX_NAME_BYTES = 1000
 local UTF8_SEQUENCES = {
   '[\194-\223][\128-\191]', '\224[\160-\191][\128-\191]', '\237[\128-\159][\128-\191]',
@@ -48,7 +49,7 @@ end
 
 -- Each task has an `id` and a `message`. They share the state.
 local function enqueue(tasks, state)
-  state.queued = math.floor(now)
+  state.queued, state.format = math.floor(now), state.format or FORMAT
   local ids, messages, states, text = {}, {}, {}, cjson.encode(state)
   for index, task in ipairs(tasks) do
     ids[index] = task.id

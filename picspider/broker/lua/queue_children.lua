@@ -15,7 +15,10 @@ for index, id in ipairs(args.ids) do
   local entry = redis.call('HGET', staged, id) or ''
   local once_in_batch, message = entry:sub(1, 1) == '1', entry:sub(2)
   if entry ~= '' and not (once_in_batch and redis.call('HEXISTS', seen, id) == 1) then
-    add_task(id, message, { host = guess(message), batch = parent.batch, date = args.date, parent = args.parent }, seal)
+    local state = { host = guess(message), batch = parent.batch, date = args.date, parent = args.parent }
+    -- A crawl that began under an earlier format's rules ends under them.
+    state.format = parent.format or 2
+    add_task(id, message, state, seal)
     if once_in_batch then redis.call('HSET', seen, id, '') end
     redis.call('HSET', staged, id, '')
   end

@@ -9,6 +9,7 @@ import python_socks
 from python_socks.async_.asyncio.v2 import Proxy as Tunneller
 
 from picspider.contract.outcomes import TaskError
+from picspider.contract.urls import parse_url
 from picspider.transport.attempt import Attempt
 from picspider.transport.sessions import ConnectionPools
 
@@ -73,14 +74,17 @@ async def _read_destination(
 async def _connect(
     hostname: str, port: int, sessions: ConnectionPools, attempt: Attempt
 ) -> Streams:
-    if proxy := attempt.route.proxy:
+    host = f"[{hostname}]" if ":" in hostname else hostname
+    # A tunnel does not say whether it carries TLS, so its port has to.
+    route = attempt.route.to(parse_url(f"{'https' if port == 443 else 'http'}://{host}:{port}/"))
+    if proxy := route.proxy:
         sessions.guard.check_without_lookup(hostname)
         # An HTTPS proxy is named rather than numbered, so that its certificate can be checked.
-        address = await sessions.address_of_proxy(attempt.route, proxy)
+        address = await sessions.address_of_proxy(route, proxy)
         secure = proxy.scheme == "https"
         tunneller = Tunneller(
             python_socks.ProxyType["SOCKS5" if proxy.scheme == "socks5" else "HTTP"],
-            proxy.hostname if secure and attempt.route.trusted else address,
+            proxy.hostname if secure and route.trusted else address,
             proxy.port,
             proxy.username or None,
             proxy.password or None,
@@ -89,7 +93,7 @@ async def _connect(
         )
         stream = await tunneller.connect(hostname, port)
         return stream.reader, stream.writer
-    *addresses, last = await sessions.addresses(hostname, port)
+    *addresses, last = await sessions.direct_addresses(route, hostname, port)
     for address in addresses:
         with suppress(OSError):
             return await asyncio.open_connection(address, port)
