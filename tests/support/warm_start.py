@@ -25,7 +25,7 @@ SERVER_NAME = "warm server"
 
 _LIBRARIES = """
     ada_url aiodns aiohttp aiohttp_socks attrs cachetools fastapi numpy OpenSSL.SSL PIL.Image
-    pillow_heif playwright.async_api prometheus_client protego psutil pybloom_live pydantic.main
+    pillow_heif playwright.async_api prometheus_client protego psutil pydantic.main
     redis.asyncio redis.sentinel rich.console rich.progress rich.table scrapy.cmdline
     scrapy.core.engine scrapy.crawler scrapy.extensions.feedexport scrapy_redis.spiders simplejpeg
     scrapy_playwright.handler
