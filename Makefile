@@ -33,7 +33,7 @@ fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.
 	@$(NEED) git promtool
 
 test-programs:
-	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc
+	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc dnsmasq
 
 # Or each of the tests' processes would compile the same modules.
 .venv/.compiled: .venv/.installed
@@ -49,7 +49,6 @@ bench: setup
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.client_cost --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.page_cost
 
 bench-scale: fleet-tools

@@ -1,18 +1,13 @@
-"""Rendering beside the first release, and `engine: auto` beside rendering all."""
+"""Measures `engine: auto` beside rendering every page."""
 
 import json
 import statistics
 import time
-from functools import partial
 
 from parsel import Selector
 
-from benchmarks import pages, sites
-from benchmarks.client_cost import Environment, compare
-from benchmarks.contenders import picspider_serve
+from benchmarks import pages
 from benchmarks.rig import nginx, scratch, service, wait_for
-from benchmarks.side_by_side import measure
-from tests.support.release import check_out
 
 _PAGES, _ROUNDS, _TARGET = 300, 3, 4
 
@@ -31,15 +26,6 @@ def crawl(port: int, engine: str) -> tuple[float, int, dict[str, list[str]]]:
         ]
     texts = {one["finalUrl"]: Selector(one["responseBody"]).css("::text").getall() for one in found}
     return rate, sum(one.get("engine") != "http" for one in found), texts
-
-
-def race_the_release() -> None:
-    with scratch() as folder, sites.rendered_pages(150) as work:
-
-        def rate(environment: Environment) -> float:
-            return measure(partial(picspider_serve, "html", workers=1, **environment), work).steady
-
-        compare("Pages a second, with none of the later fields", rate, check_out(folder), _ROUNDS)
 
 
 def race_the_engines() -> None:
@@ -63,5 +49,4 @@ def race_the_engines() -> None:
 
 
 if __name__ == "__main__":
-    race_the_release()
     race_the_engines()

@@ -12,11 +12,9 @@ from email.utils import formatdate
 import brotli
 import pytest
 import trustme
-from scrapy.http import Response
 
 from picspider import __version__
 from picspider.middlewares.retry import backoff, retry_after
-from picspider.spiders.picture_download import opts_out
 from tests.support import pictures
 from tests.support.pictures import JPEG, noise, saved
 from tests.support.processes import fetch, free_port, outcome, picture_tasks, wait_for
@@ -382,21 +380,6 @@ def test_robots_txt_and_opt_outs(deployment, make_site):
 def test_neither_is_obeyed_unless_asked(gateway, site):
     url = site.serve("/art", reply(JPEG, headers={"X-Robots-Tag": "noai"}))
     assert (outcome(gateway.download(url)), len(site.visits)) == ((1000, None), 1)
-
-
-@pytest.mark.parametrize(
-    ("value", "expected"),
-    [
-        ("noindex, NoImageAI", True),
-        ("picspider: noindex, noai", True),
-        ("max-image-preview: large, noai", True),
-        ("unavailable_after: Fri, 25 Jun 2010 15:00:00 PST, noai", True),
-        ("otherbot: noindex, noai", False),
-        ("noindex", False),
-    ],
-)
-def test_reading_x_robots_tag(value, expected):
-    assert opts_out(Response("http://a/", headers={"X-Robots-Tag": value})) is expected
 
 
 def test_a_slow_hosts_backlog_holds_up_neither_other_hosts_nor_a_caller(deployment, make_site):

@@ -252,3 +252,12 @@ def test_a_failure_is_tried_again_by_its_route_and_with_its_login(
     ] * 2
     assert download(failures).returncode == 1
     assert other.visits == []
+
+
+def test_default_headers_may_not_carry_a_credential(download, deployment, site):
+    (deployment.folder / "one.txt").write_text(site.url())
+    refused = download("one.txt", "-s", 'DEFAULT_REQUEST_HEADERS={"X-Api-Key": "planted"}')
+    assert (refused.returncode, site.visits) == (2, [])
+    assert "picspider site set" in refused.stderr and "planted" not in refused.stderr
+    spared = download("one.txt", "-s", 'DEFAULT_REQUEST_HEADERS={"Accept-Language": "de"}')
+    assert (spared.returncode, site.visits[0].headers["Accept-Language"]) == (0, "de")

@@ -61,6 +61,7 @@ async def export_bucket(
     arrangement: Arrangement = _AS_STORED,
     target: ExportTarget | None = None,
     keep_unlisted: bool = False,
+    ignore_noai: bool = False,
 ) -> Counter[str]:
     """Counts the `samples` written, the `rows` that they stand for, and those `left out`."""
     store, counts, splits = open_store(config.store), Counter[str](), Counter[str]()
@@ -99,6 +100,8 @@ async def export_bucket(
         counts["left out"] += reader.unreadable + reader.missing
         if not index.pictures:
             raise ConfigError(f"No record in {config.results}/{folder} has a picture.")
+        if not ignore_noai and (opted_out := index.drop_opted_out()):
+            report(f"Pictures opted out of AI datasets: {opted_out:,}. --ignore-noai keeps them.")
         for remark in _remarks(index, caption_column):
             report(remark)
         if arrangement.drop_similar:

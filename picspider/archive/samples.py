@@ -17,6 +17,7 @@ _SCHEMA = """
     CREATE TABLE pictures (stem PRIMARY KEY, time, name, sha256, format, width, height);
     CREATE TABLE rows (stem, meta, key, url, PRIMARY KEY (stem, meta)) WITHOUT ROWID;
     CREATE TABLE alike (sha256 PRIMARY KEY, leader) WITHOUT ROWID;
+    CREATE TABLE opted_out (stem PRIMARY KEY) WITHOUT ROWID;
 """
 _ADD_PICTURE = """
     INSERT INTO pictures VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
@@ -54,6 +55,8 @@ class SampleIndex:
         stem, when = stem_of(name), datetime.fromisoformat(record["@timestamp"]).timestamp()
         facts = itemgetter("sha256", "format", "width", "height")(data)
         self._db.execute(_ADD_PICTURE, (stem, when, name, *facts))
+        if data.get("opted_out"):
+            self._db.execute("INSERT OR IGNORE INTO opted_out VALUES (?)", [stem])
         # The same row sent twice is one row.
         meta = json.dumps(record["meta"], sort_keys=True)
         row = (stem, meta, data["key"], record["parames"]["url"])
@@ -61,6 +64,10 @@ class SampleIndex:
         self.pictures += 1
         self.captions += caption_in(record["meta"], self._caption_column) is not None
         self.columns = self.columns or list(record["meta"] or ())
+
+    def drop_opted_out(self) -> int:
+        """Leave out each picture that any of its records calls opted out, and count them."""
+        return self._db.execute("DELETE FROM pictures WHERE stem IN opted_out").rowcount
 
     def keys_with_one_picture(self) -> Iterator[tuple[str, str]]:
         """Yield pairs of keys that have a picture in common, or pictures that count as one."""

@@ -16,6 +16,7 @@ class TaskState(TypedDict):
     queued: NotRequired[int]  # when, in Redis's milliseconds
     format: NotRequired[int]  # whose rules it was accepted under. Formats 1 and 2 did not say
     retry_of: NotRequired[str]
+    refused_lookups: NotRequired[int]  # how often the resolver has refused to look its host up
     parent: NotRequired[str]  # the id of the task that queued it
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
     lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled

@@ -12,7 +12,6 @@ from picspider.config import Config, ConfigError, resolved_location
 from picspider.contract import datasets as types
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
 from picspider.datasets.facts import CAPTION_COLUMNS
-from picspider.extras import needing_extra
 from picspider.lists.columns import columns_are
 from picspider.lists.entries import Share
 
@@ -51,6 +50,9 @@ CaptionColumn = Annotated[
 FileNames = Annotated[
     str | None, shaping_option("Write plain files, such as '{SKU}_{n}.{ext}'.", metavar="TEMPLATE")
 ]
+IgnoreNoai = Annotated[
+    bool, typer.Option("--ignore-noai", help="Keep pictures that are opted out of AI datasets.")
+]
 Part = Annotated[str | None, typer.Option(metavar="I/N", help="Take only this share of the rows.")]
 
 
@@ -71,9 +73,6 @@ def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
         raise ConfigError("--resize-mode needs --resize, and so does --upscale.")
     if shaping.quality != DEFAULT_QUALITY and not shaping.picture_format:
         raise ConfigError("--quality needs --resize or --convert.")
-    if shaping.format == "parquet":
-        with needing_extra("Parquet", "pyarrow"):
-            import pyarrow  # noqa: F401
     return shaping
 
 

@@ -65,9 +65,7 @@ def download(
     max_aspect_ratio: Annotated[
         float | None, typer.Option(min=1, help="Fail longer pictures: long side over short.")
     ] = None,
-    ignore_noai: Annotated[
-        bool, typer.Option("--ignore-noai", help="Keep pictures marked noai or noimageai.")
-    ] = False,
+    ignore_noai: shapes.IgnoreNoai = False,
     header: lists.HeaderLines = None,
     header_for: lists.HeaderFor = None,
     allow_network: options.AllowedNetworks = None,
@@ -175,6 +173,8 @@ def download(
     defaults: Fields = {"bucket": bucket or DEFAULT_BUCKET}
     if not _has_a_proxy(config):
         defaults["proxy"] = 0
+    if location and not config.obey_noai:
+        defaults["ignore_noai"] = True
     defaults |= {"revalidate": True} if revalidate else {"batch": BATCH} if location else {}
     reading = lists.list_options(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),

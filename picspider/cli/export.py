@@ -44,6 +44,7 @@ def export(
     keep_unlisted: Annotated[
         bool, typer.Option("--all", help="Keep rows that their list no longer has.")
     ] = False,
+    ignore_noai: shapes.IgnoreNoai = False,
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
     upscale: shapes.Upscale = False,
@@ -89,6 +90,7 @@ def export(
                     arrangement=Arrangement(shuffle, validation, seed, drop_similar),
                     target=ExportTarget(store, shaping),
                     keep_unlisted=keep_unlisted,
+                    ignore_noai=ignore_noai,
                 )
         finally:
             await store.remove_empty_folders(TEMPORARY_FOLDER)

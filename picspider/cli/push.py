@@ -79,6 +79,7 @@ def push(
     shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
     name: shapes.FileNames = None,
     part: shapes.Part = None,
+    ignore_noai: shapes.IgnoreNoai = False,
     url_template: lists.UrlTemplate = None,
     md5_column: lists.Md5Column = None,
     rate: Annotated[
@@ -99,6 +100,10 @@ def push(
     defaults: Fields = {"bucket": (bucket := bucket or default_bucket(spider))}
     if revalidate:
         defaults["revalidate"] = True
+    if ignore_noai:
+        if not dataset:
+            raise ConfigError("--ignore-noai needs --dataset.")
+        defaults["ignore_noai"] = True
     shaping = shapes.shaping_of(
         is_wanted=bool(dataset),
         format=dataset_format,

@@ -77,14 +77,18 @@ def as_headers(value: Any) -> dict[str, str]:
     return headers
 
 
+def is_cookie(name: str, text: str) -> bool:
+    """Return whether a task's `cookies` may hold this name and value."""
+    fits = len(f"{name}{text}".encode()) <= MAX_COOKIE_BYTES
+    return fits and _COOKIE.fullmatch(f"{name}\n{text}") is not None
+
+
 def _as_cookies(value: Any) -> dict[str, str]:
     cookies = {name: as_text(content) for name, content in _pairs_in(value)}
     for name, text in cookies.items():
         # Neither is repeated, since either may be secret.
-        if not isinstance(text, str) or not _COOKIE.fullmatch(f"{name}\n{text}"):
-            raise ValueError("has a name or a value that a cookie can't have")
-        if len(f"{name}{text}".encode()) > MAX_COOKIE_BYTES:
-            raise ValueError("has a cookie of over 4 KiB")
+        if not (isinstance(text, str) and is_cookie(name, text)):
+            raise ValueError("has a cookie of over 4 KiB, or with characters that it can't have")
     return cookies
 
 

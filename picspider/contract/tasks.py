@@ -154,6 +154,8 @@ class PictureTask(Task):
     name_fields: types.NamedTexts | None = Field(
         None, description="Values for the `--name` of its batch's dataset."
     )
+    opted_out: bool = Field(False, description="Its page opts it out of AI datasets.")
+    ignore_noai: bool = Field(False, description="Its batch's dataset takes it though opted out.")
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:

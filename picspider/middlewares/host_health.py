@@ -29,6 +29,8 @@ _MAY_BE_THE_HOSTS = (*_SILENCE, Reason.CUT_OFF, Reason.BAD_RESPONSE, Reason.TLS,
 # A URL that meets an outage this often may be what brings its host down.
 _MAX_EXCUSES = 20
 _MAX_WITNESS_LENGTH = 2000
+# A busy resolver recovers within these waits; one that refuses a name by policy never does.
+_MAX_REFUSED_LOOKUPS = 5
 
 
 class HostHealthMiddleware(WorkerMiddleware):
@@ -101,6 +103,12 @@ class HostHealthMiddleware(WorkerMiddleware):
             delivery.attempt.is_given_up = self._network.is_given_up
             terms = PutOff("network_down", delay=1, free=True)
             return None if delivery.attempt.is_given_up else delivery.put_off(request, terms)
+        if exception.is_lookup_refused:
+            state = delivery.ticket.state
+            refusals = state["refused_lookups"] = state.get("refused_lookups", 0) + 1
+            if refusals <= _MAX_REFUSED_LOOKUPS and self.config.host_patience_seconds:
+                terms = PutOff("resolver_busy", delay=backoff(refusals), free=True)
+                return delivery.put_off(request, terms)
         failure = self._failure_of(delivery, request, exception)
         failure.unsent = is_unsent and is_first_hop
         # One caller's short `timeout` must not condemn a slow host for everyone.

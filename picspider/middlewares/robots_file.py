@@ -10,12 +10,11 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.python import to_unicode
 from w3lib.encoding import read_bom
 
+from picspider.contract.product_tokens import product_token
+
 PARSED_BYTES = 512 * 1024  # RFC 9309, section 2.5, asks for at least 500 KiB.
 
 _ANYONE = "*"
-_TOKEN = r"[A-Za-z][\w-]*"
-# A crawler that starts as browsers do names itself after `compatible;`.
-_PRODUCT = re.compile(rf"compatible; *(?!MSIE)({_TOKEN})|^\s*(?!Mozilla\b)({_TOKEN})")
 # Both take the slips that Protego takes, such as a missing colon and `Dissallow`.
 _AGENT_LINE = re.compile(r"user[ -]?agent\b[\s:]*(\*(?!\S)|[\w-]*)", re.IGNORECASE)
 _RULE_LINE = re.compile(r"(allow|di[as]+l+[ao]w)\b", re.IGNORECASE)
@@ -52,19 +51,13 @@ class RobotsFile(RobotParser):
 
     def _rules_for(self, user_agent: str | bytes) -> Protego:
         """Return the rules of all groups that name this crawler, or else of those for `*`."""
-        token = _product_token(to_unicode(user_agent, errors="replace")).lower()
+        token = product_token(to_unicode(user_agent, errors="replace"))
         if token not in self._tokens:
             token = _ANYONE
         if token not in self._rules:
             lines = [line for one in self._groups if token in one.tokens for line in one.lines]
             self._rules[token] = Protego.parse("\n".join([f"User-agent: {_ANYONE}", *lines]))
         return self._rules[token]
-
-
-def _product_token(user_agent: str) -> str:
-    """Return the name that groups are matched against (RFC 9309, section 2.2.1)."""
-    found = _PRODUCT.search(user_agent)
-    return (found[1] or found[2]) if found else "picspider"
 
 
 def _lines_of(body: bytes) -> list[str]:

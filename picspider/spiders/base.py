@@ -4,6 +4,7 @@ import gc
 import resource
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from scrapy import Request, signals
@@ -18,6 +19,8 @@ from picspider.broker.sentinel import BlockingSentinelClient
 from picspider.config import ConfigError
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.product_tokens import names_of
+from picspider.contract.secrets import mask_logs
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
 from picspider.sentinel_url import names_sentinels
@@ -58,6 +61,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
             settings.set("REDIS_PARAMS", params, FINAL_PRIORITY)
+        mask_logs()
         if config.log_level != "DEBUG":
             quieten_libraries(cls.name)
 
@@ -133,6 +137,15 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             detail = describe_bot_check(response) or _status_advice(response.status)
             item.error = TaskError(Reason.STATUS, detail)
         await self.fill_item(item, cast(TaskT, item.job.task), response)
+
+    def names_for(self, task: Task) -> frozenset[str]:
+        """Return the product tokens under which a site may address the task's request."""
+        own = next((text for name, text in task.header.items() if name.lower() == "user-agent"), "")
+        return self._names | names_of(own) if own else self._names
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return names_of(self.worker.config.user_agent, self.settings["ROBOTSTXT_USER_AGENT"])
 
     def _made_from(self, message: bytes) -> Any:
         return self.make_request_from_data(message)

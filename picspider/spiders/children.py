@@ -6,6 +6,7 @@ from urllib.parse import quote
 from picspider.broker.children import ChildTask
 from picspider.contract.cookies import CookieJar, is_same_site
 from picspider.contract.data_urls import is_data_url, shown_url
+from picspider.contract.fields import is_cookie
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import PictureChoice
@@ -61,6 +62,7 @@ async def add_pictures(
     page_url: str,
     jar: CookieJar | None,
     *,
+    are_opted_out: bool,
     are_named: bool = False,
 ) -> None:
     """Stage a task for each picture, and list them in the item's `pictures`.
@@ -75,11 +77,12 @@ async def add_pictures(
     if not new:
         return
     children, size, source = [], 0, parse_url(page_url)
-    attempt, route = item.job.attempt, {}
+    attempt = item.job.attempt
+    shared: Fields = {"opted_out": True} if are_opted_out else {}
     if attempt.is_proxy_named and attempt.route and attempt.route.proxy:
-        route = {"proxy": 1, "scrapyProxy": _with_login(attempt.route.proxy)}
+        shared |= {"proxy": 1, "scrapyProxy": _with_login(attempt.route.proxy)}
     for picture in new if are_named else new[: MAX_PICTURES - len(listed)]:
-        message = encode(_picture_task(page, picture, choice, source, jar) | route)
+        message = encode(_picture_task(page, picture, choice, source, jar) | shared)
         if (size := size + len(message)) > MAX_CHILD_BYTES:
             raise too_many_children("pictures")
         children.append(ChildTask(message, f"picture {picture.url}"))
@@ -127,4 +130,6 @@ def _picture_task(
     if page.session and is_first_party:
         return fields | {"session": page.session}
     cookies = [one for one in jar.for_url(url) if is_first_party or one.same_site == "None"]
-    return fields | {"cookies": {one.name: one.value for one in reversed(cookies)} or None}
+    # A site may set one that a task can't carry, and its pictures must not be refused for that.
+    carried = {one.name: one.value for one in reversed(cookies) if is_cookie(one.name, one.value)}
+    return fields | {"cookies": carried or None}

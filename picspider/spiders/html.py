@@ -14,6 +14,7 @@ from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
 from picspider.pages.documents import documents_in
+from picspider.pages.opt_outs import headers_opt_out, markup_opts_out
 from picspider.pages.pictures import FoundPicture, find_pictures
 from picspider.pages.redaction import redacted
 from picspider.spiders.base import FINAL_PRIORITY
@@ -83,10 +84,24 @@ class HtmlSpider(TextSpider[HtmlTask]):
                 await self._add_rendered(item, task, options.rendered)
             if task.pictures and not item.error:
                 found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
-                await add_pictures(item, found, task.pictures, response.url, options.cookies)
+                await add_pictures(
+                    item,
+                    found,
+                    task.pictures,
+                    response.url,
+                    options.cookies,
+                    are_opted_out=await self.opts_out(task, response),
+                )
         finally:
             if options.rendered and (typed := typed_values(task.actions)):
                 await asyncio.to_thread(_redact, item, typed, options.rendered.passwords)
+
+    async def opts_out(self, task: HtmlTask, response: Response) -> bool:
+        """Return whether a page opts its pictures out of AI datasets."""
+        names = self.names_for(task)
+        return headers_opt_out(response.headers, names) or await asyncio.to_thread(
+            lambda: markup_opts_out(text_of(response, task.charset) or "", names)
+        )
 
     def _render_options(self, task: HtmlTask) -> RenderOptions:
         may_be_plain = task.engine == "auto" and not (task.browser_fields or task.wait)

@@ -19,7 +19,7 @@ from picspider.items import TaskItem
 from picspider.pages.pictures import named_pictures
 from picspider.spiders.children import add_pictures
 from picspider.spiders.following import LinkFollower
-from picspider.spiders.html import referrer_policy_of
+from picspider.spiders.html import HtmlSpider, referrer_policy_of
 from picspider.spiders.ignored import warn_once
 from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
@@ -37,7 +37,7 @@ class PageParse:
 
     def __init__(
         self,
-        spider: Spider,
+        spider: HtmlSpider,
         components: ScrapyComponents,
         side_requests: SideRequests,
         item: TaskItem,
@@ -134,13 +134,15 @@ class PageParse:
             base = response.urljoin("") if isinstance(response, TextResponse) else page_url
             policy = referrer_policy_of(response) if response else ""
             found = named_pictures(addresses, page_url, base, policy)
-            choice = request.meta["task"].pictures or PictureChoice()
+            task = request.meta["task"]
+            choice = task.pictures or PictureChoice()
             await add_pictures(
                 self._item,
                 found,
                 choice,
                 page_url,
                 FetchOptions.of(request).cookies,
+                are_opted_out=bool(response and await self._spider.opts_out(task, response)),
                 are_named=True,
             )
 

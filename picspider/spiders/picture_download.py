@@ -8,6 +8,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.imaging.formats import recognise
 from picspider.items import TaskItem
+from picspider.pages.opt_outs import headers_opt_out
 from picspider.spiders.base import FINAL_PRIORITY, QueueSpider
 from picspider.storage.notes import PictureNote
 from picspider.transport.bot_checks import describe_bot_check
@@ -17,9 +18,6 @@ from picspider.transport.options import FetchOptions
 # It names no format, since a CDN that is offered WebP or AVIF sends that in place of the original.
 _ACCEPT = "image/*,*/*;q=0.8"
 _VALIDATORS = ("Last-Modified", "ETag")
-_OPT_OUTS = {"noai", "noimageai"}
-# In X-Robots-Tag, a word before a colon names a crawler, unless it is one of these.
-_DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
 
 
 class PictureSpider(QueueSpider[PictureTask]):
@@ -54,26 +52,16 @@ class PictureSpider(QueueSpider[PictureTask]):
             )
         if not (item.error or recognise(item.body)) and (check := describe_bot_check(response)):
             raise TaskError(Reason.NOT_A_PICTURE, check)
-        if self.worker.config.obey_noai and not item.error and opts_out(response):
-            raise TaskError(
-                Reason.OPTED_OUT,
-                "The site opts this picture out with X-Robots-Tag, and PICSPIDER_OBEY_NOAI is on.",
-            )
+        if task.opted_out or headers_opt_out(response.headers, self.names_for(task)):
+            # The record says so, which keeps a stored original out of later exports.
+            item.data["opted_out"] = True
+            is_for_dataset = delivery.sample and not task.ignore_noai
+            if (self.worker.config.obey_noai or is_for_dataset) and not item.error:
+                whose = "Its page" if task.opted_out else "Its site"
+                raise TaskError(Reason.OPTED_OUT, f"{whose} opts this picture out of AI datasets.")
 
 
 def _validator(response: Response, name: str) -> str:
     """Empty unless it can be sent back as it came."""
     text = (response.headers.get(name) or b"").decode("latin-1")
     return text if text.isascii() and text.isprintable() else ""
-
-
-def opts_out(response: Response) -> bool:
-    for header in response.headers.getlist("X-Robots-Tag"):
-        for_us = True
-        for directive in header.decode("latin-1").lower().split(","):
-            first, colon, rest = (part.strip() for part in directive.partition(":"))
-            if colon and " " not in first and not first.startswith(_DIRECTIVES_WITH_VALUES):
-                for_us, first = first in ("picspider", "*"), rest
-            if for_us and _OPT_OUTS.intersection(first.split()):
-                return True
-    return False

@@ -18,6 +18,7 @@ _NO_ANSWER = (
     aiodns.error.ARES_ETIMEOUT,
     aiodns.error.ARES_ECONNREFUSED,
     aiodns.error.ARES_ESERVFAIL,
+    aiodns.error.ARES_EREFUSED,
 )
 
 
@@ -26,6 +27,7 @@ class FetchError(TaskError):
 
     # Of a direct connection that could not be made.
     is_unknown_name = False  # the resolver works, and says that there is no such host
+    is_lookup_refused = False  # as dnsmasq does when it has too many queries, or no upstream
     is_refusal = False
     has_no_route = False
     # Of a TLS failure, most of which will be no better in a second's time.
@@ -115,6 +117,7 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
                 Reason.DNS, f"{url.hostname} could not be resolved ({cause.strerror})"
             )
             fault.is_unknown_name = is_answer_of_resolver(cause)
+            fault.is_lookup_refused = _lookup_code(cause) == aiodns.error.ARES_EREFUSED
             return fault
         case aiohttp.ConnectionTimeoutError() | aiohttp_socks.ProxyTimeoutError():
             return _unreached(Reason.TIMEOUT, f"Connecting to {url.host} timed out")
@@ -149,8 +152,12 @@ def handshake_error(error: Exception, url: Url) -> Exception | None:
 
 def is_answer_of_resolver(error: OSError) -> bool:
     """Whether a lookup failed with a plain no, rather than for want of an answer."""
+    return _lookup_code(error) not in _NO_ANSWER
+
+
+def _lookup_code(error: OSError) -> int | None:
     cause = error.__cause__
-    return not isinstance(cause, aiodns.error.DNSError) or cause.args[0] not in _NO_ANSWER
+    return cause.args[0] if isinstance(cause, aiodns.error.DNSError) else None
 
 
 def _through_proxy(error: Exception, url: Url, proxy: Proxy) -> TaskError | None:

@@ -8,7 +8,6 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.logformatter import LogFormatter, LogFormatterResult
 
-from picspider.contract.secrets import mask_logs
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -24,8 +23,7 @@ _CHATTY_LOGGERS = (
 
 
 def quieten_libraries(spider_name: str) -> None:
-    """Keep the libraries' routine lines, and everybody's secrets, out of a worker's log."""
-    mask_logs()
+    """Keep the libraries' routine lines out of a worker's log."""
     logging.getLogger(spider_name).addFilter(
         lambda record: not str(record.msg).startswith("Reading start URLs")
     )

@@ -1,6 +1,7 @@
 """What is checked before any worker starts."""
 
 import difflib
+import json
 import logging
 import os
 import sys
@@ -9,6 +10,7 @@ from typing import Any
 
 import picspider
 from picspider.config import Config, ConfigError
+from picspider.contract.secrets import is_credential_header
 from picspider.settings_file import FILE_VARIABLE, read_settings_file
 from picspider.storage.locations import open_store
 from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
@@ -38,6 +40,7 @@ def check_settings(settings: Mapping[str, Any]) -> Config:
     except ValueError as error:
         raise ConfigError(f"Bad setting {FILE_VARIABLE}: {error}.") from None
     config = Config.from_settings(settings)
+    _refuse_credentials_for_all(settings.get("DEFAULT_REQUEST_HEADERS") or {})
     for source in config.proxies:
         if isinstance(source, str) and not is_vendor(source):
             try:
@@ -47,6 +50,15 @@ def check_settings(settings: Mapping[str, Any]) -> Config:
     for location in (config.store, config.results, config.datasets):
         open_store(location)
     return config
+
+
+def _refuse_credentials_for_all(headers: str | Mapping[str, Any]) -> None:
+    for name in json.loads(headers) if isinstance(headers, str) else headers:
+        if is_credential_header(name):
+            raise ConfigError(
+                f"Bad setting DEFAULT_REQUEST_HEADERS: {name} is a credential, and every site "
+                f"would get it. Give it to one: picspider site set example.org -H '{name}: …'"
+            )
 
 
 def warn_of_unknown_settings(settings: Mapping[str, Any]) -> None:

@@ -15,6 +15,7 @@ class Nameserver:
         self.names = {}
         self.lookups = []
         self.ttl = 0
+        self.delay = 0
         self.outage = None  # or `silent`, or `failing`
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", 0))
@@ -28,8 +29,14 @@ class Nameserver:
         with suppress(OSError):
             while True:
                 query, client = self._socket.recvfrom(512)
-                if answer := self._answer(query):
-                    self._socket.sendto(answer, client)
+                if (answer := self._answer(query)) and self.delay:
+                    threading.Timer(self.delay, self._send, (answer, client)).start()
+                elif answer:
+                    self._send(answer, client)
+
+    def _send(self, answer, client):
+        with suppress(OSError):
+            self._socket.sendto(answer, client)
 
     def _answer(self, query):
         labels, position = [], 12

@@ -128,7 +128,6 @@ def _become(command, folder, environment, parent, streams):
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv = command
     if "PYTHONPATH" in environment:
-        sys.meta_path[:] = [one for one in sys.meta_path if "OldName" not in type(one).__name__]
         for name in [name for name in sys.modules if name.partition(".")[0] == "picspider"]:
             del sys.modules[name]
     else:
