@@ -112,6 +112,27 @@ def test_workers_reconnect_when_their_address_leads_to_a_new_primary(deployment,
     address.listener.close()
 
 
+def test_without_sentinel_too_a_task_is_accepted_only_once_a_replica_has_it(
+    deployment, site, make_redis
+):
+    deployment.redis.config_set("repl-diskless-sync-delay", 0)
+    replica = make_redis("--replicaof", "127.0.0.1", deployment.server.port)
+    wait_for(lambda: deployment.redis.set("probe", 1) and deployment.redis.wait(1, 100))
+    gateway = deployment.serve(workers=0)
+    task = picture_tasks(site, 1)[0]
+    task_id = gateway.submit(task)["task_id"]
+    assert replica.client.hexists("picspider:picture_download:states", task_id)
+
+    replica.process.popen.send_signal(signal.SIGSTOP)
+    assert gateway.post("/picture_download", task).status == 503
+    # A server that forbids waiting still takes tasks, and so does one whose replica is gone.
+    deployment.redis.execute_command("ACL", "SETUSER", "default", "-wait")
+    gateway.submit(task)
+    deployment.redis.execute_command("ACL", "SETUSER", "default", "+wait")
+    replica.kill()
+    wait_for(lambda: gateway.post("/picture_download", task).status == 202)
+
+
 def test_a_user_with_no_channels_gets_its_replies(deployment, site):
     rights = ["on", ">hush", "~picspider:*", "~*:start_urls", "resetchannels", "+@all", "-@admin"]
     deployment.redis.execute_command("ACL", "SETUSER", "crawler", *rights)

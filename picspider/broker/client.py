@@ -12,8 +12,8 @@ from redis.exceptions import RedisError
 from picspider.broker import keys
 from picspider.broker.connection import listen
 from picspider.broker.queue import worker_id_prefix
+from picspider.broker.replication import UnconfirmedWrite
 from picspider.broker.scripts import QueueScripts
-from picspider.broker.sentinel import UnconfirmedWrite
 from picspider.broker.tickets import TaskState, Ticket
 from picspider.config import Config
 from picspider.contract.records import today

@@ -16,6 +16,7 @@ from redis.exceptions import (
     RedisError,
 )
 
+from picspider.broker.replication import ReplicatedRedis
 from picspider.broker.sentinel import SentinelRedis
 from picspider.config import Config
 from picspider.sentinel_url import SentinelUrl, names_sentinels
@@ -30,12 +31,12 @@ _POLL_SECONDS = 0.05
 T = TypeVar("T")
 
 
-class _PrimaryRedis(Redis):
+class _PrimaryRedis(ReplicatedRedis):
     """Connects anew when its server has become a replica, as the name may lead elsewhere now."""
 
     async def execute_command(self, *words: Any, **options: Any) -> Any:
         try:
-            return await super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
+            return await super().execute_command(*words, **options)
         except ReadOnlyError:
             await self.connection_pool.disconnect(inuse_connections=False)
             raise
