@@ -69,6 +69,8 @@ class Batches:
                         return
 
     async def _steer(self, name: str, action: str, **changes: Any) -> Any:
+        for queue in self._queues:
+            await queue.migrate()  # The script writes to every queue.
         queues = [{"start": queue.keys.start, "lanes": queue.keys.lanes} for queue in self._queues]
         return await self._run("steer", name=name, action=action, queues=queues, **changes)
 

@@ -39,6 +39,11 @@ class QueueClient:
         self.queues = {spider: QueueScripts(redis, config, spider) for spider in TASK_TYPES}
         self._callers: dict[str, asyncio.Event] = {}
 
+    async def migrate(self) -> None:
+        """Bring every queue that an earlier format left up to date."""
+        for scripts in self.queues.values():
+            await scripts.migrate()
+
     async def submit(self, spider: str, tickets: Sequence[Ticket]) -> int:
         """Returns how many were left out, as rows that their dataset has already."""
         known: int = await self.queues[spider].run(

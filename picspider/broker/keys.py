@@ -2,10 +2,17 @@
 
 A name that ends in a colon is a stem, to which a host, a worker, a lane or an id is added. Scripts
 get the names that they use as KEYS, and call them `KEY.name`.
+
+No name that a user chooses can make another key. A bucket, a batch or a host comes last, after a
+stem that starts no other key. A spider's name comes first, so `queue_prefix` escapes it if need be.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Self
+from urllib.parse import quote
+
+from picspider.config import ConfigError
 
 # --- What all spiders share. ---
 
@@ -59,8 +66,45 @@ PAUSE = "picspider:pause:"  # + host: the time before which its backlog is left 
 ANSWERED = "picspider:answered:"  # + host: "route URL" of a request that it answered lately
 HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/health.lua
 
+SERVICES = "picspider:shared:services:"  # + machine, a hash: pid -> JSON; see presence.py
+
 _SHARED = {name.lower(): key for name, key in globals().items() if name.isupper()}
 _QUEUE_STEMS = ("sealed", "turns", "waiting_lanes", "held", "pace")
+_SHARED_STEMS = tuple(key for key in _SHARED.values() if key.endswith(":"))
+# The words that follow `picspider:` in the longer keys above. A spider of such a name is escaped.
+# Adding or removing one moves that spider's stored queue: put a new stem under `picspider:shared:`.
+_RESERVED_NAMES = frozenset(
+    """
+    answered batch batch_queues batch_seen batch_spills batches bloom callbacks children dataset
+    dataset_batches dataset_records dataset_rows dataset_samples done fetch_counts fetches finished
+    gallery health page_kind pause rate reply results session session_uses shared sites
+    """.split()  # noqa: SIM905
+)
+_LANE_KEY = re.compile(r"(fast|backlog|batch:\d+|suspects:\d+):(hosts|ready:.*)", re.DOTALL)
+
+
+def queue_prefix(start_key: str) -> str:
+    """Return what the keys of a queue start with. It starts no other queue's key, or shared one."""
+    name, _, suffix = start_key.partition(":")
+    if name and name not in _RESERVED_NAMES and suffix == "start_urls":
+        return f"picspider:{name}:"
+    return f"picspider::{quote(start_key, safe='')}:"
+
+
+def former_prefix(start_key: str) -> str:
+    """Return the prefix that formats 1 and 2 gave a queue."""
+    return f"picspider:{start_key.removesuffix(':start_urls')}:"
+
+
+def _check_start_key(key: str) -> None:
+    """Refuse a start key that is one of picspider's own keys, since it can't be escaped."""
+    in_queue = re.fullmatch(r"picspider::?[^:]+:(.*)", key, re.DOTALL)
+    is_shared = key in _SHARED.values() or key.startswith(_SHARED_STEMS)
+    if is_shared or (in_queue and QueueKeys.has_key(in_queue[1])):
+        raise ConfigError(
+            f"The start key {key!r} is a key that picspider uses itself. Give the spider a name or "
+            "a `redis_key` that does not start with `picspider:`, or change REDIS_START_URLS_KEY."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,14 +143,24 @@ class QueueKeys:
     pace: str  # + slot of time, a hash: the tasks finished in it
     script_errors: str  # hash: script -> how often it has failed
     wake: str  # channel: a task has become ready
+    moved: str  # is set once what was under `former_prefix` has been moved here
 
     @classmethod
     def for_start_key(cls, start: str) -> Self:
         """Named after the start key, so that workers given another key have another queue."""
-        prefix = f"picspider:{start.removesuffix(':start_urls')}:"
+        _check_start_key(start)
+        prefix = queue_prefix(start)
         plain = {name: prefix + name for name in cls.__dataclass_fields__}
         stems = {name: f"{prefix}{name}:" for name in _QUEUE_STEMS}
         return cls(**plain | stems | {"lanes": prefix, "start": start})
+
+    @classmethod
+    def has_key(cls, name: str) -> bool:
+        """Return whether a queue has, or could have, a key of this name after its prefix."""
+        stem, colon, _ = name.partition(":")
+        if colon:
+            return stem in _QUEUE_STEMS or _LANE_KEY.fullmatch(name) is not None
+        return name in cls.__dataclass_fields__.keys() - {"start", "lanes", *_QUEUE_STEMS}
 
     def named(self, name: str) -> str:
         """This queue's key of that name, or the shared one."""

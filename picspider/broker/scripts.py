@@ -14,10 +14,11 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 
-from picspider.broker.keys import QueueKeys
+from picspider.broker.former_keys import former_keys
+from picspider.broker.keys import QueueKeys, former_prefix, queue_prefix
 from picspider.config import Config
 from picspider.contract.batches import IDLE_BATCH_SECONDS
-from picspider.contract.tasks import default_bucket
+from picspider.contract.tasks import TASK_TYPES, default_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class QueueScripts:
         self.spider = spider
         self.start_key = start_key or config.start_key(spider)
         self.keys = QueueKeys.for_start_key(self.start_key)
-        self.prefix = self.keys.lanes  # for programs that build a key's name themselves
+        self._is_migrated = self.keys.lanes == former_prefix(self.start_key)
         # What scripts that keep batches and failures need to know.
         self._settings = {
             "default_batch": default_bucket(spider),
@@ -58,6 +59,8 @@ class QueueScripts:
         **arguments: Any,
     ) -> Any:
         """`arguments` become the script's `args`, and `payloads` the rest of its ARGV."""
+        if not self._is_migrated and step != "move_queue":
+            await self.migrate()
         variant = (step, needs_memory or step in _ADDS_TASKS)
         if variant not in self._loaded:
             source, names = _assemble(*variant)
@@ -73,6 +76,16 @@ class QueueScripts:
         except ResponseError as error:
             await self._report(step, error)
             raise
+
+    async def migrate(self) -> None:
+        """Move the queue from where formats 1 and 2 kept it, if its prefix has changed."""
+        if not (self._is_migrated or await self.redis.exists(self.keys.moved)):
+            former = former_prefix(self.start_key)
+            # The start keys `shop` and `shop:start_urls` had one prefix, which the second keeps.
+            is_anothers = former in (queue_prefix(self.config.start_key(s)) for s in TASK_TYPES)
+            found = [] if is_anothers else await former_keys(self.redis, self.keys)
+            await self.run("move_queue", found, former=former)
+        self._is_migrated = True
 
     async def errors(self) -> dict[str, int]:
         """How often each script has failed, in the whole fleet. Reading that takes no script."""
