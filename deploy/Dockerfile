@@ -1,8 +1,10 @@
 # Build from the root of the checkout: docker build -f deploy/Dockerfile -t picspider .
 FROM python:3.11-slim-bookworm
 
+# Without the fonts, a screenshot has boxes in place of Chinese, Japanese, Korean and emoji.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends chromium-headless-shell redis-server tini \
+        fonts-noto-cjk fonts-noto-color-emoji fonts-noto-core \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/picspider

@@ -4,10 +4,10 @@ name: picspider
 x-picspider: &picspider
   build: { context: .., dockerfile: deploy/Dockerfile }
   environment:
-    REDIS_URL: redis://redis:6379/0
+    REDIS_URL: unix:///redis/redis.sock
     PICSPIDER_TOKEN: ${PICSPIDER_TOKEN:?choose a token for the gateway}
     PICSPIDER_PUBLIC_URL: ${PICSPIDER_PUBLIC_URL:-http://127.0.0.1:9001}
-  volumes: [data:/data]
+  volumes: [data:/data, redis:/redis:ro]
   depends_on: [redis]
   restart: unless-stopped
   stop_grace_period: 30s
@@ -15,7 +15,10 @@ x-picspider: &picspider
 services:
   redis:
     image: redis:7
-    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction
+    # No port, since any user of the host can reach a container's, and tasks hold headers.
+    command: >-
+      redis-server --port 0 --unixsocket /data/redis.sock --unixsocketperm 666
+      --appendonly yes --appendfsync always --maxmemory-policy noeviction
     volumes: [redis:/data]
     restart: unless-stopped
   gateway:

@@ -5,8 +5,10 @@ import ipaddress
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -32,10 +34,12 @@ from picspider.contract.urls import Proxy, parse_proxy, parse_url
 from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
+DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
-_DEFAULT_REDIS = ("127.0.0.1", 6379, 0)
+_REDIS_TEMPLATE = "redis://{REDIS_HOST}:{REDIS_PORT}/{REDIS_DB}"
+_REDIS_DEFAULTS = {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": 6379, "REDIS_DB": 0}
 _HOST_PATTERN = re.compile(r"[\w*.:\[\]-]+")
 _RATE = re.compile(rf"({_HOST_PATTERN.pattern})\s*=\s*(\d*\.?\d+)")
 _S3_LOCATION = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*")
@@ -50,6 +54,12 @@ def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value or []
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def resolved_location(location: str) -> str:
@@ -214,7 +224,7 @@ class Config(BaseModel):
         values = {name: "" if settings.get(name) is None else settings[name] for name in names}
         values["REDIS_URL"] = _redis_url(settings)
         try:
-            return cls.model_validate(values)
+            config = cls.model_validate(values)
         except ValidationError as error:
             problems = {
                 problem["loc"][0]: problem["msg"].removeprefix("Value error, ")
@@ -223,6 +233,46 @@ class Config(BaseModel):
             raise ConfigError(
                 "\n".join(f"Bad setting {name}: {why}." for name, why in reversed(problems.items()))
             ) from None
+        return (config if names_redis(settings) else config.with_recorded_redis())._with_login()
+
+    def with_recorded_redis(self) -> Self:
+        """Return these settings with the Redis that `serve` started on another port, if any."""
+        try:
+            port = self.redis_port_file.read_bytes().strip()
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return self
+        if not (port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+            raise ConfigError(f"{self.redis_port_file} holds no port. Delete it, or set REDIS_URL.")
+        url = _REDIS_TEMPLATE.format_map(_REDIS_DEFAULTS | {"REDIS_PORT": int(port)})
+        return self.model_copy(update={"redis_url": url})
+
+    def _with_login(self) -> Self:
+        """Add the token as the password of a Redis that `serve` may have started.
+
+        With the user's name given, a Redis that has no password accepts any.
+        """
+        if not (self.token and self.has_loopback_redis):
+            return self
+        given = self.redis_params | parse_redis_url(self.redis_url)  # type: ignore[no-untyped-call]
+        if given.get("username") or given.get("password"):
+            return self
+        login = {"username": "default", "password": self.token}
+        return self.model_copy(update={"redis_params": self.redis_params | login})
+
+    @property
+    def has_loopback_redis(self) -> bool:
+        """Whether `serve` would start a Redis at REDIS_URL if nothing listened there."""
+        url = urlsplit(self.redis_url) if self.redis_url.startswith("redis:") else None
+        return url is not None and is_loopback(url.hostname or "localhost")
+
+    @property
+    def redis_folder(self) -> Path:
+        return Path(self.output, "redis")
+
+    @property
+    def redis_port_file(self) -> Path:
+        """The file with the port of the Redis that `serve` started, if it had to choose one."""
+        return Path(self.output, "redis.port")
 
     @property
     def base_url(self) -> str:
@@ -274,11 +324,14 @@ class Config(BaseModel):
         return ratio
 
 
+def names_redis(settings: Mapping[str, Any]) -> bool:
+    """Return whether the operator has said which Redis to use."""
+    return any(settings.get(name) for name in ("REDIS_URL", "REDIS_PARAMS", *_REDIS_DEFAULTS))
+
+
 def _redis_url(settings: Mapping[str, Any]) -> str:
-    """scrapy-redis's REDIS_HOST, REDIS_PORT and REDIS_DB count while REDIS_URL is untouched."""
-    template = "redis://{}:{}/{}"
-    url = settings["REDIS_URL"]
-    if url and url != template.format(*_DEFAULT_REDIS):
+    """Return REDIS_URL, or else the address in scrapy-redis's REDIS_HOST, _PORT and _DB."""
+    if url := settings["REDIS_URL"]:
         return str(url)
-    given = (settings.get(name) for name in ("REDIS_HOST", "REDIS_PORT", "REDIS_DB"))
-    return template.format(*(a or b for a, b in zip(given, _DEFAULT_REDIS, strict=True)))
+    parts = {name: settings.get(name) or default for name, default in _REDIS_DEFAULTS.items()}
+    return _REDIS_TEMPLATE.format_map(parts)

@@ -9,7 +9,7 @@ from picspider.settings_file import settings_in_file
 
 SPIDER_MODULES = ["picspider.spiders"]
 
-REDIS_URL = "redis://127.0.0.1:6379/0"
+REDIS_URL = ""  # The one that `serve` started for this output folder, else 127.0.0.1:6379.
 REDIS_START_URLS_KEY = "%(name)s:start_urls"
 REDIS_START_URLS_AS_SET = False
 REDIS_START_URLS_AS_ZSET = False

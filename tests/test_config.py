@@ -1,12 +1,14 @@
 """Settings: where they come from, and what a bad one does."""
 
 import re
+import zipfile
 
 import pytest
 from scrapy.settings import Settings
 
 from picspider.config import Config, ConfigError
-from tests.support.processes import outcome
+from picspider.worker.preflight import refuse_hidden_egg
+from tests.support.processes import ROOT, outcome
 
 
 def config(**overrides):
@@ -53,6 +55,43 @@ def test_bad_values_are_reported_together():
 
 def test_scrapy_redis_connection_settings_count():
     assert config(REDIS_HOST="queue", REDIS_DB=3).redis_url == "redis://queue:6379/3"
+
+
+def test_the_port_in_the_output_folder_counts_unless_a_redis_is_named(tmp_path):
+    default = "redis://127.0.0.1:6379/0"
+    assert config(PICSPIDER_OUTPUT=str(tmp_path)).redis_url == default
+    (tmp_path / "redis.port").write_text("20001\n")
+    assert config(PICSPIDER_OUTPUT=str(tmp_path)).redis_url == "redis://127.0.0.1:20001/0"
+    for named in (
+        {"REDIS_URL": default},
+        {"REDIS_PORT": 6379},
+        {"REDIS_PARAMS": {"password": "p"}},
+    ):
+        assert config(PICSPIDER_OUTPUT=str(tmp_path), **named).redis_url == default
+    (tmp_path / "redis.port").write_text("")
+    with pytest.raises(ConfigError, match="holds no port"):
+        config(PICSPIDER_OUTPUT=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "url", ["redis://queue.test", "redis://127.0.0.1.test", "redis://:own@127.0.0.1", "unix:///a"]
+)
+def test_the_token_goes_to_no_redis_that_serve_could_not_have_started(url):
+    assert config(REDIS_URL=url, PICSPIDER_TOKEN="hush").redis_params == {}
+
+
+def test_a_job_ends_only_if_its_egg_has_other_code_than_runs(tmp_path, monkeypatch):
+    def deploy(name, content):
+        with zipfile.ZipFile(tmp_path / "project.egg", "w") as egg:
+            egg.writestr(name, content)
+        refuse_hidden_egg()
+
+    monkeypatch.setenv("SCRAPY_PROJECT", "project")
+    monkeypatch.syspath_prepend(tmp_path / "project.egg")
+    deploy("shop/spiders.py", "")
+    deploy("picspider/settings.py", (ROOT / "picspider/settings.py").read_bytes())
+    with pytest.raises(SystemExit):
+        deploy("picspider/settings.py", "CHANGED = True")
 
 
 def test_a_bad_value_stops_both_commands_without_a_traceback(deployment):

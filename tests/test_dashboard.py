@@ -95,6 +95,14 @@ def test_it_follows_the_queues_and_names_what_is_down(deployment, tab, site):
     expect(tab.locator("#connection")).to_have_text("Live")
 
 
+def test_it_says_when_redis_would_lose_tasks(deployment, tab):
+    tab.goto(deployment.serve(workers=0).url)
+    expect(tab.locator("#connection")).to_have_text("Live")
+    expect(tab.locator("#warnings")).to_be_hidden()
+    deployment.redis.config_set("appendonly", "no")
+    expect(tab.get_by_role("alert")).to_contain_text("would not persist the queue")
+
+
 def test_failures_open_to_their_tasks_stay_put_and_drop(deployment, tab, site, make_site):
     gateway, other = deployment.serve(RETRY_TIMES=0), make_site()
     site.default, other.default = reply(status=404), reply(status=410)

@@ -93,9 +93,10 @@ def test_a_cancelled_job_hands_its_tasks_back(node, service, schedule, site, spi
 
 
 @pytest.mark.long
-def test_a_job_says_when_an_installed_copy_hides_its_egg(deployment, checkout, tmp_path):
+def test_a_job_ends_when_an_installed_copy_hides_its_egg(deployment, checkout, tmp_path):
     node = ScrapydNode(deployment, PYTHONPATH=clean_clone(tmp_path))
     node.deploy(checkout)
     job = node.schedule("interface")
-    wait_for(lambda: "Waiting for tasks" in node.log_of(job))
+    wait_for(lambda: node.state_of(job) == "finished")
     assert "instead of the deployed egg" in node.log_of(job)
+    assert "Waiting for tasks" not in node.log_of(job)

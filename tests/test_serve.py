@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+import stat
 
 import psutil
 import pytest
@@ -10,9 +11,19 @@ import redis
 
 from picspider.cancelling import cancel_all
 from picspider.supervision.child import ChildProcess
+from picspider.supervision.cores import core_count, cpu_quotas
 from picspider.supervision.supervisor import Supervisor
+from tests.support.network_namespace import run_in_private_network
 from tests.support.pictures import JPEG
-from tests.support.processes import free_port, is_gone, outcome, picture_tasks, wait_for
+from tests.support.processes import (
+    ROOT,
+    command_of,
+    free_port,
+    is_gone,
+    outcome,
+    picture_tasks,
+    wait_for,
+)
 from tests.support.site import hang, reply
 
 
@@ -50,6 +61,76 @@ def test_its_own_redis_keeps_the_queue_through_a_kill_and_a_restart(deployment, 
     gateway.stop()
     deployment.serve()
     assert len(deployment.wait_for_records(5)) == 5
+
+
+def test_the_token_is_its_redis_password_and_is_kept_nowhere(deployment, site):
+    port, token = free_port(), 'a "tök/en@ #%41'
+    deployment.settings |= {"REDIS_URL": f"redis://localhost:{port}/0", "PICSPIDER_TOKEN": token}
+    (folder := deployment.output / "redis").mkdir(0o755, parents=True)
+    gateway = deployment.serve(spiders="interface")
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis(port=port, retry=None).keys()
+    assert redis.Redis(port=port, password=token).ping()
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+    # scrapy-redis gives a spider a connection of its own.
+    (deployment.folder / "pinging.py").write_text(
+        "class Ping:\n    def open_spider(self, spider):\n        spider.server.set('pinged', 1)\n"
+    )
+    pipelines = 'ITEM_PIPELINES={"pinging.Ping": 1}'
+    worker = deployment.crawl("picture_download", "-s", pipelines, PYTHONPATH=deployment.folder)
+    assert redis.Redis(port=port, password=token).get("pinged") == b"1"
+    pushed = deployment.run("push", "-", "--wait", input=site.url(), PICSPIDER_OUTPUT="elsewhere")
+    assert pushed.returncode == 0, pushed.stderr
+    assert "PICSPIDER_TOKEN" in deployment.run("status", PICSPIDER_TOKEN="").stderr
+
+    texts = [gateway.log, worker.log, *map(command_of, gateway.descendants())]
+    texts += [file.read_text(errors="replace") for file in deployment.files("")]
+    assert [text for text in texts if "k/en@" in text] == []
+
+
+def test_with_no_redis_url():
+    run_in_private_network(ROOT / "tests/default_port_cases.py")
+
+
+def test_a_named_redis_that_would_lose_tasks_is_used_and_shown(deployment, site):
+    gateway = deployment.serve()
+    assert gateway.get("/healthz").json == {"status": "ok", "missing": []}
+    assert deployment.queue()["warnings"] == []
+    deployment.redis.config_set("appendonly", "no")
+    assert outcome(gateway.download(site.url())) == (1000, None)
+    health = gateway.get("/healthz")
+    (warning,) = health.json["warnings"]
+    assert (health.status, "appendonly yes" in warning) == (200, True)
+    assert deployment.queue()["warnings"] == [warning]
+    assert warning in deployment.run("status").stdout
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, [2]),
+        ("0::/", {"cpu.max": "50000 100000"}, [1]),
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/a.slice/b", {"a.slice/cpu.max": "250000 100000", "a.slice/b/cpu.max": "max 1"}, [3]),
+        # A container of cgroup v1 is told its path on the host, and has it mounted at the top.
+        (
+            "4:cpu,cpuacct:/docker/1f\n3:cpuset:/\n0::/",
+            {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"},
+            [2],
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        (None, {}, []),
+    ],
+)
+def test_a_cpu_quota_limits_the_workers(tmp_path, monkeypatch, membership, files, quotas):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(64)))
+    monkeypatch.setattr("picspider.supervision.cores.cpu_quotas", lambda: cpu_quotas(tmp_path))
+    assert core_count() == min([64, *quotas])
 
 
 def test_a_dead_worker_is_replaced_without_waiting_for_its_lease(deployment, site):

@@ -16,7 +16,8 @@ from redis.exceptions import (
 )
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from picspider.config import Config, ConfigError
+from picspider.config import Config, ConfigError, is_loopback
+from picspider.contract.tasks import TASK_TYPES
 from picspider.contract.urls import without_password
 from picspider.sentinel_url import SentinelUrl, names_sentinels
 
@@ -34,7 +35,7 @@ def is_on_this_machine(config: Config) -> bool:
         hostname = SentinelUrl.parse(config.redis_url).sentinels[0][0]
     else:
         hostname = urlsplit(config.redis_url).hostname or "localhost"
-    return hostname in ("localhost", "::1") or hostname.startswith("127.")
+    return is_loopback(hostname)
 
 
 def unreachable(config: Config, error: Exception) -> str:
@@ -45,6 +46,11 @@ def unreachable(config: Config, error: Exception) -> str:
 
 def _advice(config: Config, error: Exception) -> str:
     match error:
+        case AuthenticationError() if config.has_loopback_redis:
+            return (
+                "If `serve` started it, its password is that service's PICSPIDER_TOKEN. Otherwise "
+                "check the user and the password in REDIS_URL."
+            )
         case AuthenticationError():
             return "Check the user and the password in REDIS_URL."
         case NoPermissionError():
@@ -61,10 +67,15 @@ def _advice(config: Config, error: Exception) -> str:
             return "Unless a failover is under way, check the Sentinels and the service's name."
         case RedisTimeoutError():
             return "Check its load, and the network on the way to it."
+        case _ if _nothing_listens(error) and config.redis_port_file.exists():
+            return (
+                f"Run `picspider serve`, which starts it on the port in {config.redis_port_file}; "
+                "REDIS_URL names another."
+            )
         case _ if _nothing_listens(error):
             return (
-                "Start one with `redis-server --appendonly yes`, or run `picspider serve`, which "
-                "starts its own; REDIS_URL names another."
+                "Start one with `redis-server --appendonly yes --appendfsync always`, or run "
+                "`picspider serve`, which starts its own; REDIS_URL names another."
             )
     return "Check REDIS_URL, and the server's log."
 
@@ -78,16 +89,42 @@ def _nothing_listens(error: BaseException | None) -> bool:
 
 
 async def durability_warnings(redis: Redis) -> list[str]:
-    """How this server could lose queued tasks. Raises ConfigError if it is too old to use."""
-    info: dict[str, Any] = {}
-    # Hosted servers often forbid CONFIG, and some INFO too.
-    with suppress(ResponseError):
-        info = await redis.info()
+    """Say how this server could lose queued tasks. Raise ConfigError if it is too old to use."""
+    info = await _server_info(redis)
     version = str(info.get("redis_version", _OLDEST_VERSION))
     if int(version.partition(".")[0]) < _OLDEST_VERSION:
         raise ConfigError(
             f"REDIS_URL is Redis {version}; picspider needs {_OLDEST_VERSION} or later."
         )
+    return _ways_to_lose_tasks(info)
+
+
+async def loss_warnings(redis: Redis) -> list[str]:
+    """Say how this server could lose queued tasks, whatever its version."""
+    return _ways_to_lose_tasks(await _server_info(redis))
+
+
+async def is_foreign_and_volatile(redis: Redis, config: Config) -> bool:
+    """Return whether this server could lose tasks, and holds nothing of picspider's yet."""
+    if not await loss_warnings(redis):
+        return False
+    if await redis.exists(*map(config.start_key, TASK_TYPES)):
+        return False
+    async for key in redis.scan_iter(match="picspider:*", count=10_000):
+        if not key.endswith(b":moved"):  # Even `status` leaves that mark.
+            return False
+    return True
+
+
+async def _server_info(redis: Redis) -> dict[str, Any]:
+    # Hosted servers often forbid CONFIG, and some INFO too.
+    with suppress(ResponseError):
+        info: dict[str, Any] = await redis.info()
+        return info
+    return {}
+
+
+def _ways_to_lose_tasks(info: dict[str, Any]) -> list[str]:
     warnings = []
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
         warnings.append(

@@ -8,13 +8,11 @@ from picspider.broker import keys
 from picspider.broker.scripts import read_lua
 from picspider.contract.urls import Url
 
-MAX_BYTES = 32 * 1024 * 1024
-
 _BYTES_A_URL = 96
 _IDLE_DAYS = 30
 
 
-async def count_fetch(redis: Redis, url: Url, *, max_bytes: int = MAX_BYTES) -> int:
+async def count_fetch(redis: Redis, url: Url, *, max_bytes: int) -> int:
     """Count one more, and return the total."""
     digest = hashlib.sha256(url.href.encode()).hexdigest()[:24]
     count: int = await redis.register_script(read_lua("count_fetch"))(

@@ -14,6 +14,7 @@ from redis.exceptions import ResponseError
 from picspider.batching import Batcher
 from picspider.broker.connection import listen, until_answered
 from picspider.broker.hosts import HostHealth
+from picspider.broker.presence import Presence
 from picspider.broker.receipts import Receipt, acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
@@ -52,8 +53,8 @@ class Claim(NamedTuple):
     next_turn_seconds: float  # until a delayed task or a paused host is due
     unadmitted: int
     admitted: int  # unfinished tasks, those in flight anywhere included
-    must_admit: bool = False  # a closed batch waits for that, or tasks are left from format 1
-    has_more: bool = False  # that could start now
+    must_admit: bool  # a closed batch waits for that, or tasks are left from format 1
+    has_more: bool  # that could start now
 
 
 def worker_id_prefix(pid: int) -> str:
@@ -84,6 +85,7 @@ class TaskQueue:
         self._lease_ms = round(self._config.lease_seconds * 1000)
         self.sites = RulesInForce.of(self._config, "", {})
         self.has_surplus_failures = asyncio.Event()
+        self._presence = Presence(scripts.redis, self._config)
         self._patient = True
         self._finishes = Batcher(self._finish_all, most=_SETTLE_AT_ONCE)
         self._deferrals = Batcher(self._defer_all, most=_SETTLE_AT_ONCE)
@@ -130,7 +132,12 @@ class TaskQueue:
     async def renew(
         self, holding: Collection[str], report: Mapping[str, Any] | None, *, trust_leases: bool
     ) -> int:
-        """Keep `holding` and release the rest; returns how many tasks dead workers had left."""
+        """Keep `holding` and release the rest, and return how many tasks dead workers had left.
+
+        A worker's first call raises ConfigError if it would share the queue with another store.
+        """
+        if report is not None:
+            await self._presence.announce()
         orphans: int = await self.scripts.run(
             "renew",
             worker=self.worker_id,
@@ -160,10 +167,6 @@ class TaskQueue:
                 "park": park,
             }
         )
-
-    def pause_host(self, ticket: Ticket, seconds: float) -> Awaitable[None]:
-        """Pause a task's host, and keep the task. For added middlewares."""
-        return self.defer(ticket._replace(task_id=""), pause_host=seconds)
 
     def mark_sent(self, ticket: Ticket) -> Awaitable[bool]:
         """False if the task has gone to another worker, and so must not be sent."""

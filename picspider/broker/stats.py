@@ -1,7 +1,7 @@
 """What the queues hold and have done, for operators."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -26,7 +26,7 @@ class WaitingHost:
     tasks: int
     seconds: int  # since its trouble began
     seconds_left: int | None  # until its tasks fail; None while some of them succeed
-    batches: list[str] = field(default_factory=list)  # those that its tasks are in
+    batches: list[str]  # those that its tasks are in
 
     def __str__(self) -> str:
         left = f"; giving up in {self.seconds_left:,} s" if self.seconds_left else ""
@@ -50,9 +50,9 @@ class QueueStats:
     total_ms: int
     latency_counts: list[int]  # one for each of LATENCY_BOUNDS_MS, and one for all that is slower
     pace: list[list[int]]  # [start of a slot, tasks finished in it, how many of them failed]
-    waiting_hosts: list[WaitingHost] = field(default_factory=list)  # those with the most tasks
-    waiting_host_count: int = 0
-    failure_statuses: dict[str, int] = field(default_factory=dict)  # of the reason `status`
+    waiting_hosts: list[WaitingHost]  # those with the most tasks
+    waiting_host_count: int
+    failure_statuses: dict[str, int]  # of the reason `status`
 
     def waited_for(self, most_hosts: int = _TOP_HOSTS) -> list[str]:
         """In words: parts of the network that are down, and hosts."""

@@ -32,7 +32,7 @@ from picspider.datasets.destination import Destination
 from picspider.lists.entries import EntryMaker, ListEntry, Share
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
-from picspider.supervision.supervisor import core_count
+from picspider.supervision.cores import core_count
 
 # Where a run that ends differs from a service. The environment and `-s` win over these.
 _DEFAULTS = {

@@ -14,17 +14,20 @@ from typing import Annotated, Any, TypeVar
 import typer
 import uvloop
 from pydantic import BaseModel, ValidationError
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from picspider import settings as defaults
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
-from picspider.config import Config, ConfigError, as_list
+from picspider.config import DEFAULT_REDIS_URL, Config, ConfigError, as_list
 from picspider.contract.fields import within_name_limit
 from picspider.contract.tasks import TASK_TYPES, describe_problems
 from picspider.settings_file import FILE_VARIABLE
 from picspider.worker.preflight import check_settings, nearest_setting, warn_of_unknown_settings
 from picspider.worker.unused_settings import warn_of_unused_settings
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -158,12 +161,26 @@ def with_client(config: Config, work: Callable[[QueueClient], Awaitable[T]]) -> 
     async def connect_and_work() -> T:
         async with connection.connect(config) as redis:
             await diagnosis.durability_warnings(redis)  # It refuses a Redis that is too old.
-            return await work(QueueClient(redis, config))
+            await _warn_of_foreign_redis(redis, config)
+            client = QueueClient(redis, config)
+            await client.migrate()
+            return await work(client)
 
     try:
         return uvloop.run(connect_and_work())
     except RedisError as error:
         raise ConfigError(diagnosis.unreachable(config, error)) from None
+
+
+async def _warn_of_foreign_redis(redis: Redis, config: Config) -> None:
+    """Warn a command that was run outside its service's folder, and so found another Redis."""
+    is_default = config.redis_url == DEFAULT_REDIS_URL
+    if is_default and await diagnosis.is_foreign_and_volatile(redis, config):
+        logger.warning(
+            "No picspider uses the Redis at %s, and it would not keep tasks. If `serve` has "
+            "started its own, set PICSPIDER_OUTPUT to that service's output folder.",
+            diagnosis.describe(config),
+        )
 
 
 def known_spider(name: str) -> str:

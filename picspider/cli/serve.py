@@ -4,10 +4,10 @@ import asyncio
 import json
 import logging
 import socket
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 import uvicorn
@@ -16,15 +16,18 @@ from redis.exceptions import RedisError
 
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
+from picspider.broker.presence import Presence
 from picspider.cancelling import cancel_all
 from picspider.cli import options
-from picspider.config import Config, ConfigError, as_list
+from picspider.config import Config, ConfigError, as_list, names_redis
 from picspider.contract.records import server_host
 from picspider.contract.tasks import TASK_TYPES, PictureTask
 from picspider.gateway.access import check_exposure
 from picspider.gateway.app import create_app
-from picspider.supervision import redis_server
-from picspider.supervision.supervisor import Supervisor, core_count, on_stop_signals
+from picspider.supervision.cores import core_count
+from picspider.supervision.redis_server import wait_until_ready
+from picspider.supervision.service_redis import provide_redis
+from picspider.supervision.supervisor import Supervisor, on_stop_signals
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +61,11 @@ def serve(
         counts = {}
     elif PictureTask.spider in counts:
         counts[PictureTask.spider] = workers or core_count()
+    is_named = names_redis(options.load_settings(overrides))
     with _listen(host, port) as listener:
         overrides["PICSPIDER_PUBLIC_URL"] = config.public_url or _address(host, listener)
-        uvloop.run(_serve(options.load_config(overrides), overrides, counts, host, listener))
+        config = options.load_config(overrides)
+        uvloop.run(_serve(config, overrides, counts, host, listener, redis_is_named=is_named))
 
 
 class _Server(uvicorn.Server):
@@ -76,10 +81,44 @@ async def _serve(
     counts: Mapping[str, int],
     host: str,
     listener: socket.socket,
+    *,
+    redis_is_named: bool,
 ) -> None:
-    server = _Server(
+    supervisor = Supervisor()
+    with ExitStack() as cleanup:
+        config, supervisor.redis = await provide_redis(config, cleanup, is_named=redis_is_named)
+        try:
+            server = _gateway_server(config, host, list(counts))
+            on_stop_signals(lambda number: server.handle_exit(number, None))
+            async with connection.connect(config) as redis:
+                client, presence = QueueClient(redis, config), Presence(redis, config)
+                if supervisor.redis:
+                    await wait_until_ready(supervisor.redis, redis, config.redis_folder)
+                try:
+                    await _prepare_redis(client, presence, warn=not counts)
+                    is_prepared = True
+                except RedisError as error:
+                    logger.warning("%s Waiting for it.", diagnosis.unreachable(config, error))
+                    is_prepared = False
+
+                async def run_workers() -> None:
+                    if not is_prepared:
+                        prepare = partial(_prepare_redis, client, presence, warn=not counts)
+                        await connection.until_answered(prepare)
+                    for spider, count in counts.items():
+                        supervisor.add_workers(spider, count, overrides)
+                    await supervisor.watch(client)
+
+                typer.echo(_banner(config, counts, own_redis=supervisor.redis is not None))
+                await _serve_beside(server, listener, [run_workers(), presence.keep_announcing()])
+        finally:
+            await supervisor.stop()
+
+
+def _gateway_server(config: Config, host: str, spiders: Sequence[str]) -> _Server:
+    return _Server(
         uvicorn.Config(
-            create_app(config, host=host, spiders=list(counts)),
+            create_app(config, host=host, spiders=spiders),
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -89,36 +128,31 @@ async def _serve(
             timeout_graceful_shutdown=_CALLERS_GRACE_SECONDS,
         )
     )
-    on_stop_signals(lambda number: server.handle_exit(number, None))
-    supervisor = Supervisor()
-    async with connection.connect(config) as redis:
-        client = QueueClient(redis, config)
-        try:
-            await _prepare_redis(client, supervisor, warn=not counts)
-            for spider, count in counts.items():
-                supervisor.add_workers(spider, count, overrides)
-            watch = asyncio.create_task(supervisor.watch(client))
-            typer.echo(_banner(config, counts, own_redis=supervisor.redis is not None))
-            await server.serve([listener])
-            await cancel_all([watch])
-        finally:
-            await supervisor.stop()
 
 
-async def _prepare_redis(client: QueueClient, supervisor: Supervisor, *, warn: bool) -> None:
-    config = client.config
-    if redis_server.needs_starting(config):
-        supervisor.redis = redis_server.start_durable(config)
-        await redis_server.wait_until_ready(
-            supervisor.redis, client.redis, Path(config.output, "redis")
-        )
-    try:
-        warnings = await diagnosis.durability_warnings(client.redis)
-    except RedisError as error:
-        warnings = [diagnosis.unreachable(config, error)]
+async def _prepare_redis(client: QueueClient, presence: Presence, *, warn: bool) -> None:
+    """Check that this service may use the Redis, and bring what it holds up to date."""
+    warnings = await diagnosis.durability_warnings(client.redis)
+    await presence.announce()
+    await client.migrate()
     # Workers give the same warnings.
     for warning in warnings if warn else ():
         logger.warning(warning)
+
+
+async def _serve_beside(
+    server: _Server, listener: socket.socket, loops: Sequence[Coroutine[Any, Any, None]]
+) -> None:
+    """Run the gateway until it is stopped, or until one of the loops raises."""
+    running = [asyncio.create_task(loop) for loop in loops]
+    serving = asyncio.create_task(server.serve([listener]))
+    await asyncio.wait([serving, *running], return_when=asyncio.FIRST_COMPLETED)
+    ended = [serving, *(task for task in running if task.done())]
+    server.should_exit = True
+    await asyncio.wait([serving])
+    await cancel_all(running)
+    for task in ended:
+        task.result()
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from picspider.broker.client import QueueClient
+from picspider.broker.diagnosis import durability_warnings
 from picspider.broker.stats import QueueStats, all_queue_stats
 from picspider.cli import options
 
@@ -24,15 +26,21 @@ def status(
 ) -> None:
     """Show the backlog, work in flight, live workers, what is waited for, and failures."""
     config = options.load_config(options.parse_overrides(setting))
-    stats = options.with_client(config, lambda client: all_queue_stats(client.queues))
+    stats, warnings = options.with_client(config, _read)
     if as_json:
         report = {
-            spider: {name: getattr(found, name) for name in _JSON_FIELDS}
+            spider: {name: getattr(found, name) for name in _JSON_FIELDS} | {"warnings": warnings}
             for spider, found in stats.items()
         }
         typer.echo(json.dumps(report, indent=2, default=asdict))
     else:
         typer.echo("\n".join(_lines(stats)))
+        for warning in warnings:
+            typer.echo(f"\nWarning: {warning}")
+
+
+async def _read(client: QueueClient) -> tuple[dict[str, QueueStats], list[str]]:
+    return await all_queue_stats(client.queues), await durability_warnings(client.redis)
 
 
 def _lines(stats: dict[str, QueueStats]) -> Iterator[str]:

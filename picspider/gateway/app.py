@@ -43,7 +43,7 @@ _ROUTES = (
 )
 
 
-def create_app(config: Config, *, host: str = "127.0.0.1", spiders: Sequence[str] = ()) -> FastAPI:
+def create_app(config: Config, *, host: str, spiders: Sequence[str]) -> FastAPI:
     """`host` is the listening address, and `spiders` are those that /healthz expects workers of."""
 
     @asynccontextmanager

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
+from picspider.broker.diagnosis import loss_warnings
 from picspider.broker.failures import (
     FailureFilter,
     KeptFailure,
@@ -67,10 +68,11 @@ async def overview(request: Request, batches_after: int | None = None) -> Respon
             queues = await all_queue_stats(services.client.queues, pace_slots=PACE_SLOTS)
             page = await services.batches.page(after=batches_after, limit=_BATCHES_SHOWN)
             rules = await services.sites.all()
+            warnings = await loss_warnings(services.client.redis)
     except TimeoutError:
         raise Refusal(503, "redis", "Redis does not answer.") from None
     sites = [rule.shown(pattern) for pattern, rule in rules.items()]
-    return as_json({"queues": queues, **page._asdict(), "sites": sites})
+    return as_json({"queues": queues, **page._asdict(), "sites": sites, "warnings": warnings})
 
 
 @router.post("/batch")

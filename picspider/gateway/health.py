@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from redis.exceptions import RedisError
 
+from picspider.broker.diagnosis import loss_warnings
 from picspider.broker.stats import QueueStats, queue_stats
 from picspider.gateway.services import Services, as_json
 
@@ -13,12 +14,15 @@ router = APIRouter()
 async def healthz(request: Request) -> Response:
     """200 once Redis answers, and every spider that `serve` started has a worker that can write.
 
-    Else 503, with what is `missing` and the `problems` of the workers.
+    Else 503, with what is `missing` and the `problems` of the workers. Either may have
+    `warnings`, which say how Redis could lose tasks.
     """
     services = Services.of(request)
     client, missing, problems = services.client, [], []
+    warnings: list[str] = []
     try:
         await client.redis.ping()
+        warnings = await loss_warnings(client.redis)
         for spider, scripts in client.queues.items():
             stats = await queue_stats(scripts)
             if not stats.workers and spider in services.spiders:
@@ -29,9 +33,9 @@ async def healthz(request: Request) -> Response:
     # Another machine's full disk is no reason to take this gateway out of service.
     is_unwell = missing or any(problem["spider"] in services.spiders for problem in problems)
     answer = {"status": "unavailable" if is_unwell else "ok", "missing": missing}
-    return as_json(
-        answer | {"problems": problems} if problems else answer, 503 if is_unwell else 200
-    )
+    details = {"problems": problems, "warnings": warnings}
+    given = {name: found for name, found in details.items() if found}
+    return as_json(answer | given, 503 if is_unwell else 200)
 
 
 def _problems(spider: str, stats: QueueStats) -> list[dict[str, str]]:

@@ -28,7 +28,7 @@ from picspider.spiders.ignored import refuse_unused_proxy, warn_of_what_is_ignor
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
 from picspider.worker.logs import quieten_libraries
-from picspider.worker.preflight import check_settings, warn_of_hidden_egg, warn_of_unknown_settings
+from picspider.worker.preflight import check_settings, refuse_hidden_egg, warn_of_unknown_settings
 from picspider.worker.runner import DeliveryRunner
 from picspider.worker.worker import Worker
 
@@ -61,6 +61,10 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         if names_sentinels(config.redis_url):
             params = config.redis_params | {"redis_cls": BlockingSentinelClient}
             settings.set("REDIS_PARAMS", params, FINAL_PRIORITY)
+        elif config.has_loopback_redis:
+            # scrapy-redis connects by these alone, so it is told `serve`'s port and password.
+            found = {"REDIS_URL": config.redis_url, "REDIS_PARAMS": config.redis_params}
+            settings.setdict(found, FINAL_PRIORITY)
         mask_logs()
         if config.log_level != "DEBUG":
             quieten_libraries(cls.name)
@@ -82,7 +86,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     async def start(self) -> AsyncIterator[Any]:
         """Lasts as long as the worker does, and yields nothing: DeliveryRunner runs each task."""
-        warn_of_hidden_egg()
+        refuse_hidden_egg()
         warn_of_unknown_settings(self.settings)
         _tune_process()
         try:

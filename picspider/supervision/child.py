@@ -23,11 +23,13 @@ class ChildProcess:
         *,
         environment: Mapping[str, str] | None = None,
         standard_input: bytes = b"",
+        inherited_files: Sequence[int] = (),
     ) -> None:
         self.name = name
         self._command = command
         self._environment = {**os.environ, **(environment or {})}
         self._standard_input = standard_input
+        self._inherited_files = inherited_files
         self.start()
 
     def start(self) -> None:
@@ -38,6 +40,7 @@ class ChildProcess:
             env=self._environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            pass_fds=self._inherited_files,
             start_new_session=True,
             preexec_fn=exit_with_parent,
         )

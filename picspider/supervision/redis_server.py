@@ -1,34 +1,23 @@
 """Starting a Redis of our own."""
 
 import asyncio
+import hashlib
 import shutil
-import socket
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError
 
-from picspider.broker.diagnosis import is_on_this_machine
 from picspider.config import Config, ConfigError
 from picspider.supervision.child import ChildProcess
 
 _START_SECONDS = 15
 
 
-def needs_starting(config: Config) -> bool:
-    """Whether REDIS_URL is a plain loopback address where nothing listens."""
-    if not (config.redis_url.startswith("redis:") and is_on_this_machine(config)):
-        return False
-    url = urlsplit(config.redis_url)
-    try:
-        socket.create_connection((url.hostname, url.port or 6379), timeout=2).close()
-    except OSError:
-        return True
-    return False
-
-
-def start_durable(config: Config) -> ChildProcess:
+def start_durable(config: Config, *, lock: int) -> ChildProcess:
+    """Start the service's Redis. It inherits `lock`, and so holds its folder until it exits."""
     url = urlsplit(config.redis_url)
     options = {
         "bind": "127.0.0.1" if url.hostname in (None, "localhost") else str(url.hostname),
@@ -37,9 +26,9 @@ def start_durable(config: Config) -> ChildProcess:
         # With `everysec`, Redis may answer before it has written, and a kill would lose that task.
         "appendfsync": "always",
     }
-    if url.password:
-        options["requirepass"] = unquote(url.password)
-    return _start(Path(config.output, "redis"), options)
+    given = (config.token, unquote(url.password or ""), config.redis_params.get("password"))
+    passwords = [str(password) for password in given if password]
+    return _start(config.redis_folder, options, passwords=passwords, inherited_files=[lock])
 
 
 def start_private(folder: Path, socket_folder: Path) -> tuple[ChildProcess, str]:
@@ -70,23 +59,43 @@ async def wait_until_ready(child: ChildProcess, redis: Redis, folder: Path) -> N
     raise ConfigError("\n".join(["redis-server did not start.", *last_lines]))
 
 
-def _start(folder: Path, options: dict[str, str]) -> ChildProcess:
+def make_private_folder(folder: Path) -> None:
+    """Make a folder that only this user can enter, since the tasks in it hold headers."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)  # It may have been restored from a copy, or made for a volume.
+    except OSError as error:
+        raise ConfigError(
+            f"{folder} can't be made ({error.strerror}); change the output."
+        ) from None
+
+
+def _start(
+    folder: Path,
+    options: dict[str, str],
+    *,
+    passwords: Sequence[str] = (),
+    inherited_files: Sequence[int] = (),
+) -> ChildProcess:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not program:
         raise ConfigError(
             "redis-server is not installed. Run `sudo apt-get install redis-server` "
             "(macOS: `brew install redis`)."
         )
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)  # Tasks hold headers.
-    except OSError as error:
-        raise ConfigError(
-            f"{folder} can't be made ({error.strerror}); change the output."
-        ) from None
+    make_private_folder(folder)
     options |= {"dir": str(folder), "logfile": str(folder / "redis.log"), "save": ""}
-    # On standard input, so that a password shows neither in `ps` nor in a file.
-    lines = "".join(f'{name} "{_escaped(value)}"\n' for name, value in options.items())
-    return ChildProcess("Redis", [program, "-"], standard_input=lines.encode())
+    lines = [f'{name} "{_escaped(value)}"\n' for name, value in options.items()]
+    if passwords:
+        hashes = " ".join(f"#{hashlib.sha256(one.encode()).hexdigest()}" for one in passwords)
+        lines.append(f"user default on {hashes} ~* &* +@all\n")
+    # On standard input, so that nothing about a password shows in `ps` or in a file.
+    return ChildProcess(
+        "Redis",
+        [program, "-"],
+        standard_input="".join(lines).encode(),
+        inherited_files=inherited_files,
+    )
 
 
 def _escaped(value: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import signal
 import sys
 import time
@@ -14,6 +13,7 @@ from functools import partial
 
 from picspider.broker.client import QueueClient
 from picspider.broker.connection import until_answered
+from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.cancelling import cancel_all
 from picspider.supervision.child import ChildProcess
 
@@ -26,10 +26,6 @@ _STOP_SECONDS = 15
 _REDIS_RESTART_SECONDS = 3
 _SETTLED_IN_SECONDS = 10
 _LONGEST_RESTART_SECONDS = 10
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def on_stop_signals(stop: Callable[[int], object]) -> None:
@@ -54,7 +50,7 @@ class Supervisor:
     def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
         # -P: a file in the user's folder must not stand in for one of our modules.
         command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
-        environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides))}
+        environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides)), SUPERVISED_VARIABLE: "1"}
         self._workers += [
             ChildProcess(spider, command, environment=environment) for _ in range(count)
         ]
@@ -65,6 +61,7 @@ class Supervisor:
         keepers = [asyncio.create_task(self._keep_alive(child, client)) for child in children]
         try:
             await asyncio.gather(*keepers)
+            await asyncio.Event().wait()  # A gateway alone has no children.
         finally:
             await cancel_all(keepers)
 

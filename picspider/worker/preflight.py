@@ -5,10 +5,13 @@ import json
 import logging
 import os
 import sys
+import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import picspider
+from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.config import Config, ConfigError
 from picspider.contract.secrets import is_credential_header
 from picspider.settings_file import FILE_VARIABLE, read_settings_file
@@ -25,6 +28,7 @@ _NOT_SETTINGS = (
     "PICSPIDER_SHIP_LOGIN",
     "PICSPIDER_SHIP_API_KEY",
     "PICSPIDER_WORKER_OVERRIDES",
+    SUPERVISED_VARIABLE,
     "PICSPIDER_URL",
     "PICSPIDER_BUCKET",
     "PICSPIDER_BATCH",
@@ -81,12 +85,31 @@ def nearest_setting(name: str) -> str:
     return f"did you mean {stems[found[0]]}?" if found else "docs/settings.md lists them."
 
 
-def warn_of_hidden_egg() -> None:
-    """scrapyd puts the egg last on the path, so a deploy can silently change nothing."""
-    eggs = tuple(place for place in sys.path if place.endswith(".egg"))
-    if eggs and "SCRAPY_PROJECT" in os.environ and not picspider.__file__.startswith(eggs):
-        logger.warning(
-            "This job runs the copy of picspider at %s instead of the deployed egg. On a scrapyd "
-            "node, install it with `make setup` or `pip install -e`.",
-            picspider.__path__[0],
-        )
+def refuse_hidden_egg() -> None:
+    """End a scrapyd job that would run other code than was deployed.
+
+    scrapyd puts the egg last on the path, so an installed copy of picspider comes before it.
+    """
+    package = Path(picspider.__file__).parent
+    eggs = [place for place in sys.path if place.endswith(".egg") and zipfile.is_zipfile(place)]
+    if "SCRAPY_PROJECT" not in os.environ or str(package).startswith(tuple(eggs)):
+        return
+    for egg in eggs:
+        if name := _first_difference(egg, package.parent):
+            logger.error(
+                "This job would run the copy of picspider at %s instead of the deployed egg, whose "
+                "%s differs. On a scrapyd node, install it with `make setup` or `pip install -e`.",
+                package,
+                name,
+            )
+            raise SystemExit(1)
+
+
+def _first_difference(egg: str, installed: Path) -> str | None:
+    with zipfile.ZipFile(egg) as archive:
+        for name in archive.namelist():
+            if name.startswith("picspider/") and name.endswith((".py", ".lua", ".js")):
+                file = installed / name
+                if not file.exists() or file.read_bytes() != archive.read(name):
+                    return name
+    return None

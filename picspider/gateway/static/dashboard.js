@@ -5,13 +5,13 @@ import { drawChart } from "./chart.js";
 import { showFailures } from "./failures.js";
 import { showGallery } from "./gallery.js";
 import { ask } from "./gateway.js";
-import { showSpiders, showWaiting, showWorkers } from "./queues.js";
+import { showSpiders, showWaiting, showWarnings, showWorkers } from "./queues.js";
 import { showSites } from "./sites.js";
 import "./lookup.js";
 import "./trial.js";
 
 const REFRESH_MS = 2000;
-const PANELS = [showSpiders, showBatches, showFailures, showSites, showWaiting, showWorkers, drawChart, showGallery];
+const PANELS = [showWarnings, showSpiders, showBatches, showFailures, showSites, showWaiting, showWorkers, drawChart, showGallery];
 const connection = document.getElementById("connection");
 
 async function refresh() {

@@ -13,6 +13,10 @@ function warningAbout(queue) {
   return waitingFor(queue.waiting_hosts);
 }
 
+export function showWarnings({ warnings }) {
+  show("warnings", ...warnings.map((warning) => note(warning.replaceAll("`", '"'), "bad")));
+}
+
 export function showSpiders({ queues }) {
   const cards = Object.entries(queues).map(([spider, queue]) => {
     const figures = {
