@@ -26,6 +26,18 @@ def test_another_page_cannot_call_through_a_visitors_browser(gateway, site, head
     assert site.visits == []
 
 
+@pytest.mark.parametrize("name", ["Forwarded", "X-Forwarded-For", "X-Real-IP"])
+def test_a_reverse_proxy_does_not_open_a_gateway_that_has_no_token(gateway, name):
+    refused = gateway.get("/batches", headers={name: "192.0.2.1"})
+    assert (refused.status, b"PICSPIDER_TOKEN" in refused.body) == (403, True)
+    assert gateway.get("/healthz", headers={name: "192.0.2.1"}).status == 200
+
+
+def test_a_proxy_that_checks_its_callers_itself_can_be_trusted(deployment):
+    gateway = deployment.serve(workers=0, PICSPIDER_TRUSTED_CLIENTS="127.0.0.1")
+    assert gateway.get("/batches", headers={"X-Forwarded-For": "192.0.2.1"}).status == 200
+
+
 def test_the_gateways_own_pages_can(gateway):
     assert gateway.get("/docs", headers={"Origin": gateway.url}).status == 200
     assert gateway.get("/docs", headers={"Host": f"localhost:{gateway.port}"}).status == 200

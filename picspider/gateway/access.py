@@ -10,14 +10,10 @@ from fastapi import Response
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from picspider.config import Config, ConfigError
+from picspider.config import Config, ConfigError, is_loopback
 from picspider.gateway.services import problem
 
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 def check_exposure(config: Config, host: str) -> None:
@@ -51,8 +47,11 @@ class AccessControl:
         # A browser adds Basic credentials and its address to any page's request, so these two
         # say who the visitor is, but not that the visitor meant it.
         logged_in = scheme == "basic" and self._is_token(_basic_password(credentials))
-        if not (logged_in or self._is_trusted(client)):
-            return self._unknown_caller()
+        # With no token, being on this machine is the credential, which a proxy lends to anyone.
+        is_proxied = any(name in headers for name in _PROXY_HEADERS)
+        is_local = self._on_loopback and not self._config.token
+        if not (logged_in or (is_local and not is_proxied) or self._is_trusted(client)):
+            return self._unknown_caller(needs_token=is_local)
         if self._is_foreign_origin(headers) or (not logged_in and self._is_foreign_host(headers)):
             return problem(
                 403,
@@ -67,14 +66,18 @@ class AccessControl:
         return bool(token) and hmac.compare_digest(given, token)
 
     def _is_trusted(self, client: str) -> bool:
-        if self._on_loopback and not self._config.token:
-            return True
         address = ip_address(client)
         if isinstance(address, IPv6Address):
             address = address.ipv4_mapped or address
         return any(address in network for network in self._config.trusted_clients)
 
-    def _unknown_caller(self) -> Response:
+    def _unknown_caller(self, *, needs_token: bool) -> Response:
+        if needs_token:
+            return problem(
+                403,
+                "untrusted_client",
+                "This request came through a proxy, so the gateway needs a PICSPIDER_TOKEN.",
+            )
         if not self._config.token:
             return problem(
                 403, "untrusted_client", "Your address is not in PICSPIDER_TRUSTED_CLIENTS."
