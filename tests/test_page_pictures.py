@@ -197,6 +197,7 @@ def test_the_limit_spares_the_first_thousand_and_an_error_page_queues_none(deplo
     deployment.wait_until_drained("html")
     assert ("pictures" in missing["data"], len(record["data"]["pictures"])) == (False, 1000)
     assert "Only 1,000 of its 1,005 pictures" in record["warnings"][0]
+    assert record["data"]["incomplete"]
     assert deployment.unfinished() == 1000
 
 

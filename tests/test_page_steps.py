@@ -65,6 +65,7 @@ def test_a_page_that_never_ends_is_returned_with_a_warning(gateway, site):
     answer = gateway.act("html", url=endless_shop(site), scroll=True, timeout=8)
     assert (answer["statusCode"], answer["responseBody"].count("<div") > 3) == (200, True)
     assert "The page goes on after" in answer["warnings"][0]
+    assert answer["incomplete"]
 
 
 def test_every_kind_of_step_and_its_result(gateway, site):

@@ -30,6 +30,7 @@ _REASONS = "; ".join(
     for result in Result
     if result > Result.SUCCESSFUL
 )
+_INCOMPLETE = "True for a page that was returned without some of its own content; else left out."
 _MEANINGS = {
     400: "The request is not valid.",
     404: "There is no such thing.",
@@ -98,6 +99,7 @@ class RecordData(BaseModel):
     sha256: str | None = None
     final_url: str | None = None
     duplicate: bool | None = Field(None, description="It was stored already.")
+    incomplete: bool | None = Field(None, description=_INCOMPLETE)
 
 
 class Record(BaseModel):
@@ -131,6 +133,7 @@ class ActReply(BaseModel):
     status_code: int | None = Field(None, alias="statusCode", description="0 if no response came.")
     response_body: str | None = Field(None, alias="responseBody")
     header: dict[str, Any] | None = None
+    incomplete: bool | None = Field(None, description=_INCOMPLETE)
     task_result: int | None = None
     error: Failure | None = None
     warnings: list[str] | None = None

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
 from cssselect import SelectorError
 from parsel import Selector
 
+from picspider.contract.outcomes import TaskError
+from picspider.contract.urls import Url, parse_url
 from picspider.pages.documents import documents_in, parse_html
 from picspider.pages.pictures import find_pictures
 
@@ -20,6 +23,25 @@ _STRINGS = re.compile(r"""\"(?:[^"\\\n]|\\.)*+\"?|'(?:[^'\\\n]|\\.)*+'?""")
 _CALLED_OR_SET = re.compile(r"\b([A-Za-z_]\w*+)\s*+[(=]")
 _NUMBERS = re.compile(r"\d+")
 _FEW_WORDS = 30
+_ASKS_FOR_DATA = re.compile(
+    r"\b(?:fetch|ajax|getJSON|getScript|import)\s*+\(|(?:\$|\bjQuery)\.(?:get|post)\s*+\("
+    r"|\.load\s*+\(\s*+['\"`]|\b(?:XMLHttpRequest|WebSocket|EventSource|axios)\b"
+)
+# It can ask for data, but does so only where another script tells it to.
+_LIBRARY = re.compile(r"/(?:jquery|zepto)(?:[-.]\d[\d.]*)?(?:\.slim)?(?:\.min)?\.js(?:\?|$)")
+# A name in a script or in JSON, whose value or only argument is nothing.
+_LEFT_EMPTY = re.compile(
+    r"""\b(\w++)["']?\s*+[:=(]\s*+(?:\[\s*+\]|\{\s*+\}|""|''|null\b|false\b|0(?![\w.]))"""
+)
+_KEYS = re.compile(r"""\b([A-Za-z_]\w*+)["']?\s*+:\s*+[\[{]""")
+_NOTHING = ("", "[]", "{}", "null", "false", "0")
+# Part of each kind, so that what was found under earlier rules is never looked up.
+_RULES = "rules 2"
+
+
+def asks_for_data(code: str, url: str = "") -> bool:
+    """Return whether a script has the means to ask for data, whether or not it does so now."""
+    return not _LIBRARY.search(url) and bool(_ASKS_FOR_DATA.search(code))
 
 
 class ServedPage:
@@ -45,6 +67,28 @@ class ServedPage:
         return bool(self._scripts or self._handlers)
 
     @property
+    def asks_for_data(self) -> bool:
+        """Whether a script in the markup itself can."""
+        return any(map(asks_for_data, self._code))
+
+    @property
+    def script_files(self) -> list[Url]:
+        """The addresses of the scripts that the markup names."""
+        files = []
+        base = parse_url(self.url)
+        with suppress(TaskError):
+            base = parse_url(self._page.css("base[href]::attr(href)").get(""), base=base)
+        for script in self._scripts:
+            if address := script.root.get("src", "").strip():
+                with suppress(TaskError):
+                    files.append(parse_url(address, base=base))
+        return files
+
+    @property
+    def _code(self) -> list[str]:
+        return [*self._handlers, *(script.root.text or "" for script in self._scripts)]
+
+    @property
     def is_a_shell(self) -> bool:
         """Hardly any text, and an element for scripts to fill."""
         return self._is_thin and bool(self.empty_places)
@@ -64,22 +108,36 @@ class ServedPage:
         return False
 
     def kind(self, scope: str) -> str:
-        """The same for pages that differ in their data, but not in what their scripts do."""
-        code = [*self._handlers, *(script.root.text or "" for script in self._scripts)]
+        """Return a name that is the same for pages whose scripts have the same work to do."""
+        code = (_STRINGS.sub("", text) for text in self._code)
         files = (script.root.get("src", "").partition("?")[0] for script in self._scripts)
         traits = {
-            *(name for text in code for name in _CALLED_OR_SET.findall(_STRINGS.sub("", text))),
+            *(name for text in code for name in _CALLED_OR_SET.findall(text)),
             *(f"src {file}" for file in files),
             *(f"id {name}" for name in self.empty_places),
+            *self._shape_of_data(),
             f"thin {self._is_thin}",
         }
-        summary = "\n".join([scope, *sorted({_NUMBERS.sub("", trait) for trait in traits})])
-        return hashlib.sha256(summary.encode()).hexdigest()[:32]
+        summary = sorted({_NUMBERS.sub("", trait) for trait in traits})
+        return digest_of([_RULES, scope, *summary])
+
+    def _shape_of_data(self) -> Iterator[str]:
+        """Yield what tells a page that brings data for its scripts from one that brings none."""
+        for text in self._page.xpath("//script[not(contains(@type, 'ld+json'))]/text()").getall():
+            yield from (f"empty {name}" for name in _LEFT_EMPTY.findall(text))
+            yield from (f"key {name}" for name in _KEYS.findall(text))
+        for value in self._page.root.xpath("//@*[starts-with(name(), 'data-')]"):
+            yield f"{value.attrname} {value.strip() in _NOTHING}"
 
     def lacks(self, rendered_html: str, rendered_pictures: set[str]) -> bool:
         """Whether the rendered page has any word, link or picture that this has not."""
         rendered = _content_of(parse_html(rendered_html), self.url) | rendered_pictures
         return not rendered <= _content_of(self._page, self.url)
+
+
+def digest_of(parts: Iterable[str]) -> str:
+    """Return a short name for these texts, in this order."""
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
 
 
 def _words_of(page: Selector) -> list[str]:

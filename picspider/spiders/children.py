@@ -87,6 +87,7 @@ async def add_pictures(
             raise too_many_children("pictures")
         children.append(ChildTask(message, f"picture {picture.url}"))
     if len(children) < len(new):
+        item.data["incomplete"] = True
         page.warnings.append(
             f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
             f"{MAX_PICTURES:,}. Narrow them with `selector`."

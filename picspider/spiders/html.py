@@ -125,6 +125,8 @@ class HtmlSpider(TextSpider[HtmlTask]):
         item.error = result.failure or item.error
         item.job.screenshot = result.screenshot
         task.warnings.extend(result.warnings)
+        if result.is_incomplete:
+            item.data["incomplete"] = True
         if task.screenshot and not (result.screenshot or result.failure):
             task.warnings.append("No screenshot was taken, since what came is not a page.")
         if task.actions:

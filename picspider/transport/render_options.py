@@ -41,6 +41,9 @@ class RenderResult:
     documents: list[Document] = field(default_factory=list)  # for `pictures`
     screenshot: bytes = b""
     passwords: set[str] = field(default_factory=set)  # of the values that it has filled in
-    is_complete: bool = True  # it settled, and no request met trouble that may pass
+    is_incomplete: bool = False  # it is known to lack some of its own content
+    met_trouble: bool = False  # it never settled, or a request failed in a way that may pass
+    asked_for_data: bool = False  # analytics aside
+    scripts: set[str] = field(default_factory=set)  # the URLs of those it loaded, analytics aside
     lacks_styles: bool = False
     warnings: list[str] = field(default_factory=list)

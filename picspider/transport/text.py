@@ -2,7 +2,7 @@
 
 import re
 
-from scrapy.http import Response, TextResponse
+from scrapy.http import Response
 from scrapy.utils.python import binary_is_text
 from w3lib.encoding import html_to_unicode
 
@@ -13,10 +13,6 @@ _NAMES_A_CHARSET = re.compile(r"^$|^text/|html|xml|charset=")
 
 def content_type(response: Response) -> str:
     return (response.headers.get("Content-Type") or b"").decode("latin-1").lower()
-
-
-def as_text_response(response: Response, charset: str | None) -> TextResponse:
-    return response.replace(cls=TextResponse, encoding=charset)
 
 
 def text_of(response: Response, charset: str | None) -> str | None:

@@ -5,6 +5,6 @@ The browser opens no connection to a site. Its requests are paused and fetched b
 the proxies and the limits are the same as for any other task.
 
 A page starts in handler.py, which takes a context from chromium.py and gives it to render.py. That
-loads it, waits (settling.py, page.js), takes its steps (actions.py) and reads it (reading.py,
-tools.js, markup.js).
+loads it, waits (settling.py, own_data.py, page.js), takes its steps (actions.py) and reads it
+(reading.py, tools.js, markup.js).
 """

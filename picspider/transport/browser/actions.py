@@ -31,6 +31,8 @@ _RESERVE_SHARE, _RESERVE_SECONDS = 0.25, 4
 # In mid-page only a short timer is waited for. At the end, any may be what brings more.
 _SCROLL_HORIZON_SECONDS = 0.3
 _SCROLL_SHARE = 0.75
+# How much of the time that is left may go on waiting for what one step has asked for.
+_SETTLE_SHARE = 0.75
 _UNSTYLED = 'Scrolling brought nothing new. If it should, give "load": ["stylesheet"].'
 # How the names of a page's methods start, if they change nothing and so are safe to repeat.
 _READ_ONLY_METHODS = (
@@ -224,8 +226,10 @@ class StepRunner:
             await self._reader.note_pictures()
             size = await self._open.use("size")
             first = first or size
+            self._open.begin_step()
             if await self._open.use("scroll"):
-                await self._open.settle_again(self._seconds_left / 2, _SCROLL_HORIZON_SECONDS)
+                seconds = self._seconds_left * _SETTLE_SHARE
+                await self._open.settle_again(seconds, _SCROLL_HORIZON_SECONDS)
                 continue
             await self._settle()
             last = await self._open.use("size")
@@ -237,16 +241,18 @@ class StepRunner:
             screens = MAX_SCREENS
         limit = "is the limit" if screens == MAX_SCREENS else "is all that `timeout` allowed"
         self._result.warnings.append(f"The page goes on after {screens} screens, which {limit}.")
+        self._result.is_incomplete = True
         return screens
 
     def _visible(self, selector: str) -> Locator:
         return self._page.locator(f"css={selector}").filter(visible=True).first
 
     async def _prepare_for_effect(self) -> None:
+        self._open.begin_step()
         await self._reader.keep_pictures()
         if self._before_effect:
             await self._before_effect()
 
     async def _settle(self) -> None:
-        await self._open.settle_again(self._seconds_left / 2)
+        await self._open.settle_again(self._seconds_left * _SETTLE_SHARE)
         await self._reader.note_pictures(after_step=True)

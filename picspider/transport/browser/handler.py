@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from picspider.contract.cookies import CookieJar
+from picspider.contract.cookies import CookieJar, is_same_site
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
@@ -20,7 +20,9 @@ from picspider.transport.browser.forwarder import forwarder
 from picspider.transport.browser.interceptor import RequestInterceptor, is_page
 from picspider.transport.browser.render import PageRender, page_methods_of
 from picspider.transport.failures import FetchError
-from picspider.transport.handler import HttpDownloadHandler
+from picspider.transport.handler import HttpDownloadHandler, headers_of
+from picspider.transport.hops import add_cookies
+from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
 
 logger = logging.getLogger(__name__)
@@ -51,7 +53,8 @@ class BrowserDownloadHandler(HttpDownloadHandler):
         if not is_page(plain):
             return plain
         if options.render.unless_plain and not page_methods_of(request):
-            return await self._chooser.choose(plain, options, attempt, render)
+            get = partial(self._get_script, request, url, attempt)
+            return await self._chooser.choose(plain, options, attempt, render=render, get=get)
         return await render()
 
     async def close(self) -> None:
@@ -61,6 +64,18 @@ class BrowserDownloadHandler(HttpDownloadHandler):
             self._close_later(chromium)
         await asyncio.gather(*self._closing)
         await super().close()
+
+    async def _get_script(
+        self, request: Request, home: Url, attempt: Attempt, url: Url
+    ) -> HttpResponse:
+        """Fetch a page's script file, with the headers and cookies that a render would send."""
+        attempt.allowance = None  # As in a render, the responses come side by side.
+        headers = headers_of(request, home).for_url(url, self.default_headers)
+        if (jar := FetchOptions.of(request).cookies) and is_same_site(url, home):
+            add_cookies(headers, [f"{one.name}={one.value}" for one in jar.for_url(url)])
+        return await self.client.send(
+            HttpRequest("GET", url, headers), attempt, wants_body=lambda head: head.status == 200
+        )
 
     async def _render(
         self, request: Request, url: Url, attempt: Attempt, fetched: Response | None

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
@@ -17,6 +17,7 @@ from picspider.contract.fields import HTTP_TOKEN
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
+from picspider.transport.browser.own_data import DATA_KINDS, PageRequests
 from picspider.transport.client import HttpClient
 from picspider.transport.failures import FetchError, ProxyFault
 from picspider.transport.handler import as_response, headers_of
@@ -39,6 +40,10 @@ _BROWSERS_OWN = {"accept", "referer", "content-type"}
 _LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<[!a-zA-Z]")
 
 Paused = dict[str, Any]
+
+
+class _EndlessResponse(Exception):
+    """A response has turned out to be a stream, which the browser must read by itself."""
 
 
 class RequestInterceptor:
@@ -67,6 +72,7 @@ class RequestInterceptor:
         self._task_headers = headers_of(request, url)
         own_agent = (request.headers.get("User-Agent") or b"").decode(errors="replace")
         self.user_agent = own_agent or default_headers["User-Agent"]
+        self.requests = PageRequests(url, wants_frames=self.options.frames)
         self._main_frame = ""
         self._navigations = 0
         self._hops = 0  # for the limit on redirects, which starts anew with each step's page
@@ -100,13 +106,17 @@ class RequestInterceptor:
         command, details = "Fetch.failRequest", {"errorReason": "Aborted" if is_main else "Failed"}
         try:
             if headers.get("Accept") == "text/event-stream":
-                command, details = "Fetch.continueRequest", {}  # It never ends, so it must stream.
-            elif answer := await (self._navigate(paused) if is_main else self._resource(paused)):
+                self.result.asked_for_data = True
+                raise _EndlessResponse
+            if answer := await (self._navigate(paused) if is_main else self._resource(paused)):
                 command, details = "Fetch.fulfillRequest", _fulfilment(answer)
+        except _EndlessResponse:
+            # We can only give the page a whole body. The browser's own goes through the forwarder.
+            command, details = "Fetch.continueRequest", self._continuation(paused)
         except Exception as error:
             # A page copes with a missing resource, but not every cause may pass in silence.
             is_expected = isinstance(error, TaskError) and error.reason is not Reason.TOO_LARGE
-            self.result.is_complete &= not isinstance(error, FetchError)
+            self.result.met_trouble |= isinstance(error, FetchError)
             is_fatal = not is_expected or isinstance(error, ProxyFault)
             if is_main and self.is_taking_steps and not is_fatal:
                 self.failed_navigation = str(error)
@@ -121,8 +131,43 @@ class RequestInterceptor:
         if kind in self._blocked or "prefetch" in headers.get("Sec-Purpose", ""):
             self.result.lacks_styles |= kind == "Stylesheet"
             return _EMPTY_STYLESHEET if kind == "Stylesheet" else None
-        async with self._turns:
-            return await self._fetch(paused, parse_url(paused["request"]["url"]))
+        request = self._http_request(paused)
+        if not self.requests.is_by_the_way(request.url):
+            self.result.asked_for_data |= kind in DATA_KINDS
+            if kind == "Script":
+                self.result.scripts.add(request.url.href)
+        return await self._fetch_resource(request, paused)
+
+    async def _fetch_resource(self, request: HttpRequest, paused: Paused) -> HttpResponse | None:
+        """Fetch it as one of the page's open requests. Return None if that is cut short."""
+        begun = self.requests.begin(
+            request,
+            browser_url=paused["request"]["url"],
+            kind=paused["resourceType"],
+            frame=paused["frameId"],
+            is_captured=self._is_captured(request.url),
+        )
+        status, met_trouble = None, False
+
+        def wants_body(head: HttpResponse) -> bool:
+            begun.note_head(head)
+            return _has_use_for_body(head)
+
+        try:
+            async with begun.cutoff, self._turns:
+                answer = await self._fetch(request, wants_body)
+            status, met_trouble = answer.status, is_trouble(answer.status)
+            return answer
+        except FetchError:
+            met_trouble = True
+            raise
+        except TimeoutError:
+            if begun.is_stream and request.method == "GET":  # Only a GET may be sent again.
+                raise _EndlessResponse from None
+            self.result.is_incomplete |= begun.is_stream
+            return None
+        finally:
+            self.requests.end(begun, status=status, met_trouble=met_trouble)
 
     async def _navigate(self, paused: Paused) -> HttpResponse | None:
         url, meta = parse_url(paused["request"]["url"]), self._request.meta
@@ -131,7 +176,7 @@ class RequestInterceptor:
         if self.fetched:
             answer, self.fetched = _as_answer(self.fetched), None
         else:
-            answer = await self._fetch(paused, url)
+            answer = await self._fetch(self._http_request(paused), _has_use_for_body)
         self._navigations += 1
         # By this key the middlewares know that the task's own host has answered.
         meta["redirect_times"] = self._navigations
@@ -149,10 +194,13 @@ class RequestInterceptor:
                 self._conclude(response)
             return None
         self.document = response
+        self.requests.begin_document(url)
         return await self._with_charset(answer, response)
 
-    async def _fetch(self, paused: Paused, url: Url) -> HttpResponse:
+    def _http_request(self, paused: Paused) -> HttpRequest:
+        """Return the browser's request, with those of the task's headers that its URL may have."""
         request = paused["request"]
+        url = parse_url(request["url"])
         headers = self._task_headers.for_url(url, self._default_headers)
         if self.document:
             headers = {
@@ -166,13 +214,26 @@ class RequestInterceptor:
                 headers[name] = text
         parts = request.get("postDataEntries", ())
         body = b"".join(base64.b64decode(part.get("bytes", "")) for part in parts)
-        http_request = HttpRequest(request["method"], url, headers, body)
-        answer = await self._client.send(http_request, self._attempt, wants_body=_has_use_for_body)
-        is_wanted = any(_matches(pattern, url) for pattern in self.options.capture)
-        self.result.is_complete &= not is_trouble(answer.status)
-        if is_wanted and request["method"] != "OPTIONS":
-            self.result.captured.append(as_response(self._request, url, answer))
+        return HttpRequest(request["method"], url, headers, body)
+
+    def _continuation(self, paused: Paused) -> dict[str, Any]:
+        """Return the task's headers for a request that the browser sends. No redirect gets them."""
+        with suppress(TaskError):
+            headers = self._http_request(paused).headers
+            return {"headers": [{"name": name, "value": text} for name, text in headers.items()]}
+        return {}
+
+    async def _fetch(
+        self, request: HttpRequest, wants_body: Callable[[HttpResponse], bool]
+    ) -> HttpResponse:
+        answer = await self._client.send(request, self._attempt, wants_body=wants_body)
+        self.result.met_trouble |= is_trouble(answer.status)
+        if self._is_captured(request.url) and request.method != "OPTIONS":
+            self.result.captured.append(as_response(self._request, request.url, answer))
         return answer
+
+    def _is_captured(self, url: Url) -> bool:
+        return any(_matches(pattern, url) for pattern in self.options.capture)
 
     async def _with_charset(self, answer: HttpResponse, response: Response) -> HttpResponse:
         """Tell the browser the charset that the plain engine would use, so that the two agree."""

@@ -54,14 +54,75 @@
   track("requestAnimationFrame", "cancelAnimationFrame", "frame", () =>
     frames++ < FRAMES_WAITED_FOR ? 0 : Infinity,
   );
+  let bodiesBeingRead = 0;
   for (const reader of ["json", "text", "blob", "arrayBuffer"]) {
-    wrap(Response.prototype, reader, (original, args) => trackPromise(original(...args)));
+    wrap(Response.prototype, reader, (original, args) => {
+      const body = trackPromise(original(...args));
+      const ended = () => bodiesBeingRead--;
+      bodiesBeingRead++;
+      body.then(ended, ended);
+      return body;
+    });
   }
   // The browser hears of a navigation a moment after the page has asked for it.
   navigation.addEventListener("navigate", (event) => {
     if (!event.destination.sameDocument) trackPromise(pause(500));
   });
   addEventListener("load", () => (loadedAt = now()));
+
+  // Who made each request that is under way, and whether anyone is waiting for its answer.
+  const { Error, URL, Request, Set, origin } = window;
+  const parseUrl = URL.parse.bind(URL);
+  const underWay = new Set();
+  function noteRequest(address, isAwaited) {
+    const request = { address: String(address), base: document.baseURI, stack: new Error().stack, isAwaited };
+    underWay.add(request);
+    return request;
+  }
+  const { then } = Promise.prototype;
+  // `await`, `then` and `Promise.all` each look up a promise's constructor. A `catch` alone is no wait.
+  function watch(promise, onAwaited) {
+    let isCatching = false;
+    return Object.defineProperties(promise, {
+      constructor: {
+        get() {
+          if (!isCatching) onAwaited();
+          return Promise;
+        },
+        configurable: true,
+      },
+      catch: {
+        value(onError) {
+          isCatching = true;
+          const next = then.call(promise, undefined, onError);
+          isCatching = false;
+          return watch(next, onAwaited);
+        },
+        writable: true,
+        configurable: true,
+      },
+    });
+  }
+  wrap(window, "fetch", (original, args) => {
+    const [target, options] = args;
+    const request = noteRequest(target instanceof Request ? target.url : target, false);
+    const isOpaque = options?.mode === "no-cors" && parseUrl(request.address, request.base)?.origin !== origin;
+    // The page gets a promise of its own, so that a rejection that it ignores is still reported.
+    const answer = then.call(
+      original(...args),
+      (response) => (underWay.delete(request), response),
+      (error) => {
+        underWay.delete(request);
+        throw error;
+      },
+    );
+    return isOpaque ? answer : watch(answer, () => (request.isAwaited = true));
+  });
+  wrap(XMLHttpRequest.prototype, "open", (original, args, xhr) => {
+    original(...args);
+    const request = noteRequest(args[1], true);
+    xhr.addEventListener("loadend", () => underWay.delete(request));
+  });
 
   // An observer is told nothing until the browser next draws, which an idle one may put off.
   const { IntersectionObserver } = window;
@@ -182,6 +243,33 @@
           await pause(10);
         }
       },
+
+      // Maps the URLs that may not be the page's own content to the script behind each, or to "" if
+      // nobody waits for the answer. Adverts and analytics come as async scripts, from origins that
+      // the page has no other script from. A page that shows nothing yet may need any of them.
+      asides() {
+        const scripts = [...document.scripts].filter((script) => parseUrl(script.src));
+        const originOf = (script) => parseUrl(script.src).origin;
+        const needed = new Set(scripts.filter((script) => !script.async).map(originOf));
+        const isBlank = !document.body?.innerText.trim();
+        const guests = isBlank ? [] : scripts.filter((script) => !needed.has(originOf(script)));
+        const askers = new Map(guests.map((script) => [script.src, script.src]));
+        const wanted = [];
+        for (const { address, base, stack, isAwaited } of underWay) {
+          const url = parseUrl(address, base)?.href.split("#")[0];
+          // The outermost caller, since analytics also wrap `fetch` for the page's own calls.
+          const caller = String(stack).split("\n").findLast((line) => line.includes("://")) ?? "";
+          const asker = isAwaited ? guests.find((script) => caller.includes(script.src))?.src : "";
+          if (asker === undefined) wanted.push(url);
+          else askers.set(url, asker);
+        }
+        for (const url of wanted) askers.delete(url);
+        return Object.fromEntries(askers);
+      },
+
+      awaitsWholeBody: () => bodiesBeingRead > 0,
+
+      hasLoaded: () => document.readyState === "complete",
 
       // A click or a scroll has given it more to do.
       expectWork() {

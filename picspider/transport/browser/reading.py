@@ -78,6 +78,7 @@ class PageReader:
             )
             if width > MAX_SCREENSHOT_WIDTH or height > MAX_SCREENSHOT_HEIGHT:
                 self._result.warnings.append("The screenshot was cut at 4,096 by 16,384 pixels.")
+                self._result.is_incomplete = True
             width, height = min(width, MAX_SCREENSHOT_WIDTH), min(height, MAX_SCREENSHOT_HEIGHT)
             clip = FloatRect(x=x, y=y, width=width, height=height)
         picture = await self._page.screenshot(full_page=bool(clip), clip=clip, timeout=0)
@@ -97,6 +98,7 @@ class PageReader:
         frames = [one for one in self._page.frames[1:] if not one.url.startswith("chrome-error:")]
         if len(frames) > MAX_FRAMES:
             self._result.warnings.append(f"Only the first {MAX_FRAMES} frames were read.")
+            self._result.is_incomplete = True
         read = await asyncio.gather(*map(self._read_frame, frames[:MAX_FRAMES]))
         await self.keep_pictures()
         self._result.documents += self._visited.values()
@@ -119,10 +121,12 @@ class PageReader:
                 if self._options.pictures:
                     document = await self._document(frame)
         except (TimeoutError, PlaywrightError):
-            pass
+            # A frame that has no address yet is judged by its request, and may be an advert.
+            self._result.is_incomplete |= bool(frame.url) and not frame.is_detached()
         except TaskError as error:
             if error.reason is Reason.TOO_LARGE:
                 raise
+            self._result.is_incomplete = True
         return html, document
 
     async def _document(self, frame: Frame) -> Document:

@@ -19,6 +19,11 @@ from picspider.transport.browser.settling import OpenPage, page_script
 from picspider.transport.failures import FetchError, too_large
 from picspider.transport.options import FetchOptions
 
+# Kept back from the waiting, to read a page that never finishes.
+_READING_SHARE, _READING_SECONDS = 0.2, 2.5
+# How much of the time may go on waiting, where steps or a screenshot are still to come.
+_SHARE_BEFORE_MORE_WORK = 0.6
+
 
 class PageRender:
     """Loads one page, waits for it to settle, takes the task's steps, and reads it."""
@@ -73,6 +78,7 @@ class PageRender:
                 rendering.exception()  # Or asyncio would log it as never retrieved.
 
     async def _render(self, open_page: OpenPage) -> Response:
+        open_page.page.on("websocket", self._note_websocket)
         await self._load(open_page)
         reader = PageReader(open_page, self._options, self._result, self._attempt)
         await reader.check_selector()
@@ -86,6 +92,8 @@ class PageRender:
             if self._options.extra_seconds:
                 self._if_stalled("The task's `wait` was not over")
                 await asyncio.sleep(self._options.extra_seconds)
+            share = _SHARE_BEFORE_MORE_WORK if self._options.screenshot else 1
+            await open_page.finish(self._seconds_to_wait * share)
             if self._options.screenshot:
                 selector = reader.screenshot_selector
                 await steps.guarded("`screenshot`", reader.take_screenshot, selector)
@@ -113,16 +121,23 @@ class PageRender:
             reason = Reason.TOO_MANY_REDIRECTS if loops else Reason.BAD_RESPONSE
             raise TaskError(reason, f"Chromium refused the page ({cause}).") from None
         self._if_stalled("The page's scripts were still loading or running")
-        await open_page.call("parsed")
+        options = self._options
+        has_steps = options.actions or options.scroll or page_methods_of(self._request)
+        share = _SHARE_BEFORE_MORE_WORK if has_steps or options.screenshot else 1
+        await open_page.parse((self._seconds_to_wait - options.extra_seconds) * share)
         if self._options.wait_for:
             self._if_stalled("Nothing matched `waitFor`")
             await _wait_for_selector(page, self._options.wait_for)
             self._if_stalled("The page's scripts were still running")
-        # Some of the time is kept back, so that a page that is never quiet is still returned.
-        options = self._options
-        share = 0.4 if options.actions or options.scroll or options.screenshot else 0.8
-        await open_page.settle((self._attempt.seconds_left - options.extra_seconds) * share)
-        self._result.is_complete &= not open_page.was_cut_short
+        await open_page.settle((self._seconds_to_wait - options.extra_seconds) * share)
+
+    @property
+    def _seconds_to_wait(self) -> float:
+        reserve = min(self._attempt.seconds * _READING_SHARE, _READING_SECONDS)
+        return self._attempt.seconds_left - reserve
+
+    def _note_websocket(self, _: object) -> None:
+        self._result.asked_for_data = True
 
     def _as_response(self, url: str, html: str | None) -> Response:
         limit = self._attempt.max_size
