@@ -117,7 +117,7 @@ def test_those_that_steps_replace_or_leave_behind_are_found(gateway, site):
     assert paths(found(gateway, url, actions=actions)) == [f"/{name}.jpg" for name in names]
 
 
-def test_a_panel_that_redraws_needs_its_stylesheet_and_has_an_end(gateway, site):
+def test_a_panel_that_redraws_scrolls_by_its_stylesheet_and_has_an_end(gateway, site):
     site.serve(
         "/a.css", reply("#v {height: 500px; overflow: auto}", headers={"Content-Type": "text/css"})
     )
@@ -125,8 +125,7 @@ def test_a_panel_that_redraws_needs_its_stylesheet_and_has_an_end(gateway, site)
         <script>(v.onscroll = () => rows.innerHTML = [0, 1, 2, 3, 4].map((place) =>
             `<img src=/${Math.floor(v.scrollTop / 100) + place}.jpg>`).join(''))()</script>"""
     task = {"url": site.serve("/", page(html)), "scroll": True, "pictures": True}
-    assert '"load": ["stylesheet"]' in gateway.act("html", **task)["warnings"][0]
-    answer = gateway.act("html", **task, load=["stylesheet"])
+    answer = gateway.act("html", **task)
     assert (len(answer["pictures"]), answer.get("warnings")) == (20, None)
 
 

@@ -56,6 +56,46 @@ def test_scrolling_brings_all_sixty_products(gateway, site, trigger, height):
     assert (answer["responseBody"].count('class="product"'), answer.get("warnings")) == (60, None)
 
 
+def stylesheet(site, css):
+    url = site.serve("/a.css", reply(css, headers={"Content-Type": "text/css"}))
+    return f"<link rel=stylesheet href={url}>"
+
+
+def test_a_page_that_a_dialogs_styles_lock_in_place_is_scrolled(gateway, site):
+    lock = stylesheet(site, "body {position: fixed}")
+    answer = gateway.act("html", url=growing_shop(site, extra=lock), scroll=True)
+    assert answer["responseBody"].count('class="product"') == 60
+
+
+def test_steps_take_what_the_stylesheets_show_and_reach_what_they_cover(gateway, site):
+    css = ".off {display: none} .banner {position: fixed; inset: 0}"
+    html = f"""{stylesheet(site, css)}<script>log = []</script>
+        <input class=off oninput="log.push('hidden field')"><input oninput="log.push('field')">
+        <textarea class=off oninput="log.push('folded')"></textarea>
+        <button class=off onclick="log.push('hidden button')">more</button>
+        <button onclick="if (log.push('more') == 4) className = 'off'">more</button>
+        <nav class=off><a onclick="log.push('menu')">next</a></nav>
+        <b onclick="log.push('covered')">buy</b><div id=banner></div>"""
+    actions = [
+        {"fill": "input", "value": "a"}, {"fill": "textarea", "value": "b"},
+        {"click": "button", "repeat": 5}, {"click": "nav a"},
+        {"evaluate": "banner.className = 'banner'"}, {"click": "b"}, {"evaluate": "log"},
+    ]  # fmt: skip
+    log = render(gateway, site, html, actions=actions)["actionResults"][-1]
+    assert log == ["field", "folded", "more", "more", "menu", "covered"]
+
+
+def test_steps_do_without_stylesheets_that_fail_or_never_come(gateway, site):
+    site.pages |= {"/never.css": hang, "/cut.css": hang_up, "/busy.css": reply(status=503)}
+    links = "".join(
+        f"<link rel=stylesheet href=/{name}.css onload=loaded++>"
+        for name in ("never", "cut", "busy")
+    )
+    html = f"<script>loaded = 0</script>{links}<script>0</script><button>b</button>"
+    answer = render(gateway, site, html, actions=[{"click": "button"}, {"evaluate": "loaded"}])
+    assert (answer["actionResults"], answer.get("incomplete")) == ([1, 3], None)
+
+
 def test_without_scroll_there_are_twelve(gateway, site):
     body = gateway.act("html", url=growing_shop(site, "observer", 200))["responseBody"]
     assert body.count('class="product"') == 12

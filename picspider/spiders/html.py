@@ -105,6 +105,11 @@ class HtmlSpider(TextSpider[HtmlTask]):
 
     def _render_options(self, task: HtmlTask) -> RenderOptions:
         may_be_plain = task.engine == "auto" and not (task.browser_fields or task.wait)
+        load = {*task.load, *(_FOR_A_SCREENSHOT if task.screenshot else ())}
+        # Stylesheets decide which element is shown, and which one scrolls.
+        needs_styles = task.scroll or any(
+            action.click or action.fill or action.scroll for action in task.actions
+        )
         return RenderOptions(
             "".join(task.url.strip().partition("#")[1:]),
             task.charset,
@@ -114,7 +119,8 @@ class HtmlSpider(TextSpider[HtmlTask]):
             scroll=task.scroll,
             screenshot=task.screenshot,
             capture=task.capture,
-            load={*task.load, *(_FOR_A_SCREENSHOT if task.screenshot else ())},
+            load={*load, "stylesheet"} if needs_styles else load,
+            styles_are_optional=needs_styles and "stylesheet" not in load,
             shadow_dom=task.shadow_dom,
             frames=task.frames,
             pictures=task.pictures,

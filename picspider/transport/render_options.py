@@ -24,6 +24,7 @@ class RenderOptions(NamedTuple):
     screenshot: bool | str = False
     capture: Sequence[str] = ()
     load: Collection[str] = ()  # the kinds of resource that are let through
+    styles_are_optional: bool = False  # stylesheets are let through only to help the steps
     shadow_dom: bool = False
     frames: bool = False
     pictures: PictureChoice | None = None
@@ -45,5 +46,4 @@ class RenderResult:
     met_trouble: bool = False  # it never settled, or a request failed in a way that may pass
     asked_for_data: bool = False  # analytics aside
     scripts: set[str] = field(default_factory=set)  # the URLs of those it loaded, analytics aside
-    lacks_styles: bool = False
     warnings: list[str] = field(default_factory=list)

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,6 @@ _SCROLL_HORIZON_SECONDS = 0.3
 _SCROLL_SHARE = 0.75
 # How much of the time that is left may go on waiting for what one step has asked for.
 _SETTLE_SHARE = 0.75
-_UNSTYLED = 'Scrolling brought nothing new. If it should, give "load": ["stylesheet"].'
 # How the names of a page's methods start, if they change nothing and so are safe to repeat.
 _READ_ONLY_METHODS = (
     "wait_for",
@@ -51,6 +50,12 @@ _IS_SHOWN = "element => element.checkVisibility({visibilityProperty: true})"
 # A link around a blocked picture has no size, though a person would see it.
 _HAS_NO_SIZE = f"""element => ({_IS_SHOWN})(element)
     && !(element.getBoundingClientRect().width && element.getBoundingClientRect().height)"""
+_IS_IN_REACH = """([element]) => {
+    element?.scrollIntoViewIfNeeded();
+    const box = element?.getClientRects()[0];
+    const middle = box && [box.left + box.width / 2, box.top + box.height / 2];
+    return Boolean(box) && element.contains(element.getRootNode().elementFromPoint(...middle));
+}"""
 _STAY_IN_THIS_PAGE = "element => element.closest('[target=_blank]')?.removeAttribute('target')"
 
 
@@ -152,7 +157,9 @@ class StepRunner:
         if not action.wait_for:
             await self._prepare_for_effect()
         if action.fill:
-            await self._fill(self._visible(action.fill), action.value or "")
+            field = self._visible(action.fill)
+            async with self._unstyled(if_needed=not await field.count()):
+                await self._fill(field, action.value or "")
         elif action.select:
             # Pages hide the real list, and draw one of their own.
             chooser = self._page.locator(f"css={action.select}").first
@@ -173,15 +180,29 @@ class StepRunner:
             target = matches.nth(shown) if shown >= 0 else self._visible(selector)
             if repeat and (shown < 0 or await target.is_disabled(timeout=0)):
                 return clicks
-            await target.wait_for(state="attached", timeout=0)
-            await self._prepare_for_effect()
-            await target.evaluate(_STAY_IN_THIS_PAGE, timeout=0)
-            if await target.evaluate(_HAS_NO_SIZE, timeout=0):
-                await target.dispatch_event("click", timeout=0)
-            else:
-                await target.click(timeout=0)
+            async with self._unstyled(if_needed=not await target.evaluate_all(_IS_IN_REACH)):
+                await target.wait_for(state="attached", timeout=0)
+                await self._prepare_for_effect()
+                await target.evaluate(_STAY_IN_THIS_PAGE, timeout=0)
+                if await target.evaluate(_HAS_NO_SIZE, timeout=0):
+                    await target.dispatch_event("click", timeout=0)
+                else:
+                    await target.click(timeout=0)
             await self._settle()
         return repeat or 1
+
+    @asynccontextmanager
+    async def _unstyled(self, *, if_needed: bool) -> AsyncIterator[bool]:
+        """Switch off optional stylesheets meanwhile, and yield whether there were any.
+
+        They may stand in a step's way, with a closed menu or a cookie banner.
+        """
+        may_switch = if_needed and self._render.styles_are_optional
+        is_unstyled = may_switch and await self._open.use("useStyles", False)
+        yield is_unstyled
+        # Not after a failure, when the page may answer nothing more.
+        if is_unstyled:
+            await self._open.use("useStyles", True)
 
     async def _fill(self, field: Locator, value: str) -> None:
         if (await field.get_attribute("type", timeout=0) or "").lower() == "password":
@@ -217,15 +238,19 @@ class StepRunner:
         await self._settle()
 
     async def _scroll(self) -> int:
-        """Returns how many screens. A page that never ends is no failure."""
+        """Return how many screens it scrolled. A page that never ends is no failure."""
+        screens = await self._scroll_to_the_end()
+        # A dialog's styles may have locked the page in place.
+        async with self._unstyled(if_needed=not screens) as is_unstyled:
+            return await self._scroll_to_the_end() if is_unstyled else screens
+
+    async def _scroll_to_the_end(self) -> int:
         must_be_left = self._seconds_left * (1 - _SCROLL_SHARE)
-        first = None
         for screens in range(MAX_SCREENS):
             if self._seconds_left <= must_be_left:
                 break
             await self._reader.note_pictures()
             size = await self._open.use("size")
-            first = first or size
             self._open.begin_step()
             if await self._open.use("scroll"):
                 seconds = self._seconds_left * _SETTLE_SHARE
@@ -234,8 +259,6 @@ class StepRunner:
             await self._settle()
             last = await self._open.use("size")
             if not any(now > before for now, before in zip(last, size, strict=True)):
-                if last == first and self._result.lacks_styles:
-                    self._result.warnings.append(_UNSTYLED)
                 return screens
         else:
             screens = MAX_SCREENS

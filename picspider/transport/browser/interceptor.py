@@ -72,7 +72,9 @@ class RequestInterceptor:
         self._task_headers = headers_of(request, url)
         own_agent = (request.headers.get("User-Agent") or b"").decode(errors="replace")
         self.user_agent = own_agent or default_headers["User-Agent"]
-        self.requests = PageRequests(url, wants_frames=self.options.frames)
+        self.requests = PageRequests(
+            url, wants_frames=self.options.frames, wants_styles=not self.options.styles_are_optional
+        )
         self._main_frame = ""
         self._navigations = 0
         self._hops = 0  # for the limit on redirects, which starts anew with each step's page
@@ -129,14 +131,23 @@ class RequestInterceptor:
     async def _resource(self, paused: Paused) -> HttpResponse | None:
         kind, headers = paused["resourceType"], paused["request"]["headers"]
         if kind in self._blocked or "prefetch" in headers.get("Sec-Purpose", ""):
-            self.result.lacks_styles |= kind == "Stylesheet"
             return _EMPTY_STYLESHEET if kind == "Stylesheet" else None
         request = self._http_request(paused)
         if not self.requests.is_by_the_way(request.url):
             self.result.asked_for_data |= kind in DATA_KINDS
             if kind == "Script":
                 self.result.scripts.add(request.url.href)
+        if kind == "Stylesheet" and self.options.styles_are_optional:
+            return await self._optional_stylesheet(request, paused)
         return await self._fetch_resource(request, paused)
+
+    async def _optional_stylesheet(self, request: HttpRequest, paused: Paused) -> HttpResponse:
+        """Return the stylesheet, or an empty one if it does not come."""
+        with suppress(TaskError):
+            answer = await self._fetch_resource(request, paused)
+            if answer and answer.status < 400:
+                return answer
+        return _EMPTY_STYLESHEET
 
     async def _fetch_resource(self, request: HttpRequest, paused: Paused) -> HttpResponse | None:
         """Fetch it as one of the page's open requests. Return None if that is cut short."""

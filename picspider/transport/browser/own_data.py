@@ -105,9 +105,10 @@ class OpenRequest:
 class PageRequests:
     """Keeps one page's open requests, and judges which of them bring its own content."""
 
-    def __init__(self, page_url: Url, *, wants_frames: bool) -> None:
+    def __init__(self, page_url: Url, *, wants_frames: bool, wants_styles: bool) -> None:
         self._page_url = page_url
         self._wants_frames = wants_frames
+        self._wants_styles = wants_styles
         self._series: dict[int, _Series] = {}
         self._other_sites_frames: set[str] = set()
         self._failed: set[int] = set()  # questions that met trouble, and have had no answer since
@@ -159,6 +160,7 @@ class PageRequests:
         series.note_question(hash(text))
         is_aside = (
             kind == "Media"
+            or (kind == "Stylesheet" and not self._wants_styles)
             or frame in self._other_sites_frames
             or series.is_polling
             or self.is_by_the_way(url)

@@ -40,7 +40,8 @@ _HUNG_SECONDS = 0.5
 _AFTER_A_CUT_SECONDS = 0.5
 # A page that drops a request of its own tells only the browser, so the wait looks again.
 _LOOK_AGAIN_SECONDS = 0.25
-_HOLD_UP_LOADING = ("Script", "Document", "Image")
+_HOLD_UP_PARSING = ("Script", "Stylesheet")
+_HOLD_UP_LOADING = (*_HOLD_UP_PARSING, "Document", "Image")
 # What page.js throws where it would have to wait, and has no timers.
 _ASK_AGAIN = "ask again"
 _POLL_SECONDS = 0.01
@@ -138,8 +139,8 @@ class OpenPage:
         self._lacks_a_body = False  # and the page waits for the end of one
 
     async def parse(self, at_most: float) -> None:
-        """Wait for the end of the markup, giving up on scripts that hold it up for too long."""
-        cutting = asyncio.create_task(self._cut_late_scripts(at_most))
+        """Wait for the end of the markup, giving up on files that hold it up for too long."""
+        cutting = asyncio.create_task(self._cut_late_files(at_most))
         try:
             await self.call("parsed")
         finally:
@@ -171,7 +172,8 @@ class OpenPage:
             for request in self._requests.open:
                 request.is_overdue = False
             await self._wait(0, at_most, TIMER_HORIZON_SECONDS)
-        is_waiting = bool(self._own_requests()) or self._lacks_a_body
+        # A stream that is still with us counts too: the page has had none of it.
+        is_waiting = bool(self._wanted_requests()) or self._lacks_a_body
         self._result.is_incomplete |= is_waiting or self._requests.has_failures
 
     async def call(self, function: str, *arguments: object) -> Any:
@@ -205,20 +207,20 @@ class OpenPage:
         except TimeoutError:
             await self._session.send("Runtime.terminateExecution")
 
-    async def _cut_late_scripts(self, at_most: float) -> None:
-        """Cut off adverts first, then other sites' scripts, and last the page's own."""
+    async def _cut_late_files(self, at_most: float) -> None:
+        """Cut off adverts first, then other sites' files, and last the page's own."""
         start = time.monotonic()
         while True:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-            for script in (one for one in self._requests.open if one.kind == "Script"):
-                if script.is_own:
-                    patience = at_most if script.is_same_site else at_most / 2
+            for file in (one for one in self._requests.open if one.kind in _HOLD_UP_PARSING):
+                if file.is_own:
+                    patience = at_most if file.is_same_site else at_most / 2
                 else:
                     patience = min(max(self._settle_seconds, _SHORT_SECONDS), at_most / 2)
                 if time.monotonic() - start >= patience:
-                    script.cut()
+                    file.cut()
                     self._result.met_trouble = True
-                    self._result.is_incomplete |= script.is_own
+                    self._result.is_incomplete |= file.is_own
 
     async def _wait(self, seconds: float, at_most: float, horizon: float) -> None:
         """Wait `seconds` for the page to go quiet, and up to `at_most` while its own data comes."""
@@ -297,10 +299,13 @@ class OpenPage:
         return bool(cut)
 
     def _own_requests(self) -> list[OpenRequest]:
-        """Return the page's own open requests, less those that it has aborted."""
-        own = [request for request in self._requests.open if request.is_own]
-        urls = self._traffic.urls if own else set()
-        return [request for request in own if request.browser_url in urls]
+        return [request for request in self._wanted_requests() if request.is_own]
+
+    def _wanted_requests(self) -> list[OpenRequest]:
+        """Return the open requests for the page's content, less those that it has aborted."""
+        wanted = [request for request in self._requests.open if request.is_wanted]
+        urls = self._traffic.urls if wanted else set()
+        return [request for request in wanted if request.browser_url in urls]
 
     async def _is_quiet_within(self, seconds: float, horizon: float) -> bool:
         with suppress(TimeoutError):

@@ -102,6 +102,16 @@
 
     identity: () => performance.timeOrigin,
 
+    // Switches the linked stylesheets off, or those same ones on again. False if there are none.
+    useStyles(isOn) {
+      if (!isOn) {
+        const links = [...elementsOf(document)].filter((element) => element.localName === "link");
+        seen.sheets = links.map((link) => link.sheet).filter((sheet) => sheet && !sheet.disabled);
+      }
+      for (const sheet of seen.sheets ?? []) sheet.disabled = !isOn;
+      return Boolean(seen.sheets?.length);
+    },
+
     loadLazyPictures() {
       for (const element of elementsOf(document)) if (element.loading === "lazy") element.loading = "eager";
     },
