@@ -215,7 +215,7 @@ def test_what_is_filled_in_stays_out_of_records_and_logs(deployment, site):
     ]
     deployment.push(*(task | {"actions": fills + ending} for ending in endings), spider="html")
     records = deployment.wait_for_records(4)
-    assert sorted(record["task_result"] for record in records) == [1000, 1000, 1000, 1003]
+    assert sorted(record["task_result"] for record in records) == [1000, 1000, 1003, 1005]
     assert site.visits_to("/next")[0].target == "/next?u=alice&p=s3+cr%26t"
     kept = json.dumps(records) + worker.log
     assert ("alice" in kept, "s3" in kept, "/next?u=***&p=***" in kept) == (False, False, True)
