@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from picspider.downloading import download as download
+    from picspider.cli.function import download as download
 
 __version__ = "0.3.0"
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """Every worker and the client import this package, and need none of what `download` does."""
     if name != "download":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from picspider.downloading import download
+    from picspider.cli.function import download
 
     return download

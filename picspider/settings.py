@@ -3,7 +3,7 @@
 import os
 
 from picspider import __version__
-from picspider.settings_file import settings_in_file
+from picspider.config.settings_file import settings_in_file
 
 # --- What operators set. Each of these is also read from the environment. ---
 

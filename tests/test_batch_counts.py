@@ -13,8 +13,8 @@ from picspider.broker import keys, spills
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.connection import connect
-from picspider.broker.queue import Capacity, TaskQueue
-from picspider.broker.receipts import Receipt, acknowledge
+from picspider.broker.queue import RedisQueue, admit
+from picspider.broker.receipts import acknowledge
 from picspider.cli.options import load_settings
 from picspider.config import Config
 from picspider.contract.batches import BatchChanges
@@ -22,6 +22,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory, build_record
 from picspider.contract.tasks import TASK_TYPES
+from picspider.queues.interface import Capacity, Receipt
 from picspider.storage.locations import open_store
 from tests.support.processes import RedisServer
 
@@ -48,7 +49,7 @@ class Fleet:
     def __init__(self, client, results):
         self.client, self.results = client, results
         self.batches = Batches(client, results)
-        self.workers = {spider: TaskQueue(queue) for spider, queue in client.queues.items()}
+        self.workers = {spider: RedisQueue(queue) for spider, queue in client.queues.items()}
         self.held = {spider: [] for spider in client.queues}
         self.tasks = {}  # key -> [its batch, how it stands]
         self.doomed = set()  # keys of those that were not in a worker's hands at a cancel
@@ -76,7 +77,7 @@ class Fleet:
         await self.submit(spider, name, 1, fast=True)
 
     async def claim(self, spider):
-        await self.workers[spider].admit()
+        await admit(self.workers[spider].scripts)
         room = Capacity(3, 3, {}, {}, holds_backlog=False, has_proxies=True)
         for ticket in (await self.workers[spider].claim(room)).tickets:
             key, notice = json.loads(ticket.message)["key"], ticket.state.pop("notice", None)
@@ -100,7 +101,7 @@ class Fleet:
     async def crash(self, spider):
         dead, self.held[spider] = self.workers[spider], []
         await self.client.redis.zadd(dead.scripts.keys.workers, {dead.worker_id: 0}, xx=True)
-        self.workers[spider] = TaskQueue(dead.scripts)
+        self.workers[spider] = RedisQueue(dead.scripts)
         await self.workers[spider].renew((), {}, trust_leases=True)
 
     async def spill(self, spider):
@@ -195,7 +196,7 @@ def test_sorting_that_fails_half_way_puts_the_rest_back_in_order(config):
         await redis.set(blocked := f"picspider:html:batch:{lane}:ready:h1.test", "no list")
         await fleet.push("html", "a", 20)
         with pytest.raises(ResponseError, match="WRONGTYPE"):
-            await fleet.workers["html"].admit()
+            await admit(fleet.workers["html"].scripts)
         left = [json.loads(one)["key"] for one in await redis.lrange("html:start_urls", 0, -1)]
         assert left == [key for key in range(20) if key % 3]
         await fleet.check()

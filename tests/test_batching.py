@@ -2,7 +2,7 @@
 
 import asyncio
 
-from picspider.batching import Batcher, BatchGate
+from picspider.concurrency.batching import Batcher, BatchGate
 
 
 def test_a_convoy_leaves_when_it_is_full_and_shares_one_batch():

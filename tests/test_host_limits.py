@@ -9,8 +9,9 @@ import pytest
 from picspider import settings
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.connection import connect
-from picspider.broker.queue import Capacity, TaskQueue
+from picspider.broker.queue import RedisQueue
 from picspider.config import Config
+from picspider.queues.interface import Capacity
 from tests.support.pictures import JPEG
 from tests.support.processes import outcome, picture_tasks, wait_for
 from tests.support.site import in_turn, reply
@@ -73,7 +74,7 @@ def test_which_hosts_share_an_allowance(deployment, rates, hosts, started):
             client = QueueClient(redis, config)
             await client.submit("html", [new_ticket(b"", host) for host in hosts * 3])
             room = Capacity(100, 100, {}, {}, holds_backlog=False, has_proxies=True)
-            claims = [await TaskQueue(client.queues["html"]).claim(room) for _ in range(2)]
+            claims = [await RedisQueue(client.queues["html"]).claim(room) for _ in range(2)]
             return sum(len(claim.tickets) for claim in claims)
 
     assert asyncio.run(claim_as_two_workers()) == started

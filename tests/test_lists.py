@@ -252,7 +252,7 @@ _FRAMES = """
 import json, sys
 sys.path += sys.argv[1:]
 import pandas
-from picspider.downloading import _rows_of
+from picspider.cli.function import _rows_of
 from picspider.lists.cells import plain
 frame = pandas.DataFrame({
     "key": ["a", "b"],

@@ -7,7 +7,7 @@ import pytest
 from redis.asyncio import Redis
 
 from picspider.broker.bloom import SharedBloom
-from picspider.sentinel_url import SentinelUrl
+from picspider.config.sentinel_url import SentinelUrl
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, RedisServer, free_port, outcome, picture_tasks, wait_for
 from tests.support.proxies import PortForward

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import redis
 
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.supervision.child import ChildProcess
 from picspider.supervision.cores import core_count, cpu_quotas
 from picspider.supervision.supervisor import Supervisor

@@ -7,7 +7,7 @@ import shlex
 from tests.support.examples import check_pipeline_example, check_title_spider
 from tests.support.processes import ROOT
 
-LAYERS = """contract client imaging pages storage datasets broker transport worker pipelines middlewares spiders archive
+LAYERS = """concurrency contract config client imaging pages storage datasets queues broker transport worker pipelines middlewares spiders archive
 shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()

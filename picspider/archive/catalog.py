@@ -17,8 +17,8 @@ from redis.exceptions import RedisError
 
 from picspider.archive.index import IndexEntry, RecordIndex
 from picspider.archive.records import RecordReader
-from picspider.batching import Batcher
 from picspider.broker.finished import FinishedTasks
+from picspider.concurrency.batching import Batcher
 from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from picspider.broker.queue import ADMIT_AT_ONCE, TaskQueue
+from picspider.broker.queue import ADMIT_AT_ONCE, RedisQueue
 from picspider.broker.scripts import QueueScripts
-from picspider.broker.tickets import Ticket
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.records import Record, today
 from picspider.contract.tasks import PictureTask
+from picspider.queues.tickets import Ticket
 
 
 class ChildTask(NamedTuple):
@@ -31,7 +31,7 @@ class ChildTask(NamedTuple):
 class ChildTasks:
     """Stages and queues the children of one worker's tasks."""
 
-    def __init__(self, queue: TaskQueue) -> None:
+    def __init__(self, queue: RedisQueue) -> None:
         self._queue = queue
         pictures = QueueScripts(queue.scripts.redis, queue.scripts.config, PictureTask.spider)
         self._queues = {"pictures": pictures, "requests": queue.scripts}  # by the record's field

@@ -14,10 +14,10 @@ from picspider.broker.connection import listen
 from picspider.broker.queue import worker_id_prefix
 from picspider.broker.replication import UnconfirmedWrite
 from picspider.broker.scripts import QueueScripts
-from picspider.broker.tickets import TaskState, Ticket
 from picspider.config import Config
 from picspider.contract.records import today
 from picspider.contract.tasks import TASK_TYPES
+from picspider.queues.tickets import TaskState, Ticket
 
 
 def new_ticket(message: bytes, host: str, *, fast: bool = False, batch: str = "") -> Ticket:

@@ -19,7 +19,7 @@ from redis.exceptions import (
 from picspider.broker.replication import ReplicatedRedis
 from picspider.broker.sentinel import SentinelRedis
 from picspider.config import Config
-from picspider.sentinel_url import SentinelUrl, names_sentinels
+from picspider.config.sentinel_url import SentinelUrl, names_sentinels
 
 logger = logging.getLogger(__name__)
 

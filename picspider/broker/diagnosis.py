@@ -17,9 +17,9 @@ from redis.exceptions import (
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from picspider.config import Config, ConfigError, is_loopback
+from picspider.config.sentinel_url import SentinelUrl, names_sentinels
 from picspider.contract.tasks import TASK_TYPES
 from picspider.contract.urls import without_password
-from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 _OLDEST_VERSION = 7
 # redis-py starts what each Sentinel said with 700 characters about its own client.

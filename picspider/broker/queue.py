@@ -1,60 +1,40 @@
-"""A worker's side of the queue: admit, claim, defer, finish and renew."""
+"""A worker's side of the queue in Redis: admit, claim, defer, finish and renew."""
 
 import asyncio
 import math
 import os
 import socket
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
-from redis.exceptions import ResponseError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
-from picspider.batching import Batcher
 from picspider.broker.connection import listen, until_answered
-from picspider.broker.hosts import HostHealth
+from picspider.broker.hosts import SharedHealth
 from picspider.broker.presence import Presence
-from picspider.broker.receipts import Receipt, acknowledge
+from picspider.broker.receipts import acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
-from picspider.broker.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
-from picspider.cancelling import cancel_all
+from picspider.concurrency.batching import Batcher
+from picspider.concurrency.cancelling import cancel_all
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.records import today
+from picspider.contract.sites import SiteRules
+from picspider.queues.interface import Capacity, Claim, Receipt
+from picspider.queues.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
 
 # Redis serves nobody else during a script, so each takes only a few milliseconds' work.
 ADMIT_AT_ONCE = 200
 _SETTLE_AT_ONCE = 128
 _SET_POLL_SECONDS = 0.02
+# Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
+_SORTED_IN_A_FULL_REDIS = 10_000
+_STEPS_WHEN_IDLE = 5
 
 T = TypeVar("T")
-
-
-class Capacity(NamedTuple):
-    """What a worker could start now."""
-
-    fast: int
-    backlog: int
-    busy: Mapping[str, int]  # its downloads by host
-    busy_fast: Mapping[str, int]  # those of them that are in the fast lane
-    holds_backlog: bool
-    has_proxies: bool
-    suspects: int = 0  # how many it holds
-    group: int = 0  # how many of those may run at once
-    downloading: Mapping[str, int] | None = None  # `busy`, without the slots that a 429 has cost
-    busy_batches: Mapping[str, int] | None = None  # its downloads by batch
-
-
-class Claim(NamedTuple):
-    """The tasks that a worker was handed, and how the queue stands."""
-
-    tickets: list[Ticket]
-    next_turn_seconds: float  # until a delayed task or a paused host is due
-    unadmitted: int
-    admitted: int  # unfinished tasks, those in flight anywhere included
-    must_admit: bool  # a closed batch waits for that, or tasks are left from format 1
-    has_more: bool  # that could start now
 
 
 def worker_id_prefix(pid: int) -> str:
@@ -74,31 +54,67 @@ async def admit(scripts: QueueScripts, **options: Any) -> int:
     return admitted
 
 
-class TaskQueue:
+class RedisQueue:
     """A worker's queue. Calls that settle a task wait out an outage; others raise RedisError."""
 
     def __init__(self, scripts: QueueScripts) -> None:
         self.scripts = scripts
         self.worker_id = worker_id_prefix(os.getpid()) + uuid.uuid4().hex[:8]
-        self.hosts = HostHealth(scripts)
+        self.hosts = SharedHealth(scripts)
         self._config = scripts.config
         self._lease_ms = round(self._config.lease_seconds * 1000)
         self.sites = RulesInForce.of(self._config, "", {})
         self.has_surplus_failures = asyncio.Event()
         self._presence = Presence(scripts.redis, self._config)
         self._patient = True
+        self._start_key_is_empty = asyncio.Event()
         self._finishes = Batcher(self._finish_all, most=_SETTLE_AT_ONCE)
         self._deferrals = Batcher(self._defer_all, most=_SETTLE_AT_ONCE)
         self._marks = Batcher(self._mark_all_sent)
 
-    async def admit(self, *, ahead_of_need: bool = False, past_lookahead: bool = False) -> int:
-        """Sorting takes memory, which a full Redis may refuse."""
-        lookahead = None if past_lookahead else self._config.lookahead or None
-        return await admit(self.scripts, needs_memory=ahead_of_need, lookahead=lookahead)
+    @property
+    def site_rules(self) -> SiteRules:
+        return self.sites.rules
+
+    async def watch(self, wake: Callable[[], None]) -> None:
+        channel = listen(self.scripts.redis, self.scripts.keys.wake, lambda _: wake())
+        listener = asyncio.create_task(channel)
+        try:
+            while await self._start_key_is_empty.wait():
+                if await until_answered(self._wait_for_push):
+                    self._start_key_is_empty.clear()
+                    wake()
+        finally:
+            await cancel_all([listener])
+
+    async def admit(self, claim: Claim, *, has_free_slots: bool, is_idle: bool) -> bool:
+        if not claim.unadmitted:
+            self._start_key_is_empty.set()
+            return False
+        # With slots free, what is sorted can't start now, and it must not hide what could.
+        if (window := self._config.lookahead) and not (has_free_slots or claim.must_admit):
+            # Wait until a whole batch fits rather than admit one by one.
+            wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
+            if window - claim.admitted < wanted:
+                return False
+        is_past_window = has_free_slots and claim.admitted >= window
+        admitted = 0
+        with suppress(OutOfMemoryError):
+            # An idle worker looks further, or the first few hosts would get all of its slots.
+            for _ in range(_STEPS_WHEN_IDLE if is_idle and not window else 1):
+                more = await admit(
+                    self.scripts,
+                    needs_memory=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
+                    lookahead=None if is_past_window else window or None,
+                )
+                admitted += more
+                if more < ADMIT_AT_ONCE:
+                    break
+        return admitted > 0
 
     async def claim(self, room: Capacity) -> Claim:
         while not (answer := await self._claim(room)):
-            self.sites = await RulesInForce.read(self.scripts.redis, self._config)
+            self.sites = await self._read_rules()
         flat, next_turn_ms, unadmitted, admitted, *flags = answer
         tickets = [
             Ticket(flat[index].decode(), from_json(flat[index + 1]), flat[index + 2])
@@ -154,18 +170,10 @@ class TaskQueue:
         """End the lease, handing back with no penalty whatever is still held."""
         await self.renew((), None, trust_leases=False)
 
-    def defer(
-        self, ticket: Ticket, *, delay: float = 0, pause_host: float = 0, park: bool = False
-    ) -> Awaitable[None]:
-        """Give a task back with its state as it now stands."""
+    def defer(self, ticket: Ticket, *, delay: float = 0, park: bool = False) -> Awaitable[None]:
+        delay_ms = math.ceil(delay * 1000)
         return self._deferrals.submit(
-            {
-                "id": ticket.task_id,
-                "state": ticket.state,
-                "delay_ms": math.ceil(delay * 1000),
-                "pause_ms": math.ceil(pause_host * 1000),
-                "park": park,
-            }
+            {"id": ticket.task_id, "state": ticket.state, "delay_ms": delay_ms, "park": park}
         )
 
     def mark_sent(self, ticket: Ticket) -> Awaitable[bool]:
@@ -175,19 +183,28 @@ class TaskQueue:
     def finish(self, receipt: Receipt) -> Awaitable[None]:
         return self._finishes.submit(receipt)
 
-    async def wake_calls(self) -> AsyncIterator[None]:
-        """Yields whenever someone may have made a task ready."""
-        woken = asyncio.Event()
-        channel = listen(self.scripts.redis, self.scripts.keys.wake, lambda _: woken.set())
-        listener = asyncio.create_task(channel)
-        try:
-            while await woken.wait():
-                woken.clear()
-                yield
-        finally:
-            await cancel_all([listener])
+    async def take_turn(self, host: str, busy: Mapping[str, int], *, needs_slot: bool) -> float:
+        def ask() -> Awaitable[int | None]:
+            return self.scripts.run(
+                "take_turn",
+                host=host,
+                needs_slot=needs_slot,
+                worker=self.worker_id,
+                lease_ms=self._lease_ms,
+                per_host=self._config.host_concurrency,
+                downloading=busy,
+                sites=self.sites.limits,
+                sites_version=self.sites.version,
+            )
 
-    async def wait_for_push(self) -> bool:
+        while (milliseconds := await self.until_answered(ask)) is None:
+            self.sites = await self.until_answered(self._read_rules)
+        return milliseconds / 1000
+
+    def _read_rules(self) -> Awaitable[RulesInForce]:
+        return RulesInForce.read(self.scripts.redis, self._config)
+
+    async def _wait_for_push(self) -> bool:
         """Wait briefly for the start key to hold something, without taking it."""
         redis, key = self.scripts.redis, self.scripts.start_key
         if not (self._config.start_key_is_set or self._config.start_key_is_sorted_set):

@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from picspider.broker.scripts import QueueScripts
-from picspider.contract.recipients import Recipients
-from picspider.contract.records import Record, encode
+from picspider.contract.records import encode
+from picspider.queues.interface import Receipt
 
 FAILURE_SECONDS = 7 * 24 * 3600
 REPLY_SECONDS = 300
@@ -20,21 +20,6 @@ LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000
 
 # Enough to recognise a bucket by; it bounds the gallery's keys, however long a bucket is.
 _GALLERY_NAME_LENGTH = 200
-
-
-class Receipt(NamedTuple):
-    """What Redis is told of a task that has its record."""
-
-    record: Record
-    record_name: str
-    host: str = ""
-    size: int = 0
-    picture_name: str = ""
-    reply: bytes = b""  # for a waiting caller
-    repeatable: bool = True
-    recipients: Recipients = Recipients()
-    dataset_batch: str | None = None  # its batch, if the record is left to a dataset's packer
-    sample: Sequence[Any] | None = None  # where that is spooled, starting with its row's id
 
 
 async def acknowledge(

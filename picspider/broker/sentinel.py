@@ -7,7 +7,7 @@ from redis.asyncio import BlockingConnectionPool
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 
 from picspider.broker.replication import ReplicatedRedis
-from picspider.sentinel_url import SentinelUrl
+from picspider.config.sentinel_url import SentinelUrl
 
 _SENTINEL_SECONDS = 1
 

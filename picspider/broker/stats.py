@@ -2,35 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
 
 from picspider.broker.receipts import LATENCY_BOUNDS_MS, PACE_SLOT_SECONDS
 from picspider.broker.scripts import QueueScripts
-from picspider.contract.outcomes import Reason
+from picspider.queues.waiting import WaitingHost, waited_for
 
 _TOP_HOSTS = 20
 _RATE_SLOTS = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class WaitingHost:
-    """A host whose tasks are held back."""
-
-    host: str
-    state: str  # `down`, `slowed`, or `unreachable` for one that is not waited for any longer
-    reason: str
-    why: str
-    tasks: int
-    seconds: int  # since its trouble began
-    seconds_left: int | None  # until its tasks fail; None while some of them succeed
-    batches: list[str]  # those that its tasks are in
-
-    def __str__(self) -> str:
-        left = f"; giving up in {self.seconds_left:,} s" if self.seconds_left else ""
-        return f"{self.host}: {self.why} for {self.seconds:,} s, {self.tasks:,} tasks{left}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,18 +36,8 @@ class QueueStats:
     failure_statuses: dict[str, int]  # of the reason `status`
 
     def waited_for(self, most_hosts: int = _TOP_HOSTS) -> list[str]:
-        """In words: parts of the network that are down, and hosts."""
-        outages = [worker["offline"] for worker in self.workers if worker.get("offline")]
-        longest = {
-            one["part"]: one["seconds"] for one in sorted(outages, key=itemgetter("seconds"))
-        }
-        hosts = self.waiting_hosts[:most_hosts]
-        more = self.waiting_host_count - len(hosts) if len(hosts) == most_hosts else 0
-        return [
-            *(f"the {part}: down for {seconds:,} s" for part, seconds in longest.items()),
-            *map(str, hosts),
-            *([f"{more:,} more hosts"] if more > 0 else []),
-        ]
+        """Return, in words, the parts of the network and the hosts that are down."""
+        return waited_for(self.workers, self.waiting_hosts, self.waiting_host_count, most_hosts)
 
 
 async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -> QueueStats:
@@ -116,7 +87,7 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
         ],
         pace=pace,
         waiting_hosts=[
-            _waiting_host(host.decode(), tasks, from_json(health), batches, now_ms)
+            WaitingHost.of(host.decode(), tasks, from_json(health), now_ms, batches)
             for host, tasks, health, batches in waiting
         ],
         waiting_host_count=waiting_count,
@@ -131,27 +102,6 @@ async def all_queue_stats(
         spider: await queue_stats(scripts, pace_slots=pace_slots)
         for spider, scripts in queues.items()
     }
-
-
-def _waiting_host(
-    host: str, tasks: int, health: dict[str, Any], batches: list[bytes], now_ms: int
-) -> WaitingHost:
-    state = health["state"] if health["patient"] else "unreachable"
-    if health["reason"] == Reason.STATUS:
-        why = f"answering {health['http_code']}"
-    else:
-        why = f"no answer ({health['reason']})"
-    deadline = health.get("give_up_at") if health["patient"] else None
-    return WaitingHost(
-        host=host,
-        state=state,
-        reason=health["reason"],
-        why=f"slowed, {why}" if state == "slowed" else why,
-        tasks=tasks,
-        seconds=round((now_ms - health["since"]) / 1000),
-        seconds_left=deadline and max(round((deadline - now_ms) / 1000), 0),
-        batches=sorted({name.decode() for name in batches}),
-    )
 
 
 def _numbers(flat: list[bytes]) -> dict[str, int]:

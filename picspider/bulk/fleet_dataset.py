@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.datasets import DatasetQueue
 from picspider.broker.stats import queue_stats
-from picspider.broker.tickets import Ticket
 from picspider.contract.datasets import Shaping
 from picspider.contract.tasks import PictureTask
 from picspider.datasets.destination import Destination, next_number
 from picspider.lists.entries import ListEntry
+from picspider.queues.tickets import Ticket
 from picspider.storage.layout import escape
 from picspider.storage.locations import open_store
 from picspider.storage.scratch import scratch_database

@@ -18,7 +18,7 @@ from picspider.bulk.feeder import ListFeeder, RowCounts
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.progress import show_progress
 from picspider.bulk.watchdog import guard
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config, ConfigError
 from picspider.contract.tasks import PictureTask
 from picspider.datasets.destination import Destination

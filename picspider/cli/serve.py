@@ -17,8 +17,8 @@ from redis.exceptions import RedisError
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
 from picspider.broker.presence import Presence
-from picspider.cancelling import cancel_all
 from picspider.cli import options
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config, ConfigError, as_list, names_redis
 from picspider.contract.records import server_host
 from picspider.contract.tasks import TASK_TYPES, PictureTask

@@ -13,8 +13,8 @@ import uvloop
 
 from picspider.broker import connection
 from picspider.broker.finished import FinishedTasks
-from picspider.cancelling import cancel_all
 from picspider.cli import options
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config, ConfigError
 from picspider.shipping.cluster import SearchCluster
 from picspider.shipping.indices import DailyIndices

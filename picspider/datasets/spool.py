@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from picspider.batching import Batcher
+from picspider.concurrency.batching import Batcher
 from picspider.contract.records import encode
 from picspider.storage.store import Store
 

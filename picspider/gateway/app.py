@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
 
 from picspider import __version__
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.tasks import PictureTask
 from picspider.gateway import (

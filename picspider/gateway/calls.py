@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 from starlette.background import BackgroundTask
 
 from picspider.broker.client import new_ticket
-from picspider.broker.receipts import Receipt, acknowledge
+from picspider.broker.receipts import acknowledge
 from picspider.contract.outcomes import TaskError
 from picspider.contract.records import (
     EchoedFields,
@@ -24,6 +24,7 @@ from picspider.contract.records import (
 )
 from picspider.contract.tasks import Task
 from picspider.gateway.services import Services, problem
+from picspider.queues.interface import Receipt
 from picspider.storage.layout import record_name, record_url
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,6 @@ import time
 from fastapi import APIRouter, Request, Response
 
 from picspider.broker.client import new_ticket
-from picspider.broker.tickets import Ticket
 from picspider.contract.outcomes import Reason, Result, TaskError
 from picspider.contract.records import EchoedFields, Record, TaskHistory, build_record
 from picspider.contract.tasks import TASK_TYPES, Task
@@ -14,6 +13,7 @@ from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, is_batch, read_body, split_batch
 from picspider.gateway.calls import refuse
 from picspider.gateway.services import Services, as_json, problem
+from picspider.queues.tickets import Ticket
 from picspider.storage.layout import record_name, record_url
 
 router = APIRouter()

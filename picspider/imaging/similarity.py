@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from picspider.extras import needing_extra
+from picspider.config.extras import needing_extra
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import open_picture
 

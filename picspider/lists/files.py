@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from picspider.extras import needing_extra
+from picspider.config.extras import needing_extra
 from picspider.lists.rows import ListError
 
 _LIST_NAME = re.compile(

@@ -13,7 +13,7 @@ class DeliveryMiddleware(WorkerMiddleware):
     """Passes on site rules, stops a call that was sent before, and refiles a misfiled task."""
 
     async def process_request(self, request: Request) -> Request | None:
-        FetchOptions.of(request).site_headers = self.worker.queue.sites.rules.headers_for
+        FetchOptions.of(request).site_headers = self.worker.queue.site_rules.headers_for
         if not (delivery := delivery_of(request)):
             return None
         if delivery.was_sent:

@@ -1,6 +1,6 @@
 """Whose fault a failure is: the network's, the host's or the URL's. Only the last spends attempts.
 
-docs/waiting.md has the rules, and broker/lua/judge.lua applies them for the whole fleet.
+docs/waiting.md has the rules, and the queue applies them.
 """
 
 import time
@@ -11,12 +11,12 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from picspider.broker.hosts import FailedAttempt, Verdict
-from picspider.broker.tickets import Notice
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.retry import backoff, retry_after
+from picspider.queues.tickets import Notice
+from picspider.queues.verdicts import FailedAttempt, Verdict
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.failures import FetchError
 from picspider.transport.host_check import REFUSALS, HostChecker, is_gateway_error

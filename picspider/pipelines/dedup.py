@@ -9,8 +9,8 @@ from itemadapter import ItemAdapter
 from redis.exceptions import RedisError, ResponseError
 from scrapy.crawler import Crawler
 
-from picspider.batching import Batcher
 from picspider.broker.bloom import SharedBloom
+from picspider.concurrency.batching import Batcher
 from picspider.contract.outcomes import Reason
 from picspider.items import error_of
 from picspider.worker.worker import Worker

@@ -8,7 +8,7 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from picspider.batching import BatchGate
+from picspider.concurrency.batching import BatchGate
 from picspider.contract.outcomes import Reason
 from picspider.items import error_of
 from picspider.pipelines.check import describe_body

@@ -17,13 +17,13 @@ from scrapy_redis.spiders import RedisSpider
 from picspider import settings as defaults
 from picspider.broker.sentinel import BlockingSentinelClient
 from picspider.config import ConfigError
+from picspider.config.sentinel_url import names_sentinels
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.product_tokens import names_of
 from picspider.contract.secrets import mask_logs
 from picspider.contract.tasks import Task
 from picspider.items import TaskItem
-from picspider.sentinel_url import names_sentinels
 from picspider.spiders.ignored import refuse_unused_proxy, warn_of_what_is_ignored
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions

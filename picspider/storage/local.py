@@ -16,7 +16,7 @@ from typing import TypeVar
 
 import psutil
 
-from picspider.batching import Batcher
+from picspider.concurrency.batching import Batcher
 from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.commit import (
     NOTE_ATTRIBUTE,

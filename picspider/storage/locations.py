@@ -1,6 +1,6 @@
 """From a setting's value to its store."""
 
-from picspider.extras import needing_extra
+from picspider.config.extras import needing_extra
 from picspider.storage.local import LocalStore
 from picspider.storage.store import Store
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from cachetools import TTLCache
 from pydantic_core import from_json
 
-from picspider.batching import Batcher
+from picspider.concurrency.batching import Batcher
 from picspider.storage.locations import open_store
 from picspider.storage.store import FileInfo, Store, StoredFile
 

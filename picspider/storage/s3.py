@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.store import S3Store as Bucket
 
-from picspider.batching import Batcher
+from picspider.concurrency.batching import Batcher
 from picspider.config import ConfigError
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of

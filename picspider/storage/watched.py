@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from picspider.batching import Batcher
+from picspider.concurrency.batching import Batcher
 from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from functools import partial
 from picspider.broker.client import QueueClient
 from picspider.broker.connection import until_answered
 from picspider.broker.presence import SUPERVISED_VARIABLE
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.supervision.child import ChildProcess
 
 logger = logging.getLogger(__name__)

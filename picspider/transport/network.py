@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from picspider.batching import Batcher
-from picspider.cancelling import cancel_all
+from picspider.concurrency.batching import Batcher
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url

@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 
 from picspider.broker.callbacks import Callback, exchange_callbacks
 from picspider.broker.scripts import QueueScripts
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import parse_url
 from picspider.storage.store import Store

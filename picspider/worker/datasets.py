@@ -8,10 +8,10 @@ from contextlib import suppress
 from cachetools import LRUCache, TTLCache
 from redis.exceptions import RedisError
 
-from picspider.batching import Batcher
 from picspider.broker.datasets import DatasetQueue, PackingPlan, datasets_due
-from picspider.broker.queue import TaskQueue
-from picspider.cancelling import cancel_all
+from picspider.broker.queue import RedisQueue
+from picspider.concurrency.batching import Batcher
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import ConfigError
 from picspider.contract.records import encode
 from picspider.datasets.destination import Destination
@@ -34,7 +34,7 @@ _RECORD_SECONDS, _MANY_RECORDS = 1, 1000
 class WorkerDatasets:
     """The datasets below PICSPIDER_DATASETS. One worker at a time packs each."""
 
-    def __init__(self, queue: TaskQueue, root: WatchedStore, results: ResultStore) -> None:
+    def __init__(self, queue: RedisQueue, root: WatchedStore, results: ResultStore) -> None:
         self._queue = queue
         self._root = root
         self._results = results

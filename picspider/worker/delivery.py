@@ -9,8 +9,6 @@ from redis.exceptions import RedisError
 from scrapy import Request
 
 from picspider.broker.children import ChildTasks
-from picspider.broker.receipts import Receipt
-from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.batches import batch_of_bucket
 from picspider.contract.recipients import Recipients
 from picspider.contract.records import EchoedFields, TaskHistory
@@ -18,6 +16,8 @@ from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
 from picspider.datasets.sink import SampleSink
 from picspider.imaging.facts import Picture
+from picspider.queues.interface import Receipt
+from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
 from picspider.transport.attempt import Route

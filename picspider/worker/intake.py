@@ -4,15 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine, Mapping
-from contextlib import suppress
 from typing import Any, Protocol
 
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import RedisError
 
-from picspider.broker.connection import RECONNECT_SECONDS, until_answered
+from picspider.broker.connection import RECONNECT_SECONDS
 from picspider.broker.diagnosis import unreachable
-from picspider.broker.queue import ADMIT_AT_ONCE, Capacity, Claim, TaskQueue
-from picspider.broker.tickets import Ticket
+from picspider.config import Config
+from picspider.queues.interface import Capacity, Queue
+from picspider.queues.tickets import Ticket
 from picspider.worker.load import LoadMeter
 from picspider.worker.slots import DownloadSlots
 
@@ -20,9 +20,6 @@ logger = logging.getLogger(__name__)
 
 _LONGEST_HEARTBEAT_SECONDS = 2
 _REFILL_SECONDS = 0.05
-# Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
-_SORTED_IN_A_FULL_REDIS = 10_000
-_STEPS_WHEN_IDLE = 5
 
 
 class Consumer(Protocol):
@@ -42,14 +39,15 @@ class Consumer(Protocol):
 class Intake:
     """Claims tasks for a worker whenever a slot frees or one arrives, and renews its lease."""
 
-    def __init__(self, queue: TaskQueue, slots: DownloadSlots, consumer: Consumer) -> None:
+    def __init__(
+        self, config: Config, queue: Queue, slots: DownloadSlots, consumer: Consumer
+    ) -> None:
         self._queue = queue
         self._slots = slots
         self._consumer = consumer
-        self._config = queue.scripts.config
+        self._config = config
         self._heartbeat_seconds = min(self._config.lease_seconds / 4, _LONGEST_HEARTBEAT_SECONDS)
         self._woken = asyncio.Event()
-        self._start_key_is_empty = asyncio.Event()
         self._next_heartbeat = 0.0
         self._trust_leases_from = 0.0
         self._refill_timer: asyncio.TimerHandle | None = None
@@ -79,7 +77,7 @@ class Intake:
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         """To be run side by side, until cancelled."""
-        return [self._feed_through_outages(), self._hear_wake_calls(), self._hear_pushes()]
+        return [self._feed_through_outages(), self._queue.watch(self.wake)]
 
     async def heartbeat(self) -> None:
         # In the same loop as the claims, so that `held` is never behind what Redis has handed out.
@@ -128,44 +126,11 @@ class Intake:
             self.backlog = claim.unadmitted + claim.admitted
             self._empty_since = None if self.backlog else self._empty_since or time.monotonic()
             has_free_slots = len(claim.tickets) < room.backlog and not claim.has_more
-            if await self._admit(claim, has_free_slots=has_free_slots):
+            if await self._queue.admit(
+                claim, has_free_slots=has_free_slots, is_idle=not self._slots.held
+            ):
                 return
             pause = min(pause, claim.next_turn_seconds)
         timer = asyncio.get_running_loop().call_later(pause, self.wake)
         await self._woken.wait()
         timer.cancel()
-
-    async def _admit(self, claim: Claim, *, has_free_slots: bool) -> bool:
-        if not claim.unadmitted:
-            self._start_key_is_empty.set()
-            return False
-        # With slots free, what is sorted can't start now, and it must not hide what could.
-        if (window := self._config.lookahead) and not (has_free_slots or claim.must_admit):
-            # Wait until a whole batch fits rather than admit one by one.
-            wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
-            if window - claim.admitted < wanted:
-                return False
-        admitted = 0
-        with suppress(OutOfMemoryError):
-            # An idle worker looks further, or the first few hosts would get all of its slots.
-            for _ in range(1 if self._slots.held or window else _STEPS_WHEN_IDLE):
-                admitted += (
-                    more := await self._queue.admit(
-                        ahead_of_need=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
-                        past_lookahead=has_free_slots and claim.admitted >= window,
-                    )
-                )
-                if more < ADMIT_AT_ONCE:
-                    break
-        return admitted > 0
-
-    async def _hear_wake_calls(self) -> None:
-        async for _ in self._queue.wake_calls():
-            self.wake()
-
-    async def _hear_pushes(self) -> None:
-        while True:
-            await self._start_key_is_empty.wait()
-            if await until_answered(self._queue.wait_for_push):
-                self._start_key_is_empty.clear()
-                self.wake()

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from picspider.broker.receipts import Receipt
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import Record
+from picspider.queues.interface import Receipt
 
 
 class Done(NamedTuple):

@@ -13,8 +13,8 @@ from typing import Any
 import picspider
 from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.config import Config, ConfigError
+from picspider.config.settings_file import FILE_VARIABLE, read_settings_file
 from picspider.contract.secrets import is_credential_header
-from picspider.settings_file import FILE_VARIABLE, read_settings_file
 from picspider.storage.locations import open_store
 from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
 

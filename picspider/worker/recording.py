@@ -6,10 +6,10 @@ from typing import Any
 
 from itemadapter import ItemAdapter
 
-from picspider.broker.receipts import Receipt
 from picspider.contract.outcomes import Reason
 from picspider.contract.records import Record, build_record, encode
 from picspider.items import error_of
+from picspider.queues.interface import Receipt
 from picspider.storage.layout import picture_url
 from picspider.storage.watched import WriteError
 from picspider.worker.delivery import Delivery

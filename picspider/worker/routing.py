@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from scrapy import Request
 
-from picspider.broker.queue import TaskQueue
-from picspider.broker.tickets import Ticket
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Url, parse_proxy
+from picspider.queues.interface import Queue
+from picspider.queues.tickets import Ticket
 from picspider.transport.attempt import Route
 from picspider.transport.failures import FetchError
 from picspider.transport.handler import route_named_in, target_of
@@ -50,7 +50,7 @@ class Router:
     origin that the request leads to, so that no redirect or page escapes a proxy that it needs.
     """
 
-    def __init__(self, config: Config, queue: TaskQueue, pool: ProxyPool | None) -> None:
+    def __init__(self, config: Config, queue: Queue, pool: ProxyPool | None) -> None:
         self._config = config
         self._queue = queue
         self._pool = pool
@@ -114,7 +114,7 @@ class Router:
         return route
 
     def _need(self, own: Need, url: Url) -> Need:
-        ruled = self._queue.sites.rules.proxy_for(url.host)
+        ruled = self._queue.site_rules.proxy_for(url.host)
         if ruled is None:
             return own
         return Need.OUTRIGHT if ruled else Need.NONE

@@ -15,13 +15,13 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from picspider.broker.tickets import Notice, Ticket
 from picspider.contract.earlier_tasks import migrated
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import PictureTask, TextTask
 from picspider.datasets.sink import SampleSink
 from picspider.items import TaskItem, delivery_in
+from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
 from picspider.transport.options import FetchOptions

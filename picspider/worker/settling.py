@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
-from picspider.broker.receipts import Receipt
 from picspider.contract.records import encode
+from picspider.queues.interface import Receipt
 from picspider.worker.delivery import Delivery
 from picspider.worker.outcomes import AlreadyRecorded, Done, Outcome, PutOff
 from picspider.worker.worker import Worker

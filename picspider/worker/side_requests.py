@@ -8,15 +8,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from functools import partial
 from weakref import WeakValueDictionary
 
 from scrapy import Request
 
-from picspider.broker.queue import TaskQueue
-from picspider.broker.sites import RulesInForce
+from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
+from picspider.queues.interface import Queue
 from picspider.transport.attempt import Route
 from picspider.transport.handler import route_named_in, target_of
 from picspider.transport.options import UNDECIDED, FetchOptions
@@ -41,7 +40,8 @@ class SideRequests:
     def __init__(
         self,
         *,
-        queue: TaskQueue,
+        config: Config,
+        queue: Queue,
         slots: DownloadSlots,
         router: Router,
         pool: ProxyPool | None,
@@ -49,7 +49,7 @@ class SideRequests:
         is_stopping: Callable[[], bool],
     ) -> None:
         self._queue = queue
-        self._config = queue.scripts.config
+        self._config = config
         self._slots = slots
         self._router = router
         self._pool = pool
@@ -114,7 +114,7 @@ class SideRequests:
         return route
 
     async def _wait_for_turn(self, host: str, *, needs_slot: bool) -> None:
-        # Only the first in a host's line asks Redis.
+        # Only the first in a host's line asks the queue.
         async with self._lines.setdefault((host, needs_slot), asyncio.Lock()):
             while seconds := await self._take_turn(host, needs_slot=needs_slot):
                 await self._sleep(seconds)
@@ -123,29 +123,10 @@ class SideRequests:
         """Take a slot and return 0, or return how long to wait before asking again."""
         # One at a time, since hosts may share a rule, and each answer changes the count.
         async with self._asking:
-            ask = partial(self._ask, host, needs_slot=needs_slot)
-            milliseconds = await self._queue.until_answered(ask)
-            if not milliseconds:
+            seconds = await self._queue.take_turn(host, self._slots.busy, needs_slot=needs_slot)
+            if not seconds:
                 self._slots.start_side_request(host)
-        return milliseconds / 1000
-
-    async def _ask(self, host: str, *, needs_slot: bool) -> int:
-        queue = self._queue
-        while True:
-            milliseconds: int | None = await queue.scripts.run(
-                "take_turn",
-                host=host,
-                needs_slot=needs_slot,
-                worker=queue.worker_id,
-                lease_ms=round(self._config.lease_seconds * 1000),
-                per_host=self._config.host_concurrency,
-                downloading=self._slots.busy,
-                sites=queue.sites.limits,
-                sites_version=queue.sites.version,
-            )
-            if milliseconds is not None:
-                return milliseconds
-            queue.sites = await RulesInForce.read(queue.scripts.redis, self._config)
+        return seconds
 
     async def _sleep(self, seconds: float) -> None:
         if self._is_stopping():

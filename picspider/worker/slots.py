@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from picspider.broker.queue import Capacity
-from picspider.broker.tickets import Ticket
 from picspider.config import Config
+from picspider.queues.interface import Capacity
+from picspider.queues.tickets import Ticket
 
 # While it is slowed for 429s, a host's concurrency is halved. This many answers earn a slot back.
 _ANSWERS_PER_SLOT = 20

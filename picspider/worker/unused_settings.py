@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from scrapy.settings import BaseSettings
 
 from picspider import settings as defaults
+from picspider.config.settings_file import read_settings_file
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import TASK_TYPES
-from picspider.settings_file import read_settings_file
 
 logger = logging.getLogger(__name__)
 

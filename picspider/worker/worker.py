@@ -12,14 +12,15 @@ from scrapy.exceptions import NotConfigured
 
 from picspider.broker import connection, diagnosis
 from picspider.broker.children import ChildTasks
-from picspider.broker.queue import Capacity, TaskQueue
+from picspider.broker.queue import RedisQueue
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.spills import keep_spilling
-from picspider.broker.tickets import Ticket
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.tasks import PictureTask, Task
 from picspider.imaging.inspection import PictureInspector
+from picspider.queues.interface import Capacity
+from picspider.queues.tickets import Ticket
 from picspider.storage.locations import open_store
 from picspider.storage.results import ResultStore
 from picspider.storage.sink import FileSink, Sink
@@ -62,10 +63,10 @@ class Worker:
         self.config = config = Config.from_settings(crawler.settings)
         self.task_type = task_type
         self.redis = connection.connect(config)
-        self.queue = TaskQueue(QueueScripts(self.redis, config, name, start_key))
+        self.queue = RedisQueue(QueueScripts(self.redis, config, name, start_key))
         self.children = ChildTasks(self.queue)
         self.slots = DownloadSlots(config)
-        self.intake = Intake(self.queue, self.slots, self)
+        self.intake = Intake(config, self.queue, self.slots, self)
         self.budget = ByteBudget()
         self.inspector = PictureInspector(config.max_pixels)
         self.network = NetworkMonitor(config, self.intake.report_now)
@@ -73,6 +74,7 @@ class Worker:
         self.router = Router(config, self.queue, self.proxies)
         self.stopping = False
         self.side_requests = SideRequests(
+            config=config,
             queue=self.queue,
             slots=self.slots,
             router=self.router,

@@ -1,4 +1,4 @@
--- Give tasks back: at once, after a delay or until a proxy returns. Their host may be paused too.
+-- Give tasks back: at once, after a delay or until a proxy returns.
 --#include lanes
 
 local held = KEY.held .. args.worker
@@ -14,12 +14,6 @@ local function move_to_batch(id, state)
 end
 
 for _, task in ipairs(args.tasks) do
-  if task.pause_ms > 0 then
-    local key = KEY.pause .. task.state.host
-    if now + task.pause_ms > (tonumber(redis.call('GET', key)) or 0) then
-      redis.call('SET', key, now + task.pause_ms, 'PX', whole(task.pause_ms))
-    end
-  end
   if redis.call('SISMEMBER', held, task.id) == 1 then
     if task.state.batch and not task.state.lane then move_to_batch(task.id, task.state) end
     save_state(task.id, task.state)

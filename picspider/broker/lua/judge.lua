@@ -1,4 +1,5 @@
--- Add a failed attempt to its host's health, and say whose fault it was. hosts.py lists the answers.
+-- Add a failed attempt to its host's health, and say whose fault it was. queues/verdicts.py
+-- lists the answers, and queues/health.py has the same rules for a queue in memory.
 --#include health
 
 local failure = args.failure

@@ -18,7 +18,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
 
-from picspider.cancelling import cancel_all
+from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.transport.browser.memory import MemoryWatch

@@ -27,11 +27,11 @@ from pydantic import (
 )
 from redis.connection import parse_url as parse_redis_url
 
+from picspider.config.sentinel_url import SentinelUrl, names_sentinels
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import START_KEYS
 from picspider.contract.urls import Proxy, parse_proxy, parse_url
-from picspider.sentinel_url import SentinelUrl, names_sentinels
 
 DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
 DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"

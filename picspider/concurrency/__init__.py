@@ -1,0 +1,1 @@
+"""Small tools for asyncio: doing calls in groups, and stopping tasks."""
