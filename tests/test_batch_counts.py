@@ -13,8 +13,9 @@ from picspider.broker import keys, spills
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.connection import connect
-from picspider.broker.queue import RedisQueue, admit
+from picspider.broker.queue import RedisQueue
 from picspider.broker.receipts import acknowledge
+from picspider.broker.sorting import sort_some
 from picspider.cli.options import load_settings
 from picspider.config import Config
 from picspider.contract.batches import BatchChanges
@@ -69,7 +70,9 @@ class Fleet:
         await self.client.push(spider, list(self.messages(name, count)))
 
     async def submit(self, spider, name, count, fast=False):
-        tickets = [new_ticket(one, "h.test", fast=fast) for one in self.messages(name, count)]
+        tickets = [
+            new_ticket(one, "h.test", batch=name, fast=fast) for one in self.messages(name, count)
+        ]
         for _ in range(2):  # As when Redis's answer is lost.
             await self.client.submit(spider, tickets)
 
@@ -77,7 +80,7 @@ class Fleet:
         await self.submit(spider, name, 1, fast=True)
 
     async def claim(self, spider):
-        await admit(self.workers[spider].scripts)
+        await sort_some(self.workers[spider].scripts)
         room = Capacity(3, 3, {}, {}, holds_backlog=False, has_proxies=True)
         for ticket in (await self.workers[spider].claim(room)).tickets:
             key, notice = json.loads(ticket.message)["key"], ticket.state.pop("notice", None)
@@ -196,8 +199,9 @@ def test_sorting_that_fails_half_way_puts_the_rest_back_in_order(config):
         await redis.set(blocked := f"picspider:html:batch:{lane}:ready:h1.test", "no list")
         await fleet.push("html", "a", 20)
         with pytest.raises(ResponseError, match="WRONGTYPE"):
-            await admit(fleet.workers["html"].scripts)
-        left = [json.loads(one)["key"] for one in await redis.lrange("html:start_urls", 0, -1)]
+            await sort_some(fleet.workers["html"].scripts)
+        (sealed,) = await redis.keys("picspider:html:sealed:*")
+        left = [json.loads(one)["key"] for one in await redis.lrange(sealed, 0, -1)]
         assert left == [key for key in range(20) if key % 3]
         await fleet.check()
         await redis.delete(blocked)

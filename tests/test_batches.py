@@ -57,7 +57,7 @@ def test_the_default_is_the_bucket(gateway, site, name):
     assert gateway.batch(name)["succeeded"] == len(gateway.lines(f"/batches/{name}/records")) == 1
 
 
-def test_a_message_that_redis_reads_otherwise_is_counted_where_it_belongs(deployment, site):
+def test_an_odd_message_is_counted_where_it_belongs(deployment, site):
     gateway = deployment.serve()
     big = 2**70
     deployment.push(

@@ -72,7 +72,7 @@ def test_which_hosts_share_an_allowance(deployment, rates, hosts, started):
     async def claim_as_two_workers():
         async with connect(config) as redis:
             client = QueueClient(redis, config)
-            await client.submit("html", [new_ticket(b"", host) for host in hosts * 3])
+            await client.submit("html", [new_ticket(b"", host, batch="b") for host in hosts * 3])
             room = Capacity(100, 100, {}, {}, holds_backlog=False, has_proxies=True)
             claims = [await RedisQueue(client.queues["html"]).claim(room) for _ in range(2)]
             return sum(len(claim.tickets) for claim in claims)

@@ -156,7 +156,7 @@ def test_a_move_leaves_what_is_not_the_queues(deployment):
     async def migrate():
         async with connect(config) as client:
             await asyncio.gather(
-                *(QueueScripts(client, config, "s", s).migrate() for s in starts * 2)
+                *(QueueScripts(client, config, "html", s).migrate() for s in starts * 2)
             )
 
     before = set(redis.keys())

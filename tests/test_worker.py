@@ -62,9 +62,10 @@ def test_the_host_limit_holds_however_the_host_is_spelt(deployment, site):
     deployment.crawl(CONCURRENT_REQUESTS_PER_DOMAIN=3)
     hosts = ["127.0.0.1", "127.1", "0x7f.0.0.1", "me@127.0.0.1"]
     deployment.push(*(f"http://{host}:{site.port}/{n}" for n in range(3) for host in hosts))
-    ready = f"picspider:picture_download:batch:1:ready:{site.host}"
+    (ready,) = wait_for(lambda: deployment.redis.keys(f"*:ready:{site.host}"))
     wait_for(lambda: deployment.redis.llen(ready) == 9 and len(site.visits) >= 3)
     assert len(site.visits) == 3
+    assert deployment.redis.keys("*:ready:*") == [ready]
 
 
 def test_a_dead_workers_tasks_go_to_another(deployment, site):

@@ -9,9 +9,10 @@ from redis.exceptions import RedisError
 from picspider.broker import keys
 from picspider.broker.client import QueueClient
 from picspider.broker.failures import FailureFilter, newest_failure, retry_failures
-from picspider.broker.queue import admit
+from picspider.broker.sorting import sort_some
 from picspider.broker.spills import retry_spilled
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
+from picspider.contract.placement import host_in
 from picspider.storage.store import Store
 
 
@@ -48,7 +49,13 @@ class Batches:
     async def change(self, name: str, changes: BatchChanges) -> Batch:
         """Makes the batch if need be."""
         callback = (changes.callback or "") if "callback" in changes.model_fields_set else None
-        text = await self._steer(name, "set", priority=changes.priority, callback=callback)
+        text = await self._steer(
+            name,
+            "set",
+            priority=changes.priority,
+            callback=callback,
+            callback_host=host_in(callback),
+        )
         return Batch.model_validate_json(text)
 
     async def act(self, name: str, action: BatchAction, *, seconds: float = 1) -> Batch | None:
@@ -63,8 +70,10 @@ class Batches:
         """Workers do this too, so it may fail; but a spider may have none running."""
         deadline = time.monotonic() + seconds
         with suppress(RedisError):
+            # Workers go on sealing what is pushed meanwhile, and that is not waited for.
+            latest = int(await self._queues[0].redis.get(keys.BATCH_SERIAL) or 0)
             for queue in self._queues:
-                while await admit(queue, sealed_only=True, needs_memory=True):
+                while await sort_some(queue, up_to_seal=latest, needs_memory=True):
                     if time.monotonic() > deadline:
                         return
 

@@ -12,11 +12,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from picspider.broker.queue import ADMIT_AT_ONCE, RedisQueue
+from picspider.broker.queue import RedisQueue
 from picspider.broker.scripts import QueueScripts
+from picspider.broker.sorting import ADMIT_AT_ONCE
 from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.contract.placement import placement_of
 from picspider.contract.records import Record, today
-from picspider.contract.tasks import PictureTask
+from picspider.contract.tasks import PictureTask, Task
 from picspider.queues.tickets import Ticket
 
 
@@ -49,7 +51,11 @@ class ChildTasks:
                 parent=parent.task_id,
                 salt=uuid.uuid4().hex,
                 children=[
-                    {"digest": _digest(child.identity), "once_in_batch": child.once_in_batch}
+                    {
+                        "digest": _digest(child.identity),
+                        "once_in_batch": child.once_in_batch,
+                        "host": placement_of(Task, child.message).host,
+                    }
                     for child in some
                 ],
             )

@@ -20,11 +20,9 @@ from picspider.contract.tasks import TASK_TYPES
 from picspider.queues.tickets import TaskState, Ticket
 
 
-def new_ticket(message: bytes, host: str, *, fast: bool = False, batch: str = "") -> Ticket:
-    """Without `batch`, Redis reads it from the message."""
-    state = TaskState(host=host, date=today())
-    if batch:
-        state["batch"] = batch
+def new_ticket(message: bytes, host: str, *, batch: str, fast: bool = False) -> Ticket:
+    """Return the ticket of a new task, which gets its id and date here."""
+    state = TaskState(host=host, batch=batch, date=today())
     if fast:
         state["fast"] = True
     return Ticket(str(uuid.uuid4()), state, message)

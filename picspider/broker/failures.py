@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from picspider.broker.client import new_ticket
 from picspider.broker.scripts import QueueScripts
 from picspider.contract.outcomes import Reason, Result
+from picspider.contract.placement import placement_of
 
 # Each entry holds a whole message, which may be a megabyte.
 _PAGE = 100
@@ -52,9 +53,9 @@ class FailureFilter:
         )
 
 
-def new_attempt(host: str, failed_id: str) -> dict[str, Any]:
-    """What retry.lua makes a task of."""
-    ticket = new_ticket(b"", host)
+def new_attempt(scripts: QueueScripts, message: bytes, host: str, failed_id: str) -> dict[str, Any]:
+    """Return what retry.lua makes a task of. The batch is for a failure whose own is gone."""
+    ticket = new_ticket(b"", host, batch=placement_of(scripts.task_type, message).batch)
     ticket.state["retry_of"] = failed_id
     return {"id": ticket.task_id, "state": ticket.state}
 
@@ -82,7 +83,10 @@ async def retry_failures(scripts: QueueScripts, selection: FailureFilter) -> Cou
     async for failures in kept_failures(scripts, selection):
         counts.update(one.objection for one in failures if one.objection)
         tasks = [
-            {"entry": one.entry, **new_attempt(one.text("host"), one.text("id"))}
+            {
+                "entry": one.entry,
+                **new_attempt(scripts, one.fields[b"message"], one.text("host"), one.text("id")),
+            }
             for one in failures
             if not one.objection
         ]

@@ -31,7 +31,8 @@ FORMAT_1_FETCHES = "picspider:fetches:"  # + URL digest: its count
 SESSION = "picspider:session:"  # + digest, a hash: a cookie's identity -> JSON, the Cookie
 SESSION_USES = "picspider:session_uses:"  # + digest, a sorted set: identities by their last use
 PAGE_KIND = "picspider:page_kind:"  # + digest: what `engine: auto` found; see lua/page_kinds.lua
-CHILDREN = "picspider:children:"  # + task, a hash: child id -> its message, or "" once queued
+# + task, a hash: child id -> its message, or "" once queued; and child id + " host" -> its host
+CHILDREN = "picspider:children:"
 
 BATCH = "picspider:batch:"  # + name, a hash: its counts and state; see lua/batches.lua
 BATCH_QUEUES = "picspider:batch_queues:"  # + name, a set: the `lanes` of the queues that it is in
@@ -43,7 +44,7 @@ BATCHES_IDLE = "picspider:batches:idle"  # sorted set: those with nothing pendin
 BATCHES_AWAITING = "picspider:batches:awaiting"  # sorted set: names by the seal that they wait for
 BATCHES_RETRYING = "picspider:batches:retrying"  # sorted set: names by when that is taken to end
 BATCH_SERIAL = "picspider:batches:serial"  # the latest number of a batch, a lane or a seal
-ALL_SEALED = "picspider:sealed"  # sorted set: every queue's sealed start keys, by seal
+ALL_SEALED = "picspider:sealed"  # sorted set: the sealed start keys that batches wait for, by seal
 
 DATASET = "picspider:dataset:"  # + id, a hash: its spec and its packing; see lua/datasets.lua
 DATASET_BATCHES = "picspider:dataset_batches:"  # + id, a set: the batches that write it
@@ -114,6 +115,7 @@ class QueueKeys:
     start: str  # list, set or sorted set: messages as callers push them
     seals: str  # list: the numbers of its sealed start keys; see lua/start_keys.lua
     sealed: str  # + seal: what the start key held then
+    sorting_duty: str  # the worker that has been shown the oldest unsorted messages
     # + lane + ":hosts", a sorted set: the hosts that have ready tasks, by the time of their turn.
     # + lane + ":ready:" + host, a list: their ids.
     # A lane is `fast`, `batch:N`, `suspects:N`, or `backlog` for tasks that have no batch yet.

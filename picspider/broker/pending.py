@@ -44,9 +44,11 @@ async def _messages(scripts: QueueScripts) -> AsyncIterator[tuple[str | None, by
     redis: Any = scripts.redis
     async for task_id, message in redis.hscan_iter(scripts.keys.messages, count=_PAGE):
         yield task_id.decode(), message
-    start = 0
-    if await redis.type(scripts.start_key) == b"list":
-        while page := await redis.lrange(scripts.start_key, start, start + _PAGE - 1):
-            start += _PAGE
-            for message in page:
-                yield None, message
+    seals = await redis.lrange(scripts.keys.seals, 0, -1)
+    for key in [*(scripts.keys.sealed + seal.decode() for seal in seals), scripts.start_key]:
+        start = 0
+        if await redis.type(key) == b"list":
+            while page := await redis.lrange(key, start, start + _PAGE - 1):
+                start += _PAGE
+                for message in page:
+                    yield None, message

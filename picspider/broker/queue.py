@@ -18,16 +18,14 @@ from picspider.broker.presence import Presence
 from picspider.broker.receipts import acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
+from picspider.broker.sorting import ADMIT_AT_ONCE, sort_some
 from picspider.concurrency.batching import Batcher
 from picspider.concurrency.cancelling import cancel_all
-from picspider.contract.messages import MAX_TASK_BYTES
-from picspider.contract.records import today
 from picspider.contract.sites import SiteRules
 from picspider.queues.interface import Capacity, Claim, Receipt
 from picspider.queues.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
 
 # Redis serves nobody else during a script, so each takes only a few milliseconds' work.
-ADMIT_AT_ONCE = 200
 _SETTLE_AT_ONCE = 128
 _SET_POLL_SECONDS = 0.02
 # Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
@@ -39,19 +37,6 @@ T = TypeVar("T")
 
 def worker_id_prefix(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}:"
-
-
-async def admit(scripts: QueueScripts, **options: Any) -> int:
-    """Sort some of the start key by batch and host. Returns how many messages."""
-    admitted: int = await scripts.run(
-        "admit",
-        count=ADMIT_AT_ONCE,
-        max_bytes=MAX_TASK_BYTES,
-        seed=uuid.uuid4().hex,
-        date=today(),
-        **options,
-    )
-    return admitted
 
 
 class RedisQueue:
@@ -102,8 +87,9 @@ class RedisQueue:
         with suppress(OutOfMemoryError):
             # An idle worker looks further, or the first few hosts would get all of its slots.
             for _ in range(_STEPS_WHEN_IDLE if is_idle and not window else 1):
-                more = await admit(
+                more = await sort_some(
                     self.scripts,
+                    worker=self.worker_id,
                     needs_memory=claim.admitted >= _SORTED_IN_A_FULL_REDIS,
                     lookahead=None if is_past_window else window or None,
                 )

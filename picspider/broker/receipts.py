@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from picspider.broker.scripts import QueueScripts
+from picspider.contract.placement import host_in
 from picspider.contract.records import encode
 from picspider.queues.interface import Receipt
 
@@ -39,7 +40,7 @@ async def acknowledge(
             payloads.append(receipt.reply)
             task["reply"] = len(payloads) + 1
         if callback := receipt.recipients.callback:
-            task["callback"] = callback
+            task.update(callback=callback, callback_host=host_in(callback))
         if reply_to := receipt.recipients.reply_to:
             task["reply_to"] = reply_to
         if reply_to or (callback and receipt.dataset_batch):

@@ -18,7 +18,7 @@ from picspider.broker.former_keys import former_keys
 from picspider.broker.keys import QueueKeys, former_prefix, queue_prefix
 from picspider.config import Config
 from picspider.contract.batches import IDLE_BATCH_SECONDS
-from picspider.contract.tasks import TASK_TYPES, default_bucket
+from picspider.contract.tasks import TASK_TYPES, Task
 
 logger = logging.getLogger(__name__)
 
@@ -31,16 +31,23 @@ _LOG_AGAIN_SECONDS = 60
 class QueueScripts:
     """The atomic steps of one spider's queue, and the names of its keys."""
 
-    def __init__(self, redis: Redis, config: Config, spider: str, start_key: str = "") -> None:
+    def __init__(
+        self,
+        redis: Redis,
+        config: Config,
+        spider: str,
+        start_key: str = "",
+        task_type: type[Task] | None = None,
+    ) -> None:
         self.redis = redis
         self.config = config
         self.spider = spider
+        self.task_type = task_type or TASK_TYPES[spider]
         self.start_key = start_key or config.start_key(spider)
         self.keys = QueueKeys.for_start_key(self.start_key)
         self._is_migrated = self.keys.lanes == former_prefix(self.start_key)
         # What scripts that keep batches and failures need to know.
         self._settings = {
-            "default_batch": default_bucket(spider),
             "batches_kept": config.batches_kept,
             "batch_ms": IDLE_BATCH_SECONDS * 1000,
             "failures_kept": config.failures_kept,

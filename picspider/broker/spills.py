@@ -72,10 +72,14 @@ async def retry_spilled(
             continue
         if stored := await results.get(name.decode()):
             rows = from_json(stored.data)
+            messages = [row["message"].encode("latin-1") for row in rows]
             await scripts.run(
                 "retry",
-                [row["message"].encode("latin-1") for row in rows],
-                tasks=[new_attempt(row["host"], row["id"]) for row in rows],
+                messages,
+                tasks=[
+                    new_attempt(scripts, message, row["host"], row["id"])
+                    for message, row in zip(messages, rows, strict=True)
+                ],
                 batch=batch,
                 file=name.decode(),
             )

@@ -50,6 +50,6 @@ class BatchChanges(BaseModel):
 
 
 def batch_of_bucket(bucket: str) -> str:
-    """The batch of a task that names none. broker/lua/adding.lua has the same rule."""
+    """Return the batch of a task that names none."""
     name = bucket.encode()
     return bucket if len(name) <= MAX_NAME_BYTES else hashlib.sha1(name).hexdigest()

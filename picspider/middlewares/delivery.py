@@ -6,29 +6,19 @@ from scrapy.http import Response
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.options import FetchOptions
-from picspider.worker.outcomes import PutOff
 
 
 class DeliveryMiddleware(WorkerMiddleware):
-    """Passes on site rules, stops a call that was sent before, and refiles a misfiled task."""
+    """Passes on site rules, and stops a call that was sent before."""
 
-    async def process_request(self, request: Request) -> Request | None:
+    async def process_request(self, request: Request) -> None:
         FetchOptions.of(request).site_headers = self.worker.queue.site_rules.headers_for
-        if not (delivery := delivery_of(request)):
-            return None
-        if delivery.was_sent:
+        if (delivery := delivery_of(request)) and delivery.was_sent:
             raise TaskError(
                 Reason.MAYBE_DELIVERED,
                 "The call may have been delivered before its worker stopped, so it was not sent "
                 "again; ask the API whether it took effect.",
             )
-        if delivery.notice and delivery.ticket.state.get("redirected"):
-            return None
-        if delivery.task and delivery.task.target.host != delivery.host:
-            # Admission only guesses the host, and limits are kept by host.
-            delivery.ticket.state["host"] = delivery.task.target.host
-            return delivery.put_off(request, PutOff("refiled", free=True))
-        return None
 
     def process_response(self, request: Request, response: Response) -> Response:
         # Before the spider, so that the next claim is on its way while it works.

@@ -29,6 +29,7 @@ from picspider.worker.components import ScrapyComponents
 from picspider.worker.delivery import PUT_OFF, Delivery, StoreEntry
 from picspider.worker.outcomes import AlreadyRecorded, Done, GivenBack, Outcome, PutOff
 from picspider.worker.recording import write_record
+from picspider.worker.refiling import refile
 from picspider.worker.settling import settle
 from picspider.worker.side_requests import MADE_FOR
 from picspider.worker.worker import Worker
@@ -209,18 +210,13 @@ class DeliveryRunner:
 
     async def _prepare(self, delivery: Delivery) -> Outcome | None:
         """Return an outcome for a task that is not to be fetched now."""
-        state, task = delivery.ticket.state, delivery.task
+        state = delivery.ticket.state
         if "dataset" in state and not await self._choose_sink(delivery):
             return PutOff("dataset_unknown", delay=1, free=True)
         may_have_record = state.get("redelivered") and not _caller_needs_the_body(delivery)
         if may_have_record and (outcome := await self._look_for_record(delivery)):
             return outcome
-        if task and task.batch_name != state.get("batch"):
-            # Admission only guesses the batch. Without its `lane`, the task joins this one.
-            state["batch"] = task.batch_name
-            state.pop("lane", None)
-            return PutOff("refiled", free=True)
-        return None
+        return refile(delivery)
 
     async def _choose_sink(self, delivery: Delivery) -> bool:
         datasets, dataset_id = self._worker.datasets, delivery.ticket.state.get("dataset")

@@ -63,7 +63,7 @@ class Worker:
         self.config = config = Config.from_settings(crawler.settings)
         self.task_type = task_type
         self.redis = connection.connect(config)
-        self.queue = RedisQueue(QueueScripts(self.redis, config, name, start_key))
+        self.queue = RedisQueue(QueueScripts(self.redis, config, name, start_key, task_type))
         self.children = ChildTasks(self.queue)
         self.slots = DownloadSlots(config)
         self.intake = Intake(config, self.queue, self.slots, self)

@@ -33,6 +33,13 @@ class OwnMessagesSpider(picture_download.PictureSpider):
         return Request(data.decode()[::-1]) if data != b"skip" else []
 
 
+class OwnBatchesSpider(picture_download.PictureSpider):
+    name = "own_batches"
+
+    def make_request_from_data(self, data):
+        return super().make_request_from_data(data[::-1])
+
+
 class DyingPipeline:
     def process_item(self, item):
         os.kill(os.getpid(), signal.SIGKILL)

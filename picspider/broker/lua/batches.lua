@@ -3,6 +3,7 @@
 --   number        tells it from an earlier batch of the same name
 --   lane          the number of its lane in each queue. Cancelling gives it a new one
 --   priority, callback
+--   callback_host    whose line its callback waits in. Format 2's batches have none, and share a line
 --   total, succeeded, failed, cancelled    the rest of `total` is pending
 --   closed, paused
 --   done          it has been closed with nothing pending, and its callback queued
@@ -102,10 +103,10 @@ local function note_if_done(batch)
   redis.call('ZADD', KEY.batches_idle, now, batch.name)
   if batch.closed == 0 or batch.done == 1 then return end
   change_batch(batch, 'done', 1)
-  local url = redis.call('HGET', KEY.batch .. batch.name, 'callback')
+  local url, host = unpack(redis.call('HMGET', KEY.batch .. batch.name, 'callback', 'callback_host'))
   if url then
     local id = string.format('batch-%d-%d', now, next_serial())
-    queue_callback(id, { url = url, body = batch_as_json(batch) })
+    queue_callback(id, { url = url, host = host or '', body = batch_as_json(batch) })
   end
 end
 

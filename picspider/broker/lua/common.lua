@@ -21,10 +21,3 @@ local function key_in(lanes, key) return lanes .. key:sub(#KEY.lanes + 1) end
 -- Those who listen also poll, so a Redis user who may use no channel loses only a little time.
 local function announce(channel, text) redis.pcall('PUBLISH', channel, text) end
 local function wake_workers() announce(KEY.wake, '') end
-
--- Right for ordinary URLs. A worker reads the URL as a browser does, and refiles the others.
-local function guess_host(url)
-  local authority = type(url) == 'string' and url:match('^%s*%a+://([^/?#]*)') or ''
-  if #authority > 300 then return '' end
-  return (authority:match('^.*@(.*)') or authority):match('^[%w._:%[%]-]*'):lower()
-end

@@ -3,7 +3,7 @@
 
 local held = KEY.held .. args.worker
 
--- Its worker has found that it belongs to another batch than admission guessed.
+-- worker/refiling.py says when a task belongs to another batch than the one that counts it.
 local function move_to_batch(id, state)
   local former = state_of(id).batch
   former = former and read_batch(former)

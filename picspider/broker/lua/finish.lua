@@ -17,7 +17,8 @@ local function tell_recipients(task)
   if task.callback then
     -- A dataset's record has no file yet.
     local body = task.entry and ARGV[task.copy]
-    queue_callback(task.id, { url = task.callback, body = body, record = not body and task.record or nil })
+    local record = not body and task.record or nil
+    queue_callback(task.id, { url = task.callback, host = task.callback_host, body = body, record = record })
   end
   -- A caller who has put something else under that name must not stop the queue.
   if task.reply_to and type(redis.pcall('RPUSH', KEY.results .. task.reply_to, ARGV[task.copy])) == 'number' then

@@ -15,7 +15,9 @@ for index, id in ipairs(args.ids) do
   local entry = redis.call('HGET', staged, id) or ''
   local once_in_batch, message = entry:sub(1, 1) == '1', entry:sub(2)
   if entry ~= '' and not (once_in_batch and redis.call('HEXISTS', seen, id) == 1) then
-    local state = { host = guess(message), batch = parent.batch, date = args.date, parent = args.parent }
+    -- Format 2 staged no host, and the worker that gets such a child refiles it.
+    local host = redis.call('HGET', staged, id .. ' host') or ''
+    local state = { host = host, batch = parent.batch, date = args.date, parent = args.parent }
     -- A crawl that began under an earlier format's rules ends under them.
     state.format = parent.format or 2
     add_task(id, message, state, seal)

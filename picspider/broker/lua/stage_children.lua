@@ -9,13 +9,13 @@ state.has_children = true
 save_state(args.parent, state)
 
 local seen, salt = KEY.batch_seen .. state.batch, salt_of(state.batch, args.salt)
-local ids = {}
+local staged, ids = KEY.children .. args.parent, {}
 for index, child in ipairs(args.children) do
   local id = id_from((child.once_in_batch and salt or args.parent) .. child.digest)
   if child.once_in_batch and redis.call('HEXISTS', seen, id) == 1 then
     id = ''
-  else
-    redis.call('HSETNX', KEY.children .. args.parent, id, (child.once_in_batch and '1' or '0') .. ARGV[index + 1])
+  elseif redis.call('HSETNX', staged, id, (child.once_in_batch and '1' or '0') .. ARGV[index + 1]) == 1 then
+    redis.call('HSET', staged, id .. ' host', child.host)
   end
   ids[index] = id
 end

@@ -52,9 +52,9 @@ if action == 'set' then
   change_batch(batch, 'tentative', 0)
   if args.priority and args.priority ~= batch.priority then set_priority(args.priority) end
   if args.callback == '' then
-    redis.call('HDEL', KEY.batch .. args.name, 'callback')
+    redis.call('HDEL', KEY.batch .. args.name, 'callback', 'callback_host')
   elseif args.callback then
-    redis.call('HSET', KEY.batch .. args.name, 'callback', args.callback)
+    redis.call('HSET', KEY.batch .. args.name, 'callback', args.callback, 'callback_host', args.callback_host)
   end
 elseif not batch then
   return
