@@ -1,10 +1,11 @@
 """The item that every task becomes, whether it succeeded or not."""
 
+from collections.abc import Iterator, KeysView
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from itemadapter import ItemAdapter
-from itemadapter.adapter import DataclassAdapter
+from itemadapter.adapter import AdapterInterface
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging.facts import Picture
@@ -49,17 +50,43 @@ class TaskItem:
         )
 
 
-class _TaskItemAdapter(DataclassAdapter):
+_FIELD_NAMES = dict.fromkeys(one.name for one in fields(TaskItem))
+
+
+class _TaskItemAdapter(AdapterInterface):
     """itemadapter's own works out a dataclass's fields anew in every pipeline, for every item."""
-
-    _fields_dict = {one.name: one for one in fields(TaskItem)}  # noqa: RUF012
-
-    def __init__(self, item: TaskItem) -> None:
-        self.item = item
 
     @classmethod
     def is_item(cls, item: Any) -> bool:
         return type(item) is TaskItem
+
+    @classmethod
+    def is_item_class(cls, item_class: type) -> bool:
+        return False  # Questions about the class are rare, and left to itemadapter's own.
+
+    def field_names(self) -> KeysView[str]:
+        return _FIELD_NAMES.keys()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in _FIELD_NAMES:
+            raise KeyError(name)
+        return getattr(self.item, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in _FIELD_NAMES:
+            raise KeyError(f"TaskItem does not support field: {name}")
+        setattr(self.item, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in _FIELD_NAMES or not hasattr(self.item, name):
+            raise KeyError(name)
+        delattr(self.item, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in _FIELD_NAMES if hasattr(self.item, name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def delivery_in(item: Any) -> Delivery | None:

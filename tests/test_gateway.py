@@ -50,6 +50,10 @@ def test_forms_and_json_under_any_content_type(gateway, site):
     assert [(v.target, v.headers["Referer"]) for v in site.visits] == [
         ("/%E5%9B%BE?a=1&b=2", "http://a/")
     ]
+    unbounded = gateway.post(
+        "/picture_download", "x", headers={"Content-Type": "multipart/form-data"}
+    )
+    assert (unbounded.status, outcome(unbounded.json)[1]) == (400, "not_json")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from picspider.transport.aiohttp_adapter import DnsResolver
 from picspider.transport.chunks import ChunkCleaner
 from picspider.transport.compression import decoders_for, zstd
-from picspider.transport.sessions import DnsResolver
 from tests.support.nameserver import Nameserver
 from tests.support.odd_sites import encoded
 from tests.support.pictures import JPEG

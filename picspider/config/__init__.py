@@ -233,7 +233,7 @@ class Config(BaseModel):
             raise ConfigError(
                 "\n".join(f"Bad setting {name}: {why}." for name, why in reversed(problems.items()))
             ) from None
-        return (config if names_redis(settings) else config.with_recorded_redis())._with_login()
+        return (config if names_redis(settings) else config.with_recorded_redis()).with_login()
 
     def with_recorded_redis(self) -> Self:
         """Return these settings with the Redis that `serve` started on another port, if any."""
@@ -246,7 +246,7 @@ class Config(BaseModel):
         url = _REDIS_TEMPLATE.format_map(_REDIS_DEFAULTS | {"REDIS_PORT": int(port)})
         return self.model_copy(update={"redis_url": url})
 
-    def _with_login(self) -> Self:
+    def with_login(self) -> Self:
         """Add the token as the password of a Redis that `serve` may have started.
 
         With the user's name given, a Redis that has no password accepts any.

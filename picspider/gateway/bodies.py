@@ -1,12 +1,12 @@
 """From a request's body to messages for the queue."""
 
-from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
-from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.exceptions import HTTPException
+from starlette.types import Message
 
 from picspider.contract.messages import MAX_BATCH_TASKS, MAX_TASK_BYTES, decode_json, trimmed
 from picspider.contract.outcomes import Reason, TaskError
@@ -38,7 +38,7 @@ async def read_body(request: Request) -> bytes:
             return encode(await _multipart_fields(request, bytes(body)))
         if content_type.startswith("application/x-www-form-urlencoded") and b"=" in text:
             return encode(dict(parse_qsl(text.decode(), errors="strict", max_num_fields=1000)))
-    except (ValueError, MultiPartException):
+    except (ValueError, HTTPException):
         raise TaskError(Reason.NOT_JSON, "The form can't be read; send it in UTF-8.") from None
     return text
 
@@ -79,7 +79,8 @@ def documented(*models: type[BaseModel], arrays: bool = False) -> dict[str, Any]
 
 
 async def _multipart_fields(request: Request, body: bytes) -> dict[str, Any]:
-    async def stream() -> AsyncGenerator[bytes]:
-        yield body
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
 
-    return dict(await MultiPartParser(request.headers, stream(), max_files=0).parse())
+    # The request's own stream has been read already.
+    return dict(await Request(request.scope, receive).form(max_files=0))

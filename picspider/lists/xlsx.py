@@ -72,8 +72,8 @@ def _choose_sheet(titles: list[str], samples: dict[str, list[Line]], options: Li
 
 def _lines(file: BinaryIO, archive: zipfile.ZipFile, sheet: Any) -> Iterator[Line]:
     with _as_list_error():
-        links, formulas = links_of(archive, sheet._worksheet_path), iter(list[Any]())
-        if may_have_link_formulas(archive, sheet._worksheet_path):
+        links, formulas = links_of(archive, sheet), iter(list[Any]())
+        if may_have_link_formulas(archive, sheet):
             formulas = _rows(openpyxl.load_workbook(file, read_only=True)[sheet.title])
         for number, cells in enumerate(_rows(sheet), start=1):
             shown = [_as_shown(cell) for cell in cells]

@@ -1,4 +1,7 @@
-"""The addresses behind a workbook's cells. openpyxl's streaming reader passes over them."""
+"""The addresses behind a workbook's cells. openpyxl's streaming reader passes over them.
+
+This has all that picspider uses of openpyxl's private parts.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,8 +25,9 @@ _CHUNK = 1024 * 1024
 _LARGEST_RANGE = 10_000
 
 
-def links_of(archive: ZipFile, sheet_path: str) -> dict[tuple[int, int], str]:
+def links_of(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
     """By row and column. Excel allows 65,530 on a sheet."""
+    sheet_path = sheet._worksheet_path
     folder, _, file = sheet_path.rpartition("/")
     if (relations_path := f"{folder}/_rels/{file}.rels") not in archive.namelist():
         return {}
@@ -39,9 +43,9 @@ def links_of(archive: ZipFile, sheet_path: str) -> dict[tuple[int, int], str]:
     return links
 
 
-def may_have_link_formulas(archive: ZipFile, sheet_path: str) -> bool:
+def may_have_link_formulas(archive: ZipFile, sheet: Any) -> bool:
     """Reading formulas takes a second pass, which most sheets are spared."""
-    with archive.open(sheet_path) as xml:
+    with archive.open(sheet._worksheet_path) as xml:
         tail = b""
         while chunk := xml.read(_CHUNK):
             if _CALL_IN_XML.search(tail + chunk):

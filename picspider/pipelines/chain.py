@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Any
 
 from itemadapter import ItemAdapter
-from scrapy.pipelines import ItemPipelineManager
 from scrapy.pipelines.media import MediaPipeline
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import load_object
@@ -16,13 +15,14 @@ from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.pipelines.dedup import BloomDedupPipeline
 from picspider.pipelines.storage import ImageStoragePipeline, LocalBackupPipeline
+from picspider.transport.scrapy_adapter import PipelineManager
 from picspider.worker.worker import Worker
 
 # Each waits for a flush, and none needs another's result. A subclass may, so it is not one of them.
 _WRITERS = (ImageStoragePipeline, LocalBackupPipeline, BloomDedupPipeline)
 
 
-class PipelineChain(ItemPipelineManager):
+class PipelineChain(PipelineManager):
     """Runs the pipelines that are meant for each item, and closes them after the last task."""
 
     async def process_item_async(self, item: Any) -> Any:
@@ -32,15 +32,14 @@ class PipelineChain(ItemPipelineManager):
         else:
             methods = self._for_awaited_tasks if delivery.is_awaited else self._for_tasks
         for method in methods:
-            wants_spider = method in self._mw_methods_requiring_spider
-            item = method(item, self._spider) if wants_spider else method(item)
+            item = self.call(method, item)
             if inspect.isawaitable(item):
                 item = await ensure_awaitable(item)
         return item
 
     @cached_property
     def _for_tasks(self) -> list[Any]:
-        return [one for one in self.methods["process_item"] if one not in (self._spiders_own or ())]
+        return [one for one in self.item_methods if one not in (self._spiders_own or ())]
 
     @cached_property
     def _for_awaited_tasks(self) -> list[Any]:
@@ -58,7 +57,7 @@ class PipelineChain(ItemPipelineManager):
     @cached_property
     def _spiders_own(self) -> list[Any] | None:
         """Return the pipelines that get what the spider yields, or None if it has no `parse`."""
-        spider: Any = self._spider
+        spider: Any = self.spider
         if not issubclass(getattr(spider, "task_type", object), ParsedTask):
             return None
         named = (spider.custom_settings or {}).get("ITEM_PIPELINES", {})
@@ -67,13 +66,13 @@ class PipelineChain(ItemPipelineManager):
         kinds += (MediaPipeline,)
         own = [
             one.process_item
-            for one in self.middlewares
+            for one in self.pipelines
             if isinstance(one, kinds) and hasattr(one, "process_item")
         ]
-        return [one for one in self.methods["process_item"] if one in own]
+        return [one for one in self.item_methods if one in own]
 
     async def close_spider_async(self) -> None:
-        if isinstance(worker := getattr(self._spider, "worker", None), Worker):
+        if isinstance(worker := getattr(self.spider, "worker", None), Worker):
             await worker.drain()
         await super().close_spider_async()
 

@@ -1,8 +1,9 @@
 """Finding the spiders: picspider's own, and those in SPIDER_MODULES."""
 
 import logging
+from typing import Self
 
-from scrapy import Spider
+from scrapy import Request, Spider
 from scrapy.settings import BaseSettings, Settings
 from scrapy.spiderloader import SpiderLoader
 
@@ -14,23 +15,28 @@ logger = logging.getLogger(__name__)
 _OWN = "picspider.spiders"
 
 
-class ProjectSpiderLoader(SpiderLoader):
+class ProjectSpiderLoader:
     """Always has the three spiders, and makes every queue-fed one known to the commands."""
 
     def __init__(self, settings: BaseSettings) -> None:
         added = Settings({"SPIDER_LOADER_WARN_ONLY": settings.getbool("SPIDER_LOADER_WARN_ONLY")})
         names = (name.strip() for name in settings.getlist("SPIDER_MODULES"))
         added["SPIDER_MODULES"] = [name for name in names if name != _OWN]
-        super().__init__(added)
-        self._spiders = SpiderLoader(Settings({"SPIDER_MODULES": [_OWN]}))._spiders | self._spiders
+        loaders = SpiderLoader(Settings({"SPIDER_MODULES": [_OWN]})), SpiderLoader(added)
+        self._spiders = {name: loader.load(name) for loader in loaders for name in loader.list()}
         for name, spider in self._spiders.items():
             if issubclass(spider, QueueSpider):
                 TASK_TYPES[name] = spider.task_type
                 if spider.redis_key:
                     START_KEYS[name] = spider.redis_key
 
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Self:
+        return cls(settings)
+
     def load(self, spider_name: str) -> type[Spider]:
-        spider = super().load(spider_name)
+        if not (spider := self._spiders.get(spider_name)):
+            raise KeyError(f"Spider not found: {spider_name}")
         if not issubclass(spider, QueueSpider):
             logger.warning(
                 "%s does not derive from PageSpider, so it reads no queue, and nothing filters or "
@@ -38,3 +44,9 @@ class ProjectSpiderLoader(SpiderLoader):
                 spider_name,
             )
         return spider
+
+    def find_by_request(self, request: Request) -> list[str]:
+        return [name for name, spider in self._spiders.items() if spider.handles_request(request)]
+
+    def list(self) -> list[str]:
+        return [*self._spiders]

@@ -16,6 +16,7 @@ from picspider.spiders.html import HtmlSpider
 from picspider.spiders.parsing import PageParse, is_handled
 from picspider.spiders.yielded import rebuild
 from picspider.transport.options import FetchOptions
+from picspider.transport.scrapy_adapter import sitemap_callback
 from picspider.worker.components import ScrapyComponents
 
 _JAR = " cookiejar "
@@ -63,7 +64,7 @@ class PageSpider(HtmlSpider):
         request.meta.setdefault("depth", 0)
         if not task.request:
             request.dont_filter = False  # or all that is made of it by `replace` would have it
-            request.callback = request.callback or getattr(self, "_parse_sitemap", None)
+            request.callback = request.callback or sitemap_callback(self)
         if is_handled(301, request, self) or is_handled(302, request, self):
             request.meta["dont_redirect"] = True
         if self.settings.getbool("COOKIES_ENABLED"):

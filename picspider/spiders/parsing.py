@@ -23,6 +23,7 @@ from picspider.spiders.html import HtmlSpider, referrer_policy_of
 from picspider.spiders.ignored import warn_once
 from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
+from picspider.transport.scrapy_adapter import default_callback, report_spider_error
 from picspider.worker.components import ScrapyComponents
 from picspider.worker.outcomes import GivenBack
 from picspider.worker.side_requests import SideRequests
@@ -91,7 +92,8 @@ class PageParse:
         yielded: list[object] = []
         try:
             if isinstance(result, Response):
-                output = (request.callback or self._spider._parse)(result, **request.cb_kwargs)
+                callback = request.callback or default_callback(self._spider)
+                output = callback(result, **request.cb_kwargs)
             elif request.errback:
                 result.request = request  # type: ignore[attr-defined]
                 output = request.errback(result)
@@ -100,7 +102,7 @@ class PageParse:
             await _collect(output, yielded)
         except CloseSpider:
             # What came before it still counts.
-            self._spider.crawler.engine.scraper.handle_spider_error(Failure(), request, result)  # type: ignore[no-untyped-call]
+            report_spider_error(self._spider.crawler, request, result)
         return yielded
 
     async def _take_in(self, yielded: list[object]) -> None:

@@ -9,6 +9,7 @@ import aiohttp
 from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 
 from picspider.transport import compression
+from picspider.transport.aiohttp_adapter import read_before_error
 from picspider.transport.attempt import Attempt
 from picspider.transport.failures import too_large
 
@@ -47,8 +48,7 @@ class BodyBuffer:
                     attempt.signals.bytes_received(piece)
                 await self._add(piece)
         except aiohttp.ClientPayloadError:
-            # aiohttp raises before it has given what came ahead of the cut.
-            await self._add(stream._read_nowait(-1))
+            await self._add(read_before_error(stream))
             raise
 
     async def decode(self, content_encoding: bytes) -> bytes:

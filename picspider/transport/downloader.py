@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from scrapy import Request, signals
-from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from picspider.transport.scrapy_adapter import SlotlessDownloader, call_handler
 from picspider.transport.signals import send_signal
 from picspider.transport.stats import UsualCounts
 
 
-class DirectDownloader(Downloader):
+class DirectDownloader(SlotlessDownloader):
     """Starts every request at once.
 
     The queue has already applied the limits on concurrency and rate. Scrapy's own slots would
@@ -26,15 +26,12 @@ class DirectDownloader(Downloader):
         # Entered around each request that comes from Scrapy's engine. A worker replaces it.
         self.admitted: Callable[[Request], AbstractAsyncContextManager[object]] = nullcontext
 
-    def needs_backout(self) -> bool:
-        return False
-
     async def transfer(self, request: Request) -> Response:
         """What the downloader middlewares wrap."""
         crawler, began = self.crawler, time.monotonic()
         send_signal(crawler, signals.request_reached_downloader, request=request)
         try:
-            response = await self.handlers.download_request_async(request)
+            response = await call_handler(crawler, request)
         except Exception as error:
             self._counts.download(request, error)
             raise
@@ -46,6 +43,6 @@ class DirectDownloader(Downloader):
         finally:
             send_signal(crawler, signals.request_left_downloader, request=request)
 
-    async def _enqueue_request(self, request: Request) -> Response:
+    async def download_now(self, request: Request) -> Response:
         async with self.admitted(request):
             return await self.transfer(request)

@@ -12,6 +12,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.transport.attempt import Route
 from picspider.transport.failures import FetchError
 from picspider.transport.options import FetchOptions
+from picspider.transport.scrapy_adapter import call_handler
 
 # A host that is there, and wants fewer requests.
 REFUSALS = (429, 503)
@@ -69,9 +70,8 @@ class HostChecker:
             "download_maxsize": 1,  # The body is not wanted.
             "verbatim_url": True,
         }
-        handlers = self._crawler.engine.downloader.handlers
         try:
-            response = await handlers.download_request_async(Request(url, method=method, meta=meta))
+            response = await call_handler(self._crawler, Request(url, method=method, meta=meta))
         except FetchError:
             raise
         except TaskError as error:

@@ -13,9 +13,14 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 
 from picspider.config import Config
 from picspider.contract.urls import Proxy
-from picspider.transport import lenient
+from picspider.transport.aiohttp_adapter import (
+    DirectConnector,
+    DnsResolver,
+    IdleConnections,
+    SocksConnector,
+    install_lenient_parser,
+)
 from picspider.transport.attempt import Route
-from picspider.transport.connectors import DirectConnector, IdleConnections, SocksConnector
 from picspider.transport.failures import ProxyFault, ProxyNotSet
 from picspider.transport.guard import AddressGuard, AllowedOnlyGuard
 from picspider.transport.tls import TlsPolicy
@@ -24,24 +29,6 @@ from picspider.transport.tls import TlsPolicy
 _KEEP_ALIVE_SECONDS = 4
 _MAX_IDLE_SOCKS_POOLS = 64
 _LEAST_IDLE_CONNECTIONS = 64
-_LOOKUPS_CACHED = 5000
-
-
-class DnsResolver(aiohttp.AsyncResolver):
-    """c-ares, so that a stuck lookup holds no thread."""
-
-    _lookups = 0
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
-    ) -> list[ResolveResult]:
-        # c-ares keeps every answer for up to an hour, and pycares has no option to bound that.
-        self._lookups += 1
-        if self._lookups % _LOOKUPS_CACHED == 0:
-            self._resolver._channel.reinit()
-        # Given a port, c-ares would read all of /etc/services in search of its name.
-        found = await super().resolve(host, None, family)  # type: ignore[arg-type]
-        return [result | {"port": port} for result in found]
 
 
 class GuardedResolver(AbstractResolver):
@@ -68,7 +55,7 @@ class ConnectionPools:
     """A worker's aiohttp sessions, with their resolver, TLS policy and guard."""
 
     def __init__(self, config: Config) -> None:
-        lenient.install()
+        install_lenient_parser()
         self._config = config
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pydispatch import dispatcher
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import StopDownload
@@ -11,12 +10,7 @@ from twisted.python.failure import Failure
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.transport.messages import HttpResponse
-
-
-def has_receivers(crawler: Crawler, signal: object) -> bool:
-    """pydispatch's own look-up, eight times for each task, took 2% of a worker's time."""
-    own = dispatcher.connections.get(id(crawler.signals.sender), ())
-    return signal in own or dispatcher.Any in own or id(dispatcher.Any) in dispatcher.connections
+from picspider.transport.scrapy_adapter import has_receivers
 
 
 def send_signal(crawler: Crawler, signal: object, **about: Any) -> list[tuple[Any, Any]]:

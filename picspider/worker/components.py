@@ -8,7 +8,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from scrapy import Request, signals
-from scrapy.core.spidermw import ScrapeFunc
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem, IgnoreRequest
 from scrapy.http import Response
@@ -21,7 +20,15 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
-from picspider.transport.signals import has_receivers, send_signal
+from picspider.transport.scrapy_adapter import (
+    SpiderCall,
+    call_pipelines,
+    call_spider_middlewares,
+    downloader_of,
+    has_receivers,
+    report_spider_error,
+)
+from picspider.transport.signals import send_signal
 from picspider.transport.stats import UsualCounts
 from picspider.worker.outcomes import GivenBack
 
@@ -41,7 +48,7 @@ class ScrapyComponents:
         self, request: Request, before_transfer: Callable[[Request], None]
     ) -> Response | Request:
         """Pass a task's request through the middlewares, and call `before_transfer` after them."""
-        crawler, downloader = self._crawler, self._crawler.engine.downloader
+        crawler, downloader = self._crawler, downloader_of(self._crawler)
         crawler.stats.inc_value("scheduler/dequeued")
         for _, answer in send_signal(
             crawler, signals.request_scheduled, request=request, dont_log=IgnoreRequest
@@ -54,7 +61,7 @@ class ScrapyComponents:
                 before_transfer(request)
                 return downloader.transfer(request)
 
-            result = await downloader.middleware.download_async(transfer, request)
+            result = await downloader.call_middlewares(request, transfer)
         else:
             result = await maybe_deferred_to_future(downloader.fetch(request))
         if isinstance(result, Response):
@@ -66,16 +73,12 @@ class ScrapyComponents:
         return result
 
     async def scrape(
-        self, call_spider: ScrapeFunc[Any], response: Response, request: Request
+        self, call_spider: SpiderCall, response: Response, request: Request
     ) -> list[Any]:
-        scraper = self._crawler.engine.scraper
         try:
-            if not scraper.spidermw.middlewares:
-                return list(await call_spider(response, request))  # type: ignore[arg-type]
-            output = await scraper.spidermw.scrape_response_async(call_spider, response, request)
-            return [one async for one in output]
+            return await call_spider_middlewares(self._crawler, call_spider, response, request)
         except Exception:
-            scraper.handle_spider_error(Failure(), request, response)  # type: ignore[no-untyped-call]
+            report_spider_error(self._crawler, request, response)
             raise
 
     async def run_pipelines(self, item: Any, response: Response | None) -> TaskError | None:
@@ -97,7 +100,7 @@ class ScrapyComponents:
         is_parsed = bool(delivery and isinstance(delivery.task, ParsedTask))
         advice = _FOR_ITEMS if is_parsed else ""
         try:
-            output = await crawler.engine.scraper.itemproc.process_item_async(item)
+            output = await call_pipelines(crawler, item)
         except GivenBack:
             raise
         except DropItem as drop:
