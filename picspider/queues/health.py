@@ -21,6 +21,7 @@ from picspider.queues.verdicts import (
 
 _HOSTS_THAT_ANSWERED = 20_000
 _SHARE_WINDOW = 8
+_MOST = 0.501  # An even split is not most, however it is rounded.
 _CREDIT_FOR_A_RECOVERY, _MOST_CREDIT = 4, 32
 # A slowed host is sped up quickly to four requests a second, and then with more care.
 _BRISK_INTERVAL, _SHORTEST_INTERVAL = 250, 2
@@ -77,7 +78,7 @@ class Health:
     @property
     def refuses_most(self) -> bool:
         """Return whether most of its latest answers were 429 or 503."""
-        return self.share > 0.5
+        return self.share > _MOST
 
     def add_to_share(self, *, is_refusal: bool) -> None:
         """Count one answer towards the share of refusals."""

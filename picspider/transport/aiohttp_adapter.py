@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import aiodns.error
 import aiohttp
 from aiohttp import client_proto
 from aiohttp.abc import ResolveResult
@@ -24,6 +25,7 @@ from aiohttp.streams import StreamReader
 from aiohttp_socks import ProxyConnector
 
 from picspider.transport.chunks import ChunkCleaner
+from picspider.transport.failures import lookup_code
 from picspider.transport.lenient import CUT_REDIRECT, MAX_HEAD_BYTES, ResponseHead, split_head
 
 _LOOKUPS_CACHED = 5000
@@ -112,7 +114,13 @@ class DnsResolver(aiohttp.AsyncResolver):
         if self._lookups % _LOOKUPS_CACHED == 0:
             self._resolver._channel.reinit()
         # Given a port, c-ares would read all of /etc/services in search of its name.
-        found = await super().resolve(host, None, family)  # type: ignore[arg-type]
+        try:
+            found = await super().resolve(host, None, family)  # type: ignore[arg-type]
+        except OSError as error:
+            if family != socket.AF_UNSPEC or lookup_code(error) != aiodns.error.ARES_ENODATA:
+                raise
+            # "No IPv6 address" hides a refusal of the other query, so that one is asked alone.
+            found = await super().resolve(host, None, socket.AF_INET)  # type: ignore[arg-type]
         return [result | {"port": port} for result in found]
 
 

@@ -117,7 +117,7 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
                 Reason.DNS, f"{url.hostname} could not be resolved ({cause.strerror})"
             )
             fault.is_unknown_name = is_answer_of_resolver(cause)
-            fault.is_lookup_refused = _lookup_code(cause) == aiodns.error.ARES_EREFUSED
+            fault.is_lookup_refused = lookup_code(cause) == aiodns.error.ARES_EREFUSED
             return fault
         case aiohttp.ConnectionTimeoutError() | aiohttp_socks.ProxyTimeoutError():
             return _unreached(Reason.TIMEOUT, f"Connecting to {url.host} timed out")
@@ -152,10 +152,11 @@ def handshake_error(error: Exception, url: Url) -> Exception | None:
 
 def is_answer_of_resolver(error: OSError) -> bool:
     """Whether a lookup failed with a plain no, rather than for want of an answer."""
-    return _lookup_code(error) not in _NO_ANSWER
+    return lookup_code(error) not in _NO_ANSWER
 
 
-def _lookup_code(error: OSError) -> int | None:
+def lookup_code(error: OSError) -> int | None:
+    """Return c-ares's code for why a lookup failed."""
     cause = error.__cause__
     return cause.args[0] if isinstance(cause, aiodns.error.DNSError) else None
 

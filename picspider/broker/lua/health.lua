@@ -23,6 +23,7 @@
 --   asked_until   the end of its Retry-After, if that is for the whole host
 
 local SHARE_WINDOW = 8
+local MOST = 0.501 -- An even split is not most, however it is rounded.
 local CREDIT_FOR_A_RECOVERY, MOST_CREDIT = 4, 32
 -- A slowed host is sped up quickly to four requests a second, and then with more care.
 local BRISK_INTERVAL_MS, SHORTEST_INTERVAL_MS = 250, 2
@@ -36,7 +37,7 @@ local function update_health(host, health)
   redis.call('SET', KEY.health .. host, cjson.encode(health), 'XX', 'KEEPTTL')
 end
 
-local function refuses_most(health) return health.share > 0.5 end
+local function refuses_most(health) return health.share > MOST end
 
 local function add_to_share(health, refused)
   health.answers = math.min(health.answers + 1, SHARE_WINDOW)
