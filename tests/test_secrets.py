@@ -20,6 +20,8 @@ MASKED = {
     "https://ann:pw@a.test/1.jpg": "https://ann@a.test/1.jpg",
     "see ftp://ann:p@ss@a.test/x, or https://bob:pw@b.test": "see ftp://ann@a.test/x, or https://bob@b.test",
     "https://a:1@a.test|https://b:2@b.test": "https://a@a.test|https://b@b.test",
+    "https://ann:wJal/K7+bPx@a.test/owl@2x.jpg": "https://ann@a.test/owl@2x.jpg",
+    "at ftp://ann:p#1?@s@a.test/x": "at ftp://ann@a.test/x",
     "htps:/ann:pw@a.test/": "htps:/ann@a.test/",
     "https://sk_live_1:@a.test/": "https://(hidden)@a.test/",
     "https://ghp_0123456789abcdefghij@a.test/": "https://(hidden)@a.test/",
@@ -42,6 +44,8 @@ SPARED = [
     "https://a.test/get?key=photos/2024/owl.jpg&sig=17&sign=aquarius&policy=crop",
     "https://a.test:8080/@ann/owl@2x.jpg?by=ann@a.test",
     "https://a.test:8080 ann@a.test",
+    "http://[::1]:8080/@ann/owl.jpg",
+    "https://a.test/wiki/File:Owl/owl@2x.jpg",
     "mailto:ann@a.test",
     "Cookie: chocolate chip",
     "Authorization: pending, at 12:30:45",
@@ -59,6 +63,13 @@ def test_a_secret_is_masked_and_the_rest_stays(text):
 @pytest.mark.parametrize("text", SPARED)
 def test_what_only_looks_like_a_secret_is_spared(text):
     assert masked(text) == text
+
+
+def test_a_password_that_breaks_its_url_is_named_as_the_cause_and_not_shown(gateway):
+    task = {"url": "https://ann:pl/anted@a.test/1.jpg", "bucket": "b", "key": "k", "real": 1}
+    record = gateway.post("/picture_download", task).body.decode()
+    assert "write / as %2F" in record
+    assert "anted" not in record
 
 
 def test_secret_columns_go_at_any_depth_and_their_namesakes_stay():

@@ -8,6 +8,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from picspider.contract.urls import with_readable_logins
+
 HIDDEN = "(hidden)"
 
 # These are matched against a name's letters and digits, in lower case.
@@ -84,7 +86,7 @@ def masked_text(text: str) -> str:
     if "%" in text:
         text = _ESCAPED_LOGIN.sub(r"\1\2", _without_secret_values(text, *_ESCAPED_PARAMETER))
     if "@" in text and "/" in text:
-        text = _LOGIN.sub(_without_password, text)
+        text = _LOGIN.sub(_without_password, with_readable_logins(text))
     if ": " in text or ':"' in text:
         text = _HEADER_LINE.sub(rf"\g<start>{HIDDEN}", text)
     if text.count(":") > 1 and (proxy := _BARE_PROXY.fullmatch(text)):

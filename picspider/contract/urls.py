@@ -13,6 +13,10 @@ MAX_URL_BYTES = 16 * 1024
 # The WHATWG parser's output is regular enough for one pattern to take apart.
 _CANONICAL = re.compile(r"(https?://)(?:([^/@]*)@)?((\[[^\]]+\]|[^/:]+)(?::\d+)?)(/[^#]*)")
 _PASSWORD = re.compile(r"^(\s*+(?:(?:[A-Za-z][\w+.-]*+:)?[/\\]++)?[^/\\?#:]*+):[^/\\?#]*@")
+# A password with an unescaped `/`, `?` or `#`. What starts it is no port, so no valid URL matches.
+_BROKEN_LOGIN = re.compile(
+    r"(://[^\s/\\?#:\[\"<>]*+:)(?!\d*+[/?#,;|])[^\s/?#@\"<>]{1,200}+[/?#][^\s@\"<>]{0,200}+@"
+)
 _PROXY = re.compile(r"(?:(\w+)://)?(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?")
 _VENDOR_LINE = re.compile(r"([\w.-]+:\d{1,5}):([^:@]+:[^@]*)")
 _DEFAULT_PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080}
@@ -44,17 +48,24 @@ def parse_url(text: str, *, base: Url | None = None) -> Url:
         canonical = ""
     parts = _CANONICAL.match(canonical)
     if not parts:
-        raise TaskError(
-            Reason.BAD_URL,
-            f"{without_password(text)[:200]!r} is not an http or https URL; "
-            "give the whole address, such as https://example.org/a.jpg.",
+        advice = (
+            "in its password, write / as %2F, ? as %3F and # as %23"
+            if _BROKEN_LOGIN.search(text)
+            else "give the whole address, such as https://example.org/a.jpg"
         )
+        shown = without_password(text)[:200]
+        raise TaskError(Reason.BAD_URL, f"{shown!r} is not an http or https URL; {advice}.")
     scheme, credentials, host, hostname, path = parts.groups()
     return Url(scheme + host + path, scheme + host, host, hostname.strip("[]"), credentials or "")
 
 
 def without_password(url: str) -> str:
-    return _PASSWORD.sub(r"\1@", url) if "@" in url else url
+    return _PASSWORD.sub(r"\1@", with_readable_logins(url)) if "@" in url else url
+
+
+def with_readable_logins(text: str) -> str:
+    """Put a stand-in for each password that breaks its URL, so that it can be found and removed."""
+    return _BROKEN_LOGIN.sub(r"\1password@", text)
 
 
 class Proxy(NamedTuple):
