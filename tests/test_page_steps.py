@@ -139,7 +139,6 @@ def test_every_kind_of_step_and_its_result(gateway, site):
         ),
         ({"click": "#slow"}, "(click #slow) was not over"),
         ({"click": "#cut"}, "(click #cut) led to a page that did not come"),
-        ({"click": "<<"}, "(click <<) failed"),
         ({"fill": "p", "value": "hush"}, "(fill p) failed"),
         ({"evaluate": "throw new Error('mine')"}, "(evaluate) failed: Error: mine"),
         ({"evaluate": "for (;;);"}, "(evaluate) was not over"),
@@ -377,3 +376,32 @@ def test_chromium_is_in_its_sandbox_or_the_log_says_why_not(deployment, site, ma
     is_bare = any("--no-sandbox" in command_of(one) for one in worker.descendants())
     assert is_bare == (machine != "user")
     assert worker.log.count("Chromium runs without its sandbox") == is_bare
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"actions": [{"click": "#order"}, {"click": "a[href"}]}, "step 2 of `actions`"),
+        ({"actions": [{"click": "#order"}, {"fill": "a:nope", "value": "x"}]}, "step 2"),
+        ({"actions": [{"click": "#order"}, {"waitFor": "//a[@id]"}]}, "step 2"),
+        ({"actions": [{"click": "#order"}, {"press": "Entr"}]}, "Step 2 of `actions`"),
+        ({"actions": [{"click": "#order"}], "screenshot": "#1"}, "`screenshot`"),
+        ({"waitFor": "a[href"}, "`waitFor`"),
+        ({"pictures": {"selector": "a[["}}, "`pictures.selector`"),
+        ({"pictures": {"selector": "a[["}, "engine": "http"}, "`pictures.selector`"),
+    ],
+)
+def test_a_mistyped_selector_or_key_is_refused_before_any_request(gateway, site, fields, named):
+    answer = render(gateway, site, "<form method=post><button id=order>Order</button>", **fields)
+    assert (answer["task_result"], answer["error"]["reason"]) == (1005, "bad_field")
+    assert named in answer["error"]["detail"]
+    assert not site.visits
+
+
+def test_checking_the_steps_spares_playwrights_selectors_and_presses_nothing(gateway, site):
+    html = """<body onkeyup="document.title += event.key">
+        <button onclick="this.textContent = 'Done' + event.shiftKey">More</button>"""
+    steps = [{"click": "button:has-text('More'):visible"}, {"press": "Shift+Q"}, {"press": "+"}]
+    body = render(gateway, site, html, actions=steps)["responseBody"]
+    assert "Donefalse" in body
+    assert "<title>QShift+</title>" in body

@@ -56,12 +56,7 @@ def documents_in(
 ) -> Iterator[Document]:
     """Of a page as it was served: itself, and the frames whose markup it holds."""
     page = parse_html(html) if isinstance(html, str) else html
-    try:
-        chosen = {found.root for found in page.css(selector)} if selector else None
-    except SelectorError:
-        raise TaskError(
-            Reason.BAD_FIELD, "`pictures.selector` is not a CSS selector that this engine knows."
-        ) from None
+    chosen = _matches(page, selector) if selector else None
 
     def wanted(query: str) -> list[Any]:
         nodes = (found.root for found in page.css(query))
@@ -73,6 +68,20 @@ def documents_in(
     for frame in page.css("iframe[srcdoc]") if depth < _DEEPEST_FRAME else ():
         inner = None if _is_within(frame.root, chosen) else selector
         yield from documents_in(frame.root.get("srcdoc"), url, inner, base=base, depth=depth + 1)
+
+
+def check_selector(selector: str) -> None:
+    """Raise TaskError if `documents_in` could not use the selector."""
+    _matches(parse_html(""), selector)
+
+
+def _matches(page: Selector, selector: str) -> set[Any]:
+    try:
+        return {found.root for found in page.css(selector)}
+    except SelectorError:
+        raise TaskError(
+            Reason.BAD_FIELD, "`pictures.selector` is not a CSS selector that this engine knows."
+        ) from None
 
 
 def _is_shown(node: Any) -> bool:

@@ -13,7 +13,7 @@ from picspider.contract.cookies import CookieJar
 from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
-from picspider.pages.documents import documents_in
+from picspider.pages.documents import check_selector, documents_in
 from picspider.pages.opt_outs import headers_opt_out, markup_opts_out
 from picspider.pages.pictures import FoundPicture, find_pictures
 from picspider.pages.redaction import redacted
@@ -63,6 +63,8 @@ class HtmlSpider(TextSpider[HtmlTask]):
                 f"`{name}` needs the browser, and was ignored; send `engine: browser`."
                 for name in task.browser_fields
             )
+            if task.pictures and task.pictures.selector:
+                check_selector(task.pictures.selector)
         return request
 
     async def fill_item(self, item: TaskItem, task: HtmlTask, response: Response) -> None:

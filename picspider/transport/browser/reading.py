@@ -45,10 +45,6 @@ class PageReader:
         self._selector = options.pictures and options.pictures.selector
         self._visited: dict[float, Document] = {}  # what the main frame has held
 
-    async def check_selector(self) -> None:
-        if self._selector and not await self._open.use("isSelector", self._selector):
-            raise TaskError(Reason.BAD_FIELD, "`pictures.selector` is not a CSS selector.")
-
     async def note_pictures(self, *, after_step: bool = False) -> None:
         """Between scrolls, which may take some out of the page."""
         if self._options.pictures:

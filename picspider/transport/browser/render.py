@@ -12,6 +12,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, without_password
 from picspider.transport.attempt import Attempt
 from picspider.transport.browser.actions import StepRunner
+from picspider.transport.browser.checks import check_fields
 from picspider.transport.browser.cookies import lent_to
 from picspider.transport.browser.interceptor import RequestInterceptor, is_trouble
 from picspider.transport.browser.reading import PageReader
@@ -79,9 +80,9 @@ class PageRender:
 
     async def _render(self, open_page: OpenPage) -> Response:
         open_page.page.on("websocket", self._note_websocket)
+        await check_fields(open_page, self._options)
         await self._load(open_page)
         reader = PageReader(open_page, self._options, self._result, self._attempt)
-        await reader.check_selector()
         steps = self._steps = StepRunner(open_page, reader, self._fetch, self._attempt)
         try:
             # A site in trouble is asked again, which a click would rule out.
@@ -127,7 +128,9 @@ class PageRender:
         await open_page.parse((self._seconds_to_wait - options.extra_seconds) * share)
         if self._options.wait_for:
             self._if_stalled("Nothing matched `waitFor`")
-            await _wait_for_selector(page, self._options.wait_for)
+            await page.wait_for_selector(
+                f"css={self._options.wait_for}", state="attached", timeout=0
+            )
             self._if_stalled("The page's scripts were still running")
         await open_page.settle((self._seconds_to_wait - options.extra_seconds) * share)
 
@@ -168,15 +171,6 @@ class PageRender:
 def page_methods_of(request: Request) -> list[Any]:
     methods = request.meta.get("playwright_page_methods") or ()
     return list(methods.values() if isinstance(methods, dict) else methods)
-
-
-async def _wait_for_selector(page: Page, selector: str) -> None:
-    try:
-        await page.wait_for_selector(f"css={selector}", state="attached", timeout=0)
-    except PlaywrightError as error:
-        if "selector" not in error.message.partition(":")[2].partition("\n")[0].lower():
-            raise
-        raise TaskError(Reason.BAD_FIELD, "`waitFor` is not a CSS selector.") from None
 
 
 def _crash_of(page: Page) -> asyncio.Future[None]:
