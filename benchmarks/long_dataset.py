@@ -1,7 +1,11 @@
-"""A million rows through `download --dataset`: each once, in linear time and flat memory."""
+"""A million rows through `download --dataset`, then the same list again, an edit and a removal."""
 
 import argparse
+import os
+import select
+import socket
 import sqlite3
+import subprocess
 import tarfile
 import time
 from pathlib import Path
@@ -12,16 +16,22 @@ from PIL import Image
 from benchmarks.rig import BIN, MB, nginx, running, scratch
 
 _SHARD = 10_000
+_DOWNLOAD = [BIN / "picspider", "download", "list.csv", "--dataset", "set", "--resize", 32]
+_DOWNLOAD += ["--allow-network", "127.0.0.1"]
 
 
-def _memory_of(pid: int) -> str:
-    parent = psutil.Process(pid)
-    workers = [child for child in parent.children() if "crawl" in child.cmdline()]
-    (redis,) = set(parent.children()) - set(workers)
-    sizes = [
-        max(one.memory_info().rss for one in some) / MB for some in (workers, [parent], [redis])
-    ]
-    return "{:.0f} MB a worker, {:.0f} the command and {:.0f} Redis".format(*sizes)
+def _write_list(folder: Path, port: int, count: int, edited: int = -1) -> None:
+    with (folder / "list.csv").open("w") as file:
+        file.write("url,label\n")
+        for n in range(count):
+            file.write(
+                f"http://127.0.0.1:{port}/a.jpg?{n},{'edited' if n == edited else 'row'} {n}\n"
+            )
+
+
+def _memory_of(command: psutil.Process) -> str:
+    worker = max(child.memory_info().rss for child in command.children())
+    return f"{worker / MB:.0f} MB a worker, {command.memory_info().rss / MB:.0f} MB the command"
 
 
 def _count_names(folder: Path) -> tuple[int, int]:
@@ -35,29 +45,59 @@ def _count_names(folder: Path) -> tuple[int, int]:
     return names.execute("SELECT count(*), count(DISTINCT name) FROM names").fetchone()
 
 
+def _first_run(folder: Path, count: int) -> None:
+    began = time.monotonic()
+    with running(_DOWNLOAD, folder) as process:
+        command = psutil.Process(process.pid)
+        for rows in (count // 10, count // 2, count * 95 // 100):
+            while not (folder / f"set/{rows // _SHARD - 1:05}.tar").exists():
+                if process.poll() is not None:
+                    raise SystemExit("It ended early.")
+                time.sleep(0.2)
+            seconds = time.monotonic() - began
+            print(f"{rows:,} rows after {seconds:.0f} s: {_memory_of(command)}", flush=True)
+        # Without reaping it, so that its own CPU time can still be read.
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        cpu_seconds = sum(command.cpu_times()[:2])
+        if process.wait():
+            raise SystemExit("Some rows failed.")
+    print(
+        f"{count:,} rows and their manifest after {time.monotonic() - began:.0f} s; the command's "
+        f"own CPU was {cpu_seconds / count * 1e6:.0f} microseconds a row",
+        flush=True,
+    )
+
+
+def _time_change(what: str, command: list[object], folder: Path) -> None:
+    """Run a command, and say how long it took and how many shards it wrote."""
+    before = {path: path.stat().st_mtime_ns for path in folder.glob("set/*.tar")}
+    began = time.monotonic()
+    subprocess.run(list(map(str, command)), cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    seconds = time.monotonic() - began
+    written = sum(path.stat().st_mtime_ns != earlier for path, earlier in before.items())
+    print(f"{what}: {seconds:.1f} s, and {written} of {len(before)} shards written", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1_000_000)
     count = parser.parse_args().count
-    with scratch() as pictures, nginx(pictures) as port, scratch() as folder:
+    with scratch() as pictures, scratch() as folder:
         Image.radial_gradient("L").convert("RGB").resize((96, 64)).save(pictures / "a.jpg")
-        with (folder / "list.csv").open("w") as file:
-            file.write("url,label\n")
-            file.writelines(f"http://127.0.0.1:{port}/a.jpg?{n},row {n}\n" for n in range(count))
-        command = [BIN / "picspider", "download", "list.csv", "--dataset", "set", "--resize", 32]
-        began = time.monotonic()
-        with running([*command, "--allow-network", "127.0.0.1"], folder) as process:
-            for rows in (count // 10, count // 2, count * 95 // 100):
-                while not (folder / f"set/{rows // _SHARD - 1:05}.tar").exists():
-                    if process.poll() is not None:
-                        raise SystemExit("It ended early.")
-                    time.sleep(0.2)
-                seconds = time.monotonic() - began
-                print(f"{rows:,} rows after {seconds:.0f} s: {_memory_of(process.pid)}", flush=True)
-            if process.wait():
-                raise SystemExit("Some rows failed.")
-        print(f"{count:,} rows and their manifest after {time.monotonic() - began:.0f} s")
-        if (found := _count_names(folder / "set")) != (count, count):
+        with nginx(pictures) as port:
+            _write_list(folder, port, count)
+            _first_run(folder, count)
+        with socket.create_server(("127.0.0.1", port)) as silent_site:
+            _time_change("the same list again", _DOWNLOAD, folder)
+            _time_change("the same, from a new output", [*_DOWNLOAD, "--output", "new"], folder)
+            _write_list(folder, port, count, edited=1)
+            _time_change("one caption edited", _DOWNLOAD, folder)
+            urls = [f"--url=http://127.0.0.1:{port}/a.jpg?{n}" for n in range(0, count, count // 5)]
+            remove = [BIN / "picspider", "dataset", "remove", "set", "--yes", *urls]
+            _time_change("five samples removed", remove, folder)
+            if select.select([silent_site], [], [], 0)[0]:
+                raise SystemExit("A later run made a request.")
+        if (found := _count_names(folder / "set")) != (count - 5, count - 5):
             raise SystemExit("The shards have {:,} samples, of which {:,} differ.".format(*found))
 
 

@@ -30,6 +30,7 @@ PICSPIDER_BACKUP = "{output}/backup"
 PICSPIDER_RESULTS = "{output}/results"
 PICSPIDER_INDEX = "{output}/index"
 PICSPIDER_DATASETS = "{output}/datasets"
+PICSPIDER_SINK = ""
 
 PICSPIDER_PUBLIC_URL = ""
 PICSPIDER_TOKEN = ""

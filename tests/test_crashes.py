@@ -24,7 +24,6 @@ from picspider.transport.budget import ByteBudget, ByteReservation
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, outcome, picture_tasks, wait_for
 from tests.support.site import hang, reply, when
-from tests.test_worker import WITH_USERS_PIPELINE
 
 
 @pytest.mark.fleet
@@ -132,18 +131,6 @@ def test_a_task_outlives_the_gateway_that_took_it(deployment, site):
     gateway.kill()
     released.set()
     assert [outcome(record) for record in deployment.wait_for_records(1)] == [(1000, None)]
-
-
-def test_a_task_that_kills_its_worker_fails_alone(deployment, site):
-    site.default = reply(JPEG, delay=0.3)
-    poison = {"url": site.serve("/poison", JPEG), "key": "poison", "bucket": "poison"}
-    deployment.push(poison, *picture_tasks(site, 10))
-    gateway = deployment.serve(*WITH_USERS_PIPELINE, PYTHONPATH=ROOT)
-    deployment.wait_until_drained(seconds=180)
-    assert [outcome(record) for record in deployment.records("poison")] == [(1003, "worker_died")]
-    assert [outcome(record) for record in deployment.records("b")] == [(1000, None)] * 10
-    # Twice with all 11, then in groups of 8, 4 and 2 at most, and twice alone.
-    assert 4 <= gateway.log.count("was killed by signal 9") <= 7
 
 
 def test_suspects_run_in_groups_and_within_their_hosts_limit(deployment, make_site):

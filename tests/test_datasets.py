@@ -7,14 +7,16 @@ import random
 import shutil
 import threading
 import time
+from urllib.parse import urlsplit
 
 import pytest
 import webdataset
 from PIL import Image
 
 import picspider
+from picspider.bulk.list_rows import Share
 from picspider.config import ConfigError
-from picspider.lists.entries import ListEntry, Share
+from picspider.lists.entries import ListEntry
 from tests.support.datasets import keys_in, numbered_rows, shards_in
 from tests.support.lists import manifest, parquet, write_list
 from tests.support.pictures import JPEG, jpeg, noise, png, saved
@@ -69,8 +71,8 @@ def test_it_loads_with_mixed_formats_and_columns(
     ]
     assert "| train | 9 | 5 |" in (deployment.folder / "set/README.md").read_text()
     left = {path.name for path in deployment.output.iterdir()}
-    assert left == {".download", "manifest.csv", "manifest.jsonl", "failures.csv"}
-    assert not list(deployment.output.rglob("segments/*"))
+    assert left == {".download", "manifest.csv", "manifest.jsonl", "failures.csv", "changes.csv"}
+    assert not list(deployment.output.rglob("*.tar"))
     if format == "webdataset":
         tars = sorted(map(str, deployment.folder.glob("set/*.tar")))
         loaded = (
@@ -151,23 +153,10 @@ def test_each_row_is_there_once_whatever_is_killed_and_little_is_fetched_again(d
     assert not list(folder.glob(".tmp/*"))
 
 
-def test_a_shard_that_was_written_but_not_sealed_is_replaced(deployment, download, site):
-    folder, flags = (
-        deployment.folder / "set",
-        ["--dataset", "set", "--dataset-format", "folder", "--shard-size", 3],
-    )
-    download(write_list(deployment, numbered_rows(site, 6)), *flags)
-    (folder / ".picspider/contents/00001_3.json").unlink()
-    assert download("list.txt", *flags, "--output", "new").returncode == 0
-    assert sorted(json.loads(file.read_text())["key"] for file in folder.glob("0*/*.json")) == list(
-        "012345"
-    )
-
-
 def test_parts_take_even_shares():
     urls = [f"http://example.com/{number}.jpg" for number in range(3000)]
-    entries = [ListEntry(1, {}, identity=("b", "k", url)) for url in urls]
-    sizes = [len(list(Share(part, 3).of(entries))) for part in (1, 2, 3)]
+    entries = [ListEntry(1, {}, href=url) for url in urls]
+    sizes = [sum(map(Share(part, 3).holds, entries)) for part in (1, 2, 3)]
     assert sum(sizes) == 3000
     assert all(900 < size < 1100 for size in sizes)
 
@@ -187,10 +176,8 @@ def test_parts_write_one_dataset_at_once(deployment, site, hugging_face):
     assert sum(len(manifest(deployment.folder / f"out{n}")) for n in (1, 2, 3)) == 60
     assert "| train | 60 |" in (folder / "README.md").read_text()
     assert len(hugging_face(folder)["train"]) == 60
-    assert (
-        "--part I/3, but this run has --part I/4"
-        in deployment.run(*command, "--part", "1/4").stderr
-    )
+    assert "had settled" in deployment.run(*command, "--part", "1/4").stdout
+    assert len(site.visits) == 60
 
 
 def test_md5_area_exif_and_an_escaped_ampersand(deployment, download, site):
@@ -218,10 +205,12 @@ def test_md5_area_exif_and_an_escaped_ampersand(deployment, download, site):
         "--keep-exif",
         "--strip-exif",
     ]
-    download(write_list(deployment, ["url,sum", *rows]), "--dataset", "set", *flags)
-    assert [row["reason"] for row in manifest(deployment.output)] == [
-        None, "hash_mismatch", "bad_field", "area", "area", None, None, "status", None,
-    ]  # fmt: skip
+    for _ in range(2):
+        download(write_list(deployment, ["url,sum", *rows]), "--dataset", "set", *flags)
+        assert [row["reason"] for row in manifest(deployment.output)] == [
+            None, "hash_mismatch", "bad_field", "area", "area", None, None, "status", None,
+        ]  # fmt: skip
+    assert len(site.visits_to(urlsplit(site.url()).path)) == 2
     asked = {
         path: [visit.target.partition("?")[2] for visit in site.visits_to(path)]
         for path in ("/strict", "/kind", "/gone")

@@ -102,7 +102,7 @@ def test_a_run_that_was_stopped_goes_on_where_it_was(deployment, download, site,
     assert len(deployment.records()) == 22
 
 
-def test_it_outlives_its_worker_and_its_redis_beside_another_run(deployment, download, site):
+def test_it_outlives_its_worker_beside_another_run(deployment, download, site):
     released = threading.Event()
     site.default = when(released, reply(JPEG))
     run = start(deployment, write_list(deployment, [site.url(f"/{n}") for n in range(30)]))
@@ -226,19 +226,3 @@ def test_a_changed_list_or_filter_counts_on_the_next_run_and_in_its_export(
     ]
     (deployment.output / manifest(deployment.output)[1]["record"]).write_text("{")
     assert deployment.run("export", "cut", *only_last).returncode == 1
-
-
-def test_the_next_run_removes_a_killed_runs_folder_and_spares_a_live_one(
-    deployment, download, site, tmp_path_factory
-):
-    temporary = deployment.settings["TMPDIR"] = tmp_path_factory.mktemp("t")
-    stuck = write_list(deployment, [site.serve("/stuck", hang)], "stuck.txt")
-    start(deployment, stuck, "--output", "live")
-    wait_for(lambda: len(site.visits) == 1)
-    (live,) = temporary.glob("picspider-*")
-    killed = start(deployment, stuck, "--output", "killed")
-    wait_for(lambda: len(site.visits) == 2)
-    killed.kill()
-    assert len(list(temporary.glob("picspider-*"))) == 2
-    assert download(write_list(deployment, [site.url()])).returncode == 0
-    assert list(temporary.glob("picspider-*")) == [live]

@@ -12,7 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from picspider.datasets.shards import TarShard
+from picspider.contract.datasets import Shaping
+from picspider.datasets.open_shard import OpenShard
+from picspider.datasets.opening import new_spec
+from picspider.datasets.samples import BLANK_INFO, Sample
 from tests.support.datasets import keys_in, numbered_rows, shards_in
 from tests.support.lists import write_list
 from tests.support.pictures import JPEG, jpeg, noise, png, saved
@@ -55,24 +58,18 @@ def test_shards_load_in_webdataset(downloaded, tmp_path):
 
 
 @settings(max_examples=40)
-@given(
-    st.dictionaries(st.text("aZ0-é", min_size=1, max_size=110), st.integers(0, 1100), max_size=8)
-)
+@given(st.dictionaries(st.text("0af", min_size=1, max_size=40), st.integers(0, 1100), max_size=8))
 def test_a_shard_has_the_bytes_that_tarfile_would_write(tmp_path_factory, sizes):
-    path, expected = tmp_path_factory.getbasetemp() / "shard.tar", io.BytesIO()
-    shard = TarShard(path)
-    with tarfile.TarFile(fileobj=expected, mode="w") as tar:
+    shard = OpenShard(tmp_path_factory.getbasetemp(), new_spec(Shaping(), has_captions=False))
+    with tarfile.TarFile(fileobj=(expected := io.BytesIO()), mode="w") as tar:
         for name, size in sizes.items():
-            shard.add(name, b"x" * size, {"format": "png", "caption": None})
-            for suffix, data in (
-                ("png", b"x" * size),
-                ("json", b'{"format":"png","caption":null}'),
-            ):
+            shard.append([Sample(BLANK_INFO._replace(picture_id=name), b"x" * size)])
+            for suffix, data in (("jpg", b"x" * size), ("json", b"{}")):
                 member = tarfile.TarInfo(f"{name}.{suffix}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
-    shard.close()
-    assert path.read_bytes() == expected.getvalue()
+    shard.end_tar()
+    assert shard.tar.read_bytes() == expected.getvalue()
 
 
 def test_parquet_loads_in_pyarrow_and_identical_pictures_keep_every_caption(downloaded, tmp_path):

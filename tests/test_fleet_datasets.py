@@ -72,10 +72,12 @@ def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
     assert deployment.run("delete", "--bucket", "default", "--key", "7", "--yes").returncode == 0
     assert len(deployment.run("batch", "records", "b").stdout.splitlines()) == 399
 
-    # What is sealed is known even to a new Redis.
+    assert keys_in(folder) == [key for key in range(400) if key != 7]
+
+    # What is in a shard is known even to a new Redis.
     deployment.redis.flushall()
     write_list(deployment, numbered_rows(site, 402))
-    assert "has or awaits: 400" in deployment.run(*command, "--wait").stdout
+    assert "has or awaits: 399" in deployment.run(*command, "--wait").stdout
     assert keys_in(folder) == list(range(402))
     assert "was begun with" in deployment.run(*command, "--quality", 50).stderr
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from picspider.contract.templates import Template
 from picspider.datasets.names import name_of
-from picspider.datasets.spool import SpooledSample
 from tests.support.datasets import numbered_rows, shards_in
 from tests.support.lists import manifest, write_list
 from tests.support.pictures import JPEG, jpeg, png
@@ -93,10 +92,8 @@ def test_a_row_comes_back_from_its_failure_as_it_was(deployment, download, site,
     st.text(max_size=300) | st.sampled_from(["..", "../..", "/etc", ".picspider", "NUL", "é" * 300])
 )
 def test_any_text_stays_one_visible_name(text):
-    sample = SpooledSample(
-        {"url": "https://a.test/x/..%2Fb.c.png?d", "format": "png"}, b"", {"SKU": text}
-    )
-    folder, file = name_of(Template("{SKU}/{SKU}{basename}.{ext}"), sample).split("/")
+    template, url = Template("{SKU}/{SKU}{basename}.{ext}"), "https://a.test/x/..%2Fb.c.png?d"
+    folder, file = name_of(template, {"SKU": text}, url, "png").split("/")
     assert file.endswith(".png")
     assert all(
         0 < len(part.encode()) < 230 and part[0] != "." and "\0" not in part

@@ -272,3 +272,25 @@ def test_default_headers_may_not_carry_a_credential(download, deployment, site):
     assert "picspider site set" in refused.stderr and "planted" not in refused.stderr
     spared = download("one.txt", "-s", 'DEFAULT_REQUEST_HEADERS={"Accept-Language": "de"}')
     assert (spared.returncode, site.visits[0].headers["Accept-Language"]) == (0, "de")
+
+
+def test_rows_that_went_through_a_proxy_never_come_back_direct_unasked(
+    deployment, download, site, make_proxy
+):
+    site.serve("/a", reply(status=404))
+    proxy, failures = make_proxy(), deployment.output / "failures.csv"
+    assert download(write_list(deployment, [site.url("/a")]), "--proxy", proxy.url).returncode == 1
+    refused = download(failures)
+    assert (refused.returncode, "--proxy direct" in refused.stderr) == (2, True)
+    assert download(failures, "--proxy", proxy.url).returncode == 1
+    assert [visit.client[0] for visit in site.visits] == [proxy.exit] * 2
+    assert download(failures, "--proxy", "direct").returncode == 1
+    assert site.visits[2].client[0] != proxy.exit
+
+
+def test_a_key_that_is_a_signed_url_names_no_folder_with_its_secret(deployment, download, site):
+    keys = ["http://ann:PLANTED@x.example/a?token=PLANTED&w=1", "shop.example:80:red:xl"]
+    assert download(write_list(deployment, ["key,url", *(f"{k},{site.url()}" for k in keys)]))
+    files = [row["file"] for row in manifest(deployment.output)]
+    assert all((deployment.output / file).exists() for file in files)
+    assert ("PLANTED" in files[0], "shop.example%3A80%3Ared%3Axl" in files[1]) == (False, True)

@@ -176,7 +176,7 @@ def test_a_child_that_has_failed_to_start_for_hours_is_still_started(monkeypatch
     child, supervisor = ChildProcess("child", ["false"]), Supervisor()
     supervisor._failed_starts[child] = 2000
     asyncio.run(restarted(child, supervisor))
-    assert supervisor.failed_starts > 2000
+    assert supervisor._failed_starts[child] > 2000
 
 
 def test_a_child_that_cannot_be_started_at_first_is_tried_again(tmp_path, caplog):

@@ -3,15 +3,19 @@
 import ast
 import re
 import shlex
+import sqlite3
+from contextlib import closing
 
 from tests.support.examples import check_pipeline_example, check_title_spider
+from tests.support.lists import write_list
+from tests.support.pictures import JPEG
 from tests.support.processes import ROOT
 
-LAYERS = """concurrency contract config client imaging pages storage datasets queues broker transport worker pipelines middlewares spiders archive
+LAYERS = """concurrency contract config client imaging pages storage datasets queues parts broker transport worker pipelines middlewares spiders archive
 shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()
-PIPELINE, SPIDER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PIPELINE, SPIDER, SINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def nodes_in(folder):
@@ -63,3 +67,14 @@ def test_the_example_pipeline_works_as_printed(deployment, site):
 def test_the_example_spider_works_as_printed(deployment, site):
     (deployment.folder / "titles.py").write_text(SPIDER)
     check_title_spider(deployment, site, PYTHONPATH=".", SPIDER_MODULES="titles")
+
+
+def test_the_example_sink_works_as_printed(deployment, download, site):
+    (deployment.folder / "table.py").write_text(SINK)
+    rows = write_list(deployment, ["key,url", f"a,{site.url()}"])
+    result = download(rows, PYTHONPATH=".", PICSPIDER_SINK="table.TableSink")
+    assert result.returncode == 0, result.stderr
+    with closing(sqlite3.connect(deployment.folder / "pictures.db")) as db:
+        assert db.execute("SELECT key, bytes FROM pictures").fetchall() == [("a", JPEG)]
+    (record,) = deployment.records()
+    assert (record["data"]["table"], deployment.files("save")) == ("pictures", [])

@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 from picspider.contract.records import Record
 from picspider.datasets.facts import SourceRow, caption_in
+from picspider.datasets.samples import id_of_row
 from picspider.storage.layout import picture_name_in, stem_of
 from picspider.storage.scratch import scratch_database
 
 # A refresh changes a picture for every row that names it, so its newest record describes it.
 _SCHEMA = """
     CREATE TABLE pictures (stem PRIMARY KEY, time, name, sha256, format, width, height);
-    CREATE TABLE rows (stem, meta, key, url, PRIMARY KEY (stem, meta)) WITHOUT ROWID;
+    CREATE TABLE rows (id PRIMARY KEY, stem, meta, key, url) WITHOUT ROWID;
     CREATE TABLE alike (sha256 PRIMARY KEY, leader) WITHOUT ROWID;
     CREATE TABLE opted_out (stem PRIMARY KEY) WITHOUT ROWID;
+"""
+# Of rows that differ only in their signatures or blanks, the same one is chosen in any order.
+_ADD_ROW = """
+    INSERT INTO rows VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+    SET stem = ?2, meta = ?3, key = ?4, url = ?5 WHERE (?2, ?3) < (stem, meta)
 """
 _ADD_PICTURE = """
     INSERT INTO pictures VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
@@ -59,8 +65,9 @@ class SampleIndex:
             self._db.execute("INSERT OR IGNORE INTO opted_out VALUES (?)", [stem])
         # The same row sent twice is one row.
         meta = json.dumps(record["meta"], sort_keys=True)
-        row = (stem, meta, data["key"], record["parames"]["url"])
-        self._db.execute("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", row)
+        key, url = data["key"], record["parames"]["url"]
+        row_id = id_of_row(record["bucket"], SourceRow(key, url, None, record["meta"]))
+        self._db.execute(_ADD_ROW, (row_id, stem, meta, key, url))
         self.pictures += 1
         self.captions += caption_in(record["meta"], self._caption_column) is not None
         self.columns = self.columns or list(record["meta"] or ())

@@ -42,14 +42,13 @@ class QueueClient:
         for scripts in self.queues.values():
             await scripts.migrate()
 
-    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> int:
-        """Returns how many were left out, as rows that their dataset has already."""
-        known: int = await self.queues[spider].run(
+    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> None:
+        """Queue tasks whose hosts are known."""
+        await self.queues[spider].run(
             "submit",
             [ticket.message for ticket in tickets],
             tasks=[{"id": ticket.task_id, "state": ticket.state} for ticket in tickets],
         )
-        return known
 
     async def push(self, spider: str, messages: Sequence[bytes]) -> None:
         """Add messages to the start key, first in first out where its type allows."""

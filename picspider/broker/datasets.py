@@ -1,10 +1,11 @@
-"""What Redis knows of a dataset: its spec, and the samples and records that await packing."""
+"""What Redis knows of a dataset: the rows, samples, records and pushes that are on their way."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
 from picspider.broker import keys
 from picspider.broker.receipts import FINISHED_KEPT
@@ -12,32 +13,64 @@ from picspider.broker.scripts import QueueScripts
 from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.records import Record
-
-Waiting = Literal["samples", "records"]
+from picspider.datasets.leases import Lease
+from picspider.datasets.spool import SamplePlace
+from picspider.queues.tickets import TaskState, Ticket
 
 # An open batch that has had nothing to do for this long gets its last, short shard.
 IDLE_SECONDS = 60
 
-_LISTS = {"samples": keys.DATASET_SAMPLES, "records": keys.DATASET_RECORDS}
-_READ_AT_ONCE = 2000
+# Redis serves nobody else during a script.
+_AT_ONCE = 1000
 
 
-class UnpackedEntry(NamedTuple):
-    """An entry in one of a dataset's lists. That of a sample has only the first two fields."""
+class PendingRow(NamedTuple):
+    """What a plan needs to know of a row that a push has queued, and that is in no shard yet."""
 
+    push: str
+    picture_id: str
+    cells_id: str
+    url_id: str
+    bucket: str
+    key: str
+    has_key: bool
+    list_name: str | None
+    name_id: str | None
+
+
+class SpooledSample(NamedTuple):
+    """An entry in a dataset's list of samples. Format 2 kept nothing of its task."""
+
+    text: bytes  # as it is stored
     batch: str
-    place: Sequence[Any] | None  # of its task's sample
-    record_name: str = ""
-    record: Record | None = None
+    place: SamplePlace
+    state: TaskState | None = None
+    message: str = ""
+
+    @property
+    def row(self) -> str:
+        """Return its field in the hash of pending rows."""
+        return (self.state and self.state.get("row")) or self.place.row
+
+
+class Push(BaseModel):
+    """A push that has queued all its rows."""
+
+    lease: Lease
+    batch: str
+    cancelled_at: int  # the batch's, when the push began
+    is_sync: bool
+    is_confirmed: bool  # It may remove most of the pictures.
 
 
 class PackingPlan(NamedTuple):
     """What a dataset's packer is to do next."""
 
-    shard: int
     samples: int
     records: int
-    is_all_packed: int
+    is_ending: bool  # A batch may be done once these are packed.
+    is_all_packed: bool
+    ended_pushes: list[tuple[Push, bool]]  # each with whether its batch was cancelled
 
 
 async def datasets_due(scripts: QueueScripts) -> list[str]:
@@ -53,18 +86,9 @@ class DatasetQueue:
         self._scripts = scripts
         self._redis: Any = scripts.redis
 
-    async def attach(
-        self, batch: str, name: str, spec: DatasetSpec, *, next_shard: int | None
-    ) -> None:
-        """Send a batch's pictures here. With no `next_shard`, the caller does the packing."""
-        if not await self._step(
-            "attach",
-            batch=batch,
-            name=name,
-            spec=spec.model_dump_json(),
-            by_fleet=next_shard is not None,
-            next=next_shard or 0,
-        ):
+    async def attach(self, batch: str, name: str, spec: DatasetSpec) -> None:
+        """Send a batch's pictures here."""
+        if not await self._step("attach", batch=batch, name=name, spec=spec.model_dump_json()):
             raise ConfigError(
                 f"The batch {batch!r} has pending tasks that are not for this dataset; "
                 "name another --batch."
@@ -74,58 +98,99 @@ class DatasetQueue:
         name, spec = await self._redis.hmget(keys.DATASET + self.id, "name", "spec")
         return (name.decode(), DatasetSpec.model_validate_json(spec)) if spec else None
 
+    async def submit(self, tickets: Sequence[Ticket], rows: Sequence[PendingRow] = ()) -> None:
+        """Queue tasks, and note the rows that they stand for as pending."""
+        tasks = [{"id": ticket.task_id, "state": ticket.state} for ticket in tickets]
+        for task, row in zip(tasks, rows, strict=False):
+            task["pending_row"] = to_json(row).decode()
+        await self._scripts.run("submit", [ticket.message for ticket in tickets], tasks=tasks)
+
+    async def has_pending_rows(self) -> bool:
+        """Return whether any row may be queued or spooled."""
+        return bool(
+            await self._redis.exists(keys.DATASET_ROWS + self.id, keys.DATASET_SAMPLES + self.id)
+        )
+
+    async def pending_rows(self) -> AsyncIterator[PendingRow | str]:
+        """Yield the rows that are queued or spooled. Of format 2's, only the ids are known."""
+        async for row, text in self._redis.hscan_iter(keys.DATASET_ROWS + self.id, count=_AT_ONCE):
+            if text == b"0":
+                yield row.decode()
+            elif text != b"1":  # Format 2 left that in for good, once the row was spooled.
+                yield PendingRow(*from_json(text))
+        for sample in await self.samples(await self._redis.llen(keys.DATASET_SAMPLES + self.id)):
+            if not sample.state:
+                yield sample.row
+
+    async def add_push(self, push: Push) -> None:
+        """Have the packer end a push once its batch has nothing pending."""
+        text = push.model_dump_json().encode()
+        await self._step("add_push", text, push=push.lease.id, batch=push.batch)
+
+    async def gone(self, push: Push) -> list[str]:
+        """Return the serials of the samples whose pictures a push has found to be gone."""
+        return [
+            one.decode() for one in await self._redis.smembers(keys.DATASET_GONE + push.lease.id)
+        ]
+
+    async def end_push(self, push: Push) -> None:
+        """Forget a push, which may make its batch done."""
+        await self._step("end_push", push=push.lease.id, batch=push.batch)
+
     async def plan(self, worker: str, shard_size: int) -> PackingPlan | None:
-        """None if another worker is its packer."""
+        """Return what there is to pack, or None if another worker is the packer."""
         plan = await self._step(
             "plan", worker=worker, shard_size=shard_size, idle_ms=IDLE_SECONDS * 1000
         )
-        return PackingPlan(*plan) if plan else None
+        if not plan:
+            return None
+        samples, records, is_ending, is_all_packed, pushes = plan
+        ended = [(Push.model_validate_json(text), bool(flag)) for text, flag in pushes]
+        return PackingPlan(samples, records, bool(is_ending), bool(is_all_packed), ended)
 
-    async def peek(self, which: Waiting, count: int) -> tuple[bytes, list[UnpackedEntry]]:
-        """The first entry as it is stored, which `commit` needs, and the first `count`."""
-        texts: list[bytes] = []
-        for start in range(0, count, _READ_AT_ONCE):
-            end = min(start + _READ_AT_ONCE, count) - 1
-            texts += await self._redis.lrange(_LISTS[which] + self.id, start, end)
-        # Had another worker taken some off meanwhile, the pages would not fit together.
-        if (
-            count > _READ_AT_ONCE
-            and texts
-            and texts[0] != await self._redis.lindex(_LISTS[which] + self.id, 0)
-        ):
-            texts = []
-        return b"".join(texts[:1]), [UnpackedEntry(*from_json(text)) for text in texts]
+    async def samples(self, count: int) -> list[SpooledSample]:
+        """Return the first samples that await a shard."""
+        samples = []
+        for start in range(0, count, _AT_ONCE):
+            end = min(start + _AT_ONCE, count) - 1
+            for text in await self._redis.lrange(keys.DATASET_SAMPLES + self.id, start, end):
+                batch, place, *task = from_json(text)
+                samples.append(SpooledSample(text, batch, SamplePlace(*place), *task))
+        return samples
 
-    async def commit(
-        self,
-        which: Waiting,
-        first: bytes,
-        entries: Sequence[UnpackedEntry],
-        *,
-        shard: int | None = None,
-        names: Mapping[str, str] | None = None,
-    ) -> bool:
-        """Take packed entries off. `names` are those of records, by task. False if too late."""
-        return bool(
+    async def take_samples(
+        self, samples: Sequence[SpooledSample], *, stay_pending: bool = False
+    ) -> None:
+        """Take samples off their list, since they are in a shard or are not wanted."""
+        for start in range(0, len(samples), _AT_ONCE):
+            some = samples[start : start + _AT_ONCE]
+            fields = [
+                {"batch": one.batch} | ({} if stay_pending else {"row": one.row}) for one in some
+            ]
+            await self._step("take_samples", *(one.text for one in some), samples=fields)
+
+    async def pack_records(
+        self, count: int, write: Callable[[list[tuple[str, Record]]], Awaitable[Mapping[str, str]]]
+    ) -> None:
+        """Have the first records written, and take them off their list.
+
+        `write` gets each with its name, and returns their new names by their tasks' ids.
+        """
+        texts = await self._redis.lrange(keys.DATASET_RECORDS + self.id, 0, count - 1)
+        if len(texts) == count:
+            entries = list(map(from_json, texts))
             await self._step(
-                "commit",
-                first,
-                list=which,
-                count=len(entries),
-                batches=Counter(entry.batch for entry in entries),
-                shard=shard,
-                names=names,
+                "commit_records",
+                texts[0],
+                count=count,
+                batches=Counter(batch for batch, *_ in entries),
+                names=await write([(name, record) for *_, name, record in entries]),
                 finished_kept=FINISHED_KEPT,
                 task_seconds=self._scripts.config.task_seconds,
             )
-        )
-
-    async def drop_records(self, first: bytes, count: int) -> None:
-        """For a caller who does the packing, and is alone in that."""
-        await self._step("drop", first, count=count)
 
     async def rest(self) -> bool:
-        """True if all is packed, and no task is pending."""
+        """Give up the duty, and return True, if all is packed and no task is pending."""
         return bool(await self._step("rest"))
 
     async def _step(self, step: str, *payloads: bytes, **arguments: Any) -> Any:

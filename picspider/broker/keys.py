@@ -48,9 +48,11 @@ ALL_SEALED = "picspider:sealed"  # sorted set: the sealed start keys that batche
 
 DATASET = "picspider:dataset:"  # + id, a hash: its spec and its packing; see lua/datasets.lua
 DATASET_BATCHES = "picspider:dataset_batches:"  # + id, a set: the batches that write it
-DATASET_ROWS = "picspider:dataset_rows:"  # + id, a hash: row id -> 0 while queued, 1 once spooled
+DATASET_ROWS = "picspider:dataset_rows:"  # + id, a hash: sample id -> JSON, a PendingRow
 DATASET_SAMPLES = "picspider:dataset_samples:"  # + id, a list: JSON, samples that await a shard
 DATASET_RECORDS = "picspider:dataset_records:"  # + id, a list: JSON, records that await a file
+DATASET_PUSHES = "picspider:shared:dataset_pushes:"  # + id, a hash: push -> JSON, a Push
+DATASET_GONE = "picspider:shared:dataset_gone:"  # + push, a set: samples whose pictures are gone
 DATASETS_DUE = "picspider:datasets_due"  # set: the ids of those that workers have to attend to
 
 RESULTS = "picspider:results:"  # + `reply_to`, a list: records

@@ -47,10 +47,13 @@ async def acknowledge(
             payloads.append(encode(receipt.record))
             task["copy"] = len(payloads) + 1
         if batch := receipt.dataset_batch:
-            payloads.append(encode([batch, receipt.sample, receipt.record_name, receipt.record]))
+            payloads.append(encode([batch, receipt.record_name, receipt.record]))
             task["entry"] = len(payloads) + 1
             if receipt.sample:
-                task.update(row=receipt.sample[0], sample=encode([batch, receipt.sample]).decode())
+                payloads.append(encode([batch, *receipt.sample]))
+                task["sample"] = len(payloads) + 1
+            if receipt.gone:
+                task["gone"] = receipt.gone
         tasks.append(task)
     has_surplus = await scripts.run(
         "finish",

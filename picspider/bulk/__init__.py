@@ -1,1 +1,1 @@
-"""`picspider download`: a list fed to the usual workers, and an account of every row."""
+"""One run of `download` or `push`: from a list, through a plan, to an account of every row."""

@@ -1,151 +1,129 @@
-"""What the runs in one output folder have settled, and the rows of the present run.
+"""What earlier runs in one output folder have learnt of each request, as the SQL table `outcomes`.
 
-Both are in SQLite, because a list may be far larger than memory.
+For a dataset that is only its failures. What a dataset holds is known from its catalog alone.
 """
 
-import hashlib
-import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
+from picspider.contract.outcomes import Reason, Result
+from picspider.parts.journal import Outcome, journal_line
+from picspider.storage.tables import DamagedFile, Tables, file_pattern, quoted
 
-from picspider.bulk.outcomes import SKIPPED, RowResult
-from picspider.config import ConfigError
-from picspider.contract.datasets import row_id
-from picspider.contract.messages import Fields
-from picspider.lists.entries import ListEntry
+logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 1
-_TABLES = """
-    CREATE TABLE IF NOT EXISTS tasks (identity PRIMARY KEY, run, record, outcome) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS runs (run INTEGER PRIMARY KEY);
-    PRAGMA present.journal_mode = OFF;
-    PRAGMA present.synchronous = OFF;
-    CREATE TABLE present.rows (number, columns, host, identity, outcome, row, bucket);
-"""
+_NUMBERS = ("task_result", "http_code", "width", "height", "size")
+_TYPES = {"request": "VARCHAR", "time": "DOUBLE"}
+_TYPES |= {name: "BIGINT" if name in _NUMBERS else "VARCHAR" for name in Outcome._fields}
 
-
-class LedgerEntry(NamedTuple):
-    """What the ledger knows of one task."""
-
-    is_from_this_run: bool
-    record_name: str
-    outcome: RowResult | None  # None if the run ended first; the record may exist all the same
+# Asking again would get the same answer. Any other failure may have been a matter of the moment.
+_FINAL_REASONS = {
+    *(reason for reason in Reason if reason.result is Result.DECODE_ERROR),
+    *(Reason.TOO_LARGE, Reason.TOO_MANY_REDIRECTS, Reason.ROBOTS),
+}
+IS_FINAL_FAILURE = f"""coalesce(
+    reason IN ({", ".join(map(quoted, sorted(_FINAL_REASONS)))})
+    OR (reason = 'status' AND http_code < 500 AND http_code NOT IN (408, 425, 429)), false
+)"""
 
 
-class AccountedRow(NamedTuple):
-    """A row of the list, with what became of it."""
+def create_outcomes(tables: Tables) -> None:
+    """Make the table, with nothing in it.
 
-    number: int
-    columns: Fields
-    host: str  # "" for a row that made no task
-    outcome: RowResult
-
-
-def identity_of(entry: ListEntry) -> bytes:
-    """Rows that differ only in their captions differ, so that each gets a record."""
-    return hashlib.blake2b(to_json(entry.identity), digest_size=16).digest()
+    An outcome `is_new` if this run got it, and `stands` if its request need not be made again.
+    """
+    columns = ", ".join(f"{name} {kind}" for name, kind in _TYPES.items())
+    tables.run(f"CREATE TABLE outcomes ({columns}, is_new BOOLEAN, stands BOOLEAN)")
 
 
 class Ledger:
-    """An output folder's account of its tasks. It locks the folder while it is open."""
+    """A Parquet file in `folder`, and the journals that have not been merged into it yet."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tables: Tables) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)  # The rows of the present run have their secrets.
-        self._rows_file = folder / "rows.sqlite"
-        self._db = sqlite3.connect(folder / "ledger.sqlite", timeout=1)
-        try:
-            self._open()
-        except sqlite3.Error as error:
-            self._db.close()
-            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
-                raise ConfigError(
-                    f"Another download is using {folder.parent}; give this one its own --output."
-                ) from None
-            raise ConfigError(
-                f"{folder} can't be used ({error}). Delete it and run again; stored pictures "
-                "will not be fetched twice."
-            ) from None
-        self.column_names: dict[str, None] = {}  # in the order first seen
+        self.folder = folder
+        self._tables = tables
+        self._file = folder / "outcomes.parquet"
+        self._earlier = sorted(folder.glob("*.jsonl"))
+        self._taken: list[Path] = []
+        self._is_loaded = False
 
-    def look_up(self, identities: Sequence[bytes]) -> dict[bytes, LedgerEntry]:
-        marks = ",".join("?" * len(identities))
-        found = self._db.execute(f"SELECT * FROM tasks WHERE identity IN ({marks})", identities)
-        return {
-            identity: LedgerEntry(run == self._run, record, outcome and _decoded(outcome))
-            for identity, run, record, outcome in found
-        }
+    @property
+    def is_empty(self) -> bool:
+        """Return whether no earlier run has left anything."""
+        return not (self._earlier or self._file.exists())
 
-    def add_rows(self, entries: Sequence[ListEntry], identities: Sequence[bytes]) -> None:
-        rows = []
-        for entry, identity in zip(entries, identities, strict=True):
-            self.column_names.update(dict.fromkeys(entry.columns))
-            outcome = RowResult.of_error(entry.error) if entry.error else SKIPPED
-            refusal = None if entry.message else to_json(outcome)
-            row = entry.identity and row_id(*entry.identity[:3], entry.identity[4])
-            rows.append(
-                (
-                    entry.number,
-                    to_json(entry.columns),
-                    entry.host,
-                    identity,
-                    refusal,
-                    row or None,
-                    entry.bucket,
+    def new_journal(self) -> Path:
+        """Return a path for a journal of this run."""
+        return self.folder / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
+
+    def load(self) -> None:
+        """Make the table of what earlier runs left, unless that is done."""
+        if self._is_loaded:
+            return
+        create_outcomes(self._tables)
+        self._is_loaded = True
+        if self._file.exists():
+            try:
+                self._tables.run(f"""
+                    INSERT INTO outcomes SELECT *, false, false
+                    FROM read_parquet({file_pattern(self._file)})
+                """)
+            except DamagedFile:
+                logger.warning(
+                    "%s is damaged, so rows that had failed are asked for again.", self._file
                 )
-            )
-        with self._db:
-            self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self.take_in(self._earlier, is_new=False)
 
-    def expect(self, record_names: Iterable[tuple[bytes, str]]) -> None:
-        """Called before tasks are queued, so that their records are found after any crash."""
-        rows = [(identity, self._run, name) for identity, name in record_names]
-        with self._db:
-            self._db.executemany("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, NULL)", rows)
+    def requests(self) -> Iterator[str]:
+        """Yield the requests that earlier runs have made."""
+        if not self.is_empty:
+            self.load()
+            yield from (request for (request,) in self._tables.rows("SELECT request FROM outcomes"))
 
-    def settle(self, outcomes: Iterable[tuple[bytes, RowResult]]) -> None:
-        rows = [(to_json(outcome), identity) for identity, outcome in outcomes]
-        with self._db:
-            self._db.executemany("UPDATE tasks SET outcome = ? WHERE identity = ?", rows)
+    def add(self, outcomes: Iterable[tuple[str, Outcome]], *, is_new: bool) -> None:
+        """Note the outcomes of requests, which no worker has journalled."""
+        with (journal := self.new_journal()).open("wb") as file:
+            file.writelines(journal_line(*pair) for pair in outcomes)
+        self.take_in([journal], is_new=is_new)
 
-    def rows(self) -> Iterator[AccountedRow]:
-        """In the list's order."""
-        found = self._db.execute(
-            "SELECT number, columns, host, coalesce(rows.outcome, tasks.outcome) "
-            "FROM rows LEFT JOIN tasks USING (identity) ORDER BY rows.rowid"
-        )
-        for number, columns, host, outcome in found:
-            yield AccountedRow(
-                number, from_json(columns), host, _decoded(outcome) if outcome else RowResult()
-            )
+    def take_in(self, journals: Iterable[Path], *, is_new: bool) -> None:
+        """Put the latest outcome of each request in some journals in the table."""
+        self.load()
+        present = [path for path in journals if path.exists() and path not in self._taken]
+        self._taken += present
+        if not (files := [file_pattern(path) for path in present if path.stat().st_size > 1]):
+            return
+        # A line that a kill cut short reads as nulls.
+        self._tables.run(f"""
+            CREATE TABLE journalled AS FROM read_json(
+                [{", ".join(files)}], format = 'newline_delimited', columns = {_TYPES},
+                ignore_errors = true
+            ) WHERE request IS NOT NULL;
+            CREATE TABLE latest AS
+            SELECT arg_max(rowid, time) AS line FROM journalled GROUP BY request;
+            DELETE FROM outcomes WHERE request IN (SELECT request FROM journalled);
+            INSERT INTO outcomes SELECT *, {is_new}, {is_new} AND task_result IS NOT NULL
+            FROM journalled WHERE rowid IN (FROM latest);
+            DROP TABLE journalled;
+            DROP TABLE latest;
+        """)
 
-    def listed_rows(self) -> Iterator[tuple[bytes, str, str | None]]:
-        """Yield the id, the bucket and the record's name of each row that made a task."""
-        yield from self._db.execute(
-            "SELECT row, bucket, record FROM rows LEFT JOIN tasks USING (identity) "
-            "WHERE row IS NOT NULL"
-        )
-
-    def close(self) -> None:
-        self._rows_file.unlink(missing_ok=True)
-        self._db.close()
-
-    def _open(self) -> None:
-        for pragma in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL"):
-            self._db.execute(f"PRAGMA {pragma}")
-        self._db.execute("PRAGMA cache_size = -65536")  # in KiB
-        if self._db.execute("PRAGMA user_version").fetchone()[0] > _FORMAT_VERSION:
-            raise sqlite3.DatabaseError("a newer picspider wrote it")
-        self._db.execute(f"PRAGMA user_version = {_FORMAT_VERSION}")
-        self._rows_file.unlink(missing_ok=True)
-        self._db.execute("ATTACH ? AS present", [str(self._rows_file)])
-        self._db.executescript(_TABLES)
-        with self._db:
-            self._run = self._db.execute("INSERT INTO runs DEFAULT VALUES").lastrowid
-
-
-def _decoded(outcome: bytes) -> RowResult:
-    return RowResult(*from_json(outcome))
+    def save(self, wanted: str = "true") -> None:
+        """Write the outcomes that meet an SQL condition, and remove their journals."""
+        if self._tables.value("SELECT 1 FROM outcomes LIMIT 1") and any(
+            p.stat().st_size for p in self._taken
+        ):
+            unfinished = self._file.with_suffix(".part")
+            self._tables.run(f"""
+                COPY (SELECT {", ".join(_TYPES)} FROM outcomes WHERE {wanted})
+                TO {quoted(unfinished)} (FORMAT parquet, USE_TMP_FILE false)
+            """)
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(self._file)
+        while self._taken:
+            self._taken.pop().unlink(missing_ok=True)

@@ -1,25 +1,26 @@
-"""The manifest, with a row for each picture of the list, and the rows that failed."""
+"""The files that a run leaves for its user: the manifest, the failures and the changes."""
 
 import csv
+import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from picspider.bulk.ledger import AccountedRow
-from picspider.bulk.outcomes import RowResult, failure_kind
-from picspider.config import Config
+from picspider.bulk.account import FailedRow
+from picspider.bulk.list_rows import RESULT_COLUMNS, manifest_names
 from picspider.contract.records import encode
 from picspider.contract.secrets import is_secret_column, masked
-from picspider.lists.entries import FILE_COLUMN, URL_COLUMN
+from picspider.lists.entries import URL_COLUMN
 from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
 from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, REASON_COLUMN
 from picspider.lists.secret_cells import RowEncrypter
+from picspider.storage.tables import Tables, quoted
 
 SUFFIXES = (".csv", ".jsonl")
 
-_RESULT_COLUMNS = ("status", *RowResult._fields)
 _FAILURE_COLUMNS = (
     f"{OWN_PREFIX}row",
     REASON_COLUMN,
@@ -27,86 +28,117 @@ _FAILURE_COLUMNS = (
     URL_COLUMN,
     LAYOUT_COLUMN,
 )
+_TEXTS = ("detail", "file", "record")
+# Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
+_CSV_ENCODING = "utf-8-sig"
+# `_as_cell` in SQL: for text, and for a value in JSON.
+_MACROS = f"""
+    CREATE OR REPLACE MACRO guarded(text) AS
+        nullif(if(text[1] IN ({", ".join(map(quoted, FORMULA_STARTS))}), '''' || text, text), '');
+    CREATE OR REPLACE MACRO as_cell(value) AS CASE
+        WHEN (value::VARCHAR)[1] = '"' THEN guarded(value ->> '$')
+        WHEN value::VARCHAR = 'true' THEN 'True'
+        WHEN value::VARCHAR = 'false' THEN 'False'
+        ELSE nullif(value::VARCHAR, 'null')
+    END;
+"""
 
 
 def write_manifest(
-    path: Path, rows: Iterable[AccountedRow], column_names: Iterable[str], config: Config
+    path: Path, tables: Tables, column_names: Iterable[str], *, store: str, results: str
 ) -> None:
-    renamed = _renamed([name for name in column_names if name != LAYOUT_COLUMN])
-    store, results = (_below_output(place, config) for place in (config.store, config.results))
-
-    def fields_of(row: AccountedRow) -> dict[str, Any]:
-        outcome = row.outcome._replace(
-            file=row.outcome.file and f"{store}/{row.outcome.file}",
-            record=row.outcome.record and f"{results}/{row.outcome.record}",
-        )
-        own = {renamed[name]: value for name, value in row.columns.items() if name in renamed}
-        return dict(
-            masked({"row": row.number, **own, "status": outcome.status, **outcome._asdict()})
-        )
-
+    """Write a row for each of `account`. Paths start with `store` and `results`."""
+    own = dict.fromkeys(RESULT_COLUMNS, "") | {"file": f"{store}/", "record": f"{results}/"}
+    fields = {name: f"{quoted(start)} || {name}" if start else name for name, start in own.items()}
     if path.suffix == ".jsonl":
-        with _replacing(path, "utf-8") as file:
-            file.writelines(encode(fields_of(row)).decode() + "\n" for row in rows)
-        return
-    _write_csv(path, ["row", *renamed.values(), *_RESULT_COLUMNS], map(fields_of, rows))
+        outcome = ", ".join(f"{name} := {value}" for name, value in fields.items())
+        line = f"""concat(
+            '{{"row":', number, ',', shown[2:-2], if(shown = '{{}}', '', ','),
+            (to_json(struct_pack({outcome}))::VARCHAR)[2:]
+        )"""
+        options = "QUOTE '', ESCAPE '', DELIMITER '\x01', HEADER false"
+        return _copy(tables, f"SELECT {line} FROM account ORDER BY n", path, options)
+    names = [
+        name for name in manifest_names(column_names).values() if not is_secret_column(name, "")
+    ]
+    pointers = ", ".join(quoted("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
+    cells = [f"as_cell(cells[{place}])" for place in range(1, len(names) + 1)]
+    cells += [
+        f"guarded(({value})::VARCHAR)" if name in _TEXTS else value
+        for name, value in fields.items()
+    ]
+    query = f"""
+        SELECT number, {", ".join(cells)}
+        FROM (SELECT *, json_extract(shown, [{pointers}]::VARCHAR[]) AS cells FROM account)
+        ORDER BY n
+    """
+    return _copy_as_csv(tables, query, path, ["row", *names, *RESULT_COLUMNS])
+
+
+def write_changes(path: Path, tables: Tables) -> None:
+    """Write a row for each of `changed`."""
+    names = ["change", "key", "url", "file", "bucket"]
+    cells = ", ".join(f"guarded({name})" for name in names)
+    _copy_as_csv(tables, f"SELECT {cells} FROM changed ORDER BY change, file", path, names)
 
 
 def write_failures(
     path: Path,
-    rows: Iterable[AccountedRow],
+    rows: Iterable[FailedRow],
     column_names: Iterable[str],
     layout: RowLayout,
     encrypter: RowEncrypter,
 ) -> None:
-    """Each row with a failure, once and whole, so that the file is a list again."""
+    """Write each row with a failure, once and whole, so that the file is a list again."""
+    shared = layout.model_dump(exclude_defaults=True)
 
-    def fields_of(failures: list[AccountedRow]) -> dict[str, Any]:
+    def fields_of(failures: list[FailedRow]) -> Mapping[str, Any]:
         notes = (
-            [failure_kind(one.outcome) for one in failures],
-            [str(one.outcome.detail) for one in failures],
+            [one.kind for one in failures],
+            [one.detail for one in failures],
             [one.columns.get(URL_COLUMN, "") for one in failures],
         )
-        number, columns = failures[0][:2]
-        typed = [name for name, value in columns.items() if not isinstance(value, str)]
+        columns = failures[0].columns
         own = {name: value for name, value in columns.items() if not name.startswith(OWN_PREFIX)}
-        of_row = layout.model_copy(update={"typed": typed, "secrets": encrypter.secrets_of(own)})
+        of_row = {
+            "typed": [name for name, value in columns.items() if not isinstance(value, str)],
+            "replaces": [one.replaces for one in failures if one.replaces],
+            "secrets": encrypter.secrets_of(own),
+        }
         added = (
-            number,
+            failures[0].number,
             *(" | ".join(dict.fromkeys(texts)) for texts in notes),
-            columns.get(LAYOUT_COLUMN) or of_row.model_dump(exclude_defaults=True),
+            columns.get(LAYOUT_COLUMN)
+            or shared | {name: one for name, one in of_row.items() if one},
         )
         fields = columns | dict(zip(_FAILURE_COLUMNS, added, strict=True))
         return dict(masked(fields)) | {LAYOUT_COLUMN: fields[LAYOUT_COLUMN]}
 
-    failed = (row for row in rows if row.outcome.reason)
-    by_row = itertools.groupby(failed, lambda row: (row.number, row.columns.get(FILE_COLUMN)))
     names = [*(name for name in column_names if name not in _FAILURE_COLUMNS), *_FAILURE_COLUMNS]
-    _write_csv(path, names, (fields_of(list(failures)) for _, failures in by_row))
-
-
-def _write_csv(path: Path, names: list[str], rows: Iterable[dict[str, Any]]) -> None:
     names = [name for name in names if not is_secret_column(name, "")]
-    # Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
-    with _replacing(path, "utf-8-sig") as file:
+    with (
+        _replacing(path) as unfinished,
+        unfinished.open("w", encoding=_CSV_ENCODING, newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(_as_cell, names))
-        writer.writerows(map(_as_cell, map(row.get, names)) for row in rows)
+        for _, failures in itertools.groupby(rows, attrgetter("place")):
+            writer.writerow(map(_as_cell, map(fields_of(list(failures)).get, names)))
 
 
-def _renamed(names: list[str]) -> dict[str, str]:
-    """The list's own columns give way to the manifest's, and none is lost."""
-    taken = {"row", *_RESULT_COLUMNS}
-    renamed = {}
-    for name in names:
-        renamed[name] = name
-        while renamed[name] in taken or (renamed[name] != name and renamed[name] in names):
-            renamed[name] = f"input_{renamed[name]}"
-    return renamed
+def _copy_as_csv(tables: Tables, query: str, path: Path, names: list[str]) -> None:
+    header = io.StringIO()
+    csv.writer(header).writerow(map(_as_cell, names))
+    start = quoted("\ufeff" + header.getvalue())
+    tables.run(_MACROS)
+    _copy(tables, query, path, f"HEADER false, NEW_LINE '\r\n', PREFIX {start}, SUFFIX '\r\n'")
 
 
-def _below_output(location: str, config: Config) -> str:
-    return location.removeprefix(f"{config.output}/")
+def _copy(tables: Tables, query: str, path: Path, options: str) -> None:
+    with _replacing(path) as unfinished:
+        tables.run(
+            f"COPY ({query}) TO {quoted(unfinished)} (FORMAT csv, USE_TMP_FILE false, {options})"
+        )
 
 
 def _as_cell(value: Any) -> Any:
@@ -118,11 +150,10 @@ def _as_cell(value: Any) -> Any:
 
 
 @contextmanager
-def _replacing(path: Path, encoding: str) -> Iterator[TextIO]:
-    unfinished = path.with_name(f".{path.name}.part")
+def _replacing(path: Path) -> Iterator[Path]:
+    unfinished = path.absolute().with_name(f".{path.name}.part")
     try:
-        with unfinished.open("w", encoding=encoding, newline="") as file:
-            yield file
+        yield unfinished
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -1,19 +1,17 @@
 """A bar on a terminal, and plain lines anywhere else."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
-from redis.exceptions import RedisError
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from picspider.bulk.capacity import shortages
-from picspider.bulk.feeder import ListFeeder
+from picspider.bulk.list_table import ListTable
+from picspider.bulk.part_pool import PartPool
 from picspider.config import Config
 from picspider.lists.source import ListSource
 
@@ -21,7 +19,6 @@ TICK_SECONDS = 0.25
 
 _LINE_SECONDS = 5
 _RATE_SECONDS = 20
-_HOSTS_SHOWN = 3
 _PICTURES_FOR_AN_AVERAGE = 20
 
 
@@ -75,29 +72,49 @@ class ProgressDisplay:
             self.console.print(text)
 
 
-async def show_progress(feeder: ListFeeder, source: ListSource, config: Config) -> None:
-    """Of a `download`. Runs until cancelled."""
-    tally, warned = feeder.tally, set[str]()
-    with ProgressDisplay("rows") as display:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            total, waited_for = source.estimated_rows, []
-            # A row may have several pictures, or be another part's.
-            if total and tally.rows:
-                total = tally.rows if source.is_read else total * tally.rows // source.rows_read
-            with suppress(RedisError):
-                waited_for = (await feeder.stats()).waited_for(_HOSTS_SHOWN)
-            display.show(
-                *(tally.done, total, tally.failed),
-                waited_for=waited_for,
-                earlier=tally.earlier,
-                is_exact=source.is_read,
-            )
-            # While a run catches up with an earlier one, the rows left are mostly stored already.
-            if total and feeder.unfinished and feeder.keeps_files:
-                has_average = tally.stored >= _PICTURES_FOR_AN_AVERAGE
-                average = tally.stored_bytes / tally.done if has_average else 0
-                for kind, warning in shortages(config, total - tally.done, average).items():
-                    if kind not in warned:
-                        warned.add(kind)
-                        display.console.print(f"Warning: {warning}")
+class RunProgress:
+    """Shows how far a `download` has come, and warns if its disks will not last."""
+
+    def __init__(
+        self, display: ProgressDisplay, source: ListSource, table: ListTable, files: Config | None
+    ) -> None:
+        """Watch a list. `files` has the places of the originals, if those are kept."""
+        self._display = display
+        self._source = source
+        self._table = table
+        self._files = files
+        self._expected: int | None = None
+        self._next_tick = 0.0
+        self._warned: set[str] = set()
+
+    def expect(self, requests: int) -> None:
+        """Note how many requests the plan has left the workers. The other rows are done."""
+        self._expected = requests
+
+    def show(self, pool: PartPool) -> None:
+        """Bring the display up to date, if it is time to."""
+        if time.monotonic() < self._next_tick:
+            return
+        self._next_tick = time.monotonic() + TICK_SECONDS
+        source, rows, counts = self._source, self._table.facts.rows, pool.totals
+        is_exact = self._table.facts.is_whole or source.is_read
+        total = rows if is_exact else source.estimated_rows
+        if total and not is_exact:  # A row may have several pictures, or be another part's.
+            total = total * rows // source.rows_read
+        fetched = counts.stored + counts.failed
+        earlier = 0 if self._expected is None else rows - self._expected
+        self._display.show(
+            *(earlier + fetched, total, counts.failed),
+            waited_for=pool.waited_for(),
+            earlier=earlier,
+            is_exact=is_exact,
+        )
+        # While the list is read, rows that are not sent are mostly stored already.
+        left = (total or 0) * pool.rows // (rows or 1) if self._expected is None else self._expected
+        if self._files and left > fetched:
+            has_average = counts.stored >= _PICTURES_FOR_AN_AVERAGE
+            average = counts.stored_bytes / fetched if has_average else 0
+            for kind, warning in shortages(self._files, left - fetched, average).items():
+                if kind not in self._warned:
+                    self._warned.add(kind)
+                    self._display.console.print(f"Warning: {warning}")

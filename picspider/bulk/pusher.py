@@ -2,16 +2,19 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.stats import queue_stats
-from picspider.bulk.fleet_dataset import FleetDataset
 from picspider.config import ConfigError
 from picspider.lists.entries import ListEntry, in_batches
+from picspider.lists.source import ListSource
 
 _LOOK_AGAIN_SECONDS = 0.25
+
+T = TypeVar("T")
 
 
 class ListPusher:
@@ -19,72 +22,83 @@ class ListPusher:
 
     def __init__(
         self,
+        client: QueueClient,
+        batches: Batches,
+        *,
         spider: str,
         batch: str | None,
         max_backlog: int,
+        rate: float | None,
         say: Callable[[str], None],
-        *,
-        dataset: FleetDataset | None = None,
-        rate: float | None = None,
     ) -> None:
-        self._dataset = dataset
-        self._rate = rate
+        self.queued = self.refused = self.last_row = 0
+        self.last_cancelled: Any = None
+        self._client = client
+        self._batches = batches
         self._spider = spider
         self._batch = batch
         self._max_backlog = max_backlog
+        self._rate = rate
         self._say = say
         self._said: set[str] = set()
-        self.queued = self.refused = self.last_row = 0
-        self.known = 0  # rows that the dataset has, or is about to have
 
-    async def push(
-        self, client: QueueClient, batches: Batches, entries: Iterator[ListEntry]
-    ) -> None:
-        last_cancelled = self._batch and await batches.last_cancelled(self._batch)
+    async def begin(self) -> None:
+        """Note how the batch stands, so that a cancel from now on stops the push."""
+        self.last_cancelled = self._batch and await self._batches.last_cancelled(self._batch)
+
+    async def push(self, source: ListSource, entries: Iterator[ListEntry]) -> None:
+        """Queue each entry that is a task."""
         for some in in_batches(entries):
+            source.refuse_if_changed()
             for entry in some:
                 if entry.error:
-                    self.refused += 1
-                    self._say(f"row {entry.number}: {entry.error.detail}")
-            tasks = [entry for entry in some if entry.message]
-            while tasks:
-                if (room := await self._room(client, batches)) > 0:
-                    if self._rate:
-                        room = min(room, math.ceil(self._rate * _LOOK_AGAIN_SECONDS))
-                    queued, tasks = await self._queue(client, tasks[:room]), tasks[room:]
-                    await asyncio.sleep(queued / self._rate if self._rate else 0)
-                else:
-                    self._say_once(
-                        f"The backlog is at {self._max_backlog:,}; feeding it as it drains."
-                    )
-                    await asyncio.sleep(_LOOK_AGAIN_SECONDS)
-                if self._batch and await batches.last_cancelled(self._batch) != last_cancelled:
-                    # The latest tasks may have come just after, and opened it again.
-                    await batches.act(self._batch, "cancel")
-                    raise ConfigError(f"The batch {self._batch!r} has been cancelled.")
+                    self.refuse(entry.number, entry.error.detail)
+            await self.feed([entry for entry in some if entry.message], self._queue)
 
-    async def _room(self, client: QueueClient, batches: Batches) -> int:
-        queue = await queue_stats(client.queues[self._spider])
+    def refuse(self, number: int, detail: str) -> None:
+        """Tell the user of a row that is no task."""
+        self.refused += 1
+        self._say(f"row {number}: {detail}")
+
+    async def feed(
+        self, tasks: Sequence[T], queue: Callable[[Sequence[T]], Awaitable[int]]
+    ) -> None:
+        """Hand tasks to `queue` as there is room. It returns the number of the last one's row."""
+        while tasks:
+            if (room := await self._room()) > 0:
+                if self._rate:
+                    room = min(room, math.ceil(self._rate * _LOOK_AGAIN_SECONDS))
+                some, tasks = tasks[:room], tasks[room:]
+                self.last_row = await queue(some)
+                self.queued += len(some)
+                await asyncio.sleep(len(some) / self._rate if self._rate else 0)
+            else:
+                self._say_once(f"The backlog is at {self._max_backlog:,}; feeding it as it drains.")
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            if (
+                self._batch
+                and await self._batches.last_cancelled(self._batch) != self.last_cancelled
+            ):
+                # The latest tasks may have come just after, and opened it again.
+                await self._batches.act(self._batch, "cancel")
+                raise ConfigError(f"The batch {self._batch!r} has been cancelled.")
+
+    async def _room(self) -> int:
+        queue = await queue_stats(self._client.queues[self._spider])
         if not queue.workers:
             self._say_once(f"No {self._spider} worker is running; `picspider serve` starts one.")
         if not self._batch:
             return self._max_backlog - queue.backlog
-        batch = await batches.get(self._batch)
+        batch = await self._batches.get(self._batch)
         return self._max_backlog - (batch.pending if batch else 0)
 
-    async def _queue(self, client: QueueClient, entries: list[ListEntry]) -> int:
-        queued = len(entries)
-        if self._dataset:
-            tickets = self._dataset.tickets_for(entries)
-            queued = len(tickets) - await client.submit(self._spider, tickets)
-        elif self._batch:
+    async def _queue(self, entries: Sequence[ListEntry]) -> int:
+        if self._batch:
             tickets = [new_ticket(one.message, one.host, batch=one.batch) for one in entries]
-            await client.submit(self._spider, tickets)
+            await self._client.submit(self._spider, tickets)
         else:
-            await client.push(self._spider, [entry.message for entry in entries])
-        self.queued, self.last_row = self.queued + queued, entries[-1].number
-        self.known += len(entries) - queued
-        return queued
+            await self._client.push(self._spider, [entry.message for entry in entries])
+        return entries[-1].number
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

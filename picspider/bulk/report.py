@@ -3,29 +3,32 @@
 import hashlib
 import itertools
 import os
-from collections import Counter
+import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
-from picspider.archive.listings import STATE_FOLDER, Listings
-from picspider.bulk.feeder import RowCounts
-from picspider.bulk.ledger import Ledger
-from picspider.bulk.manifest import SUFFIXES, write_failures, write_manifest
-from picspider.bulk.outcomes import failure_kind
-from picspider.bulk.summary import failure_lines
+from picspider.archive.listings import STATE_FOLDER, note_listing
+from picspider.bulk.account import RowCounts, failed_rows, make_account
+from picspider.bulk.dataset_target import CHANGES
+from picspider.bulk.list_rows import Share
+from picspider.bulk.list_table import ListFacts
+from picspider.bulk.manifest import SUFFIXES, write_changes, write_failures, write_manifest
+from picspider.bulk.summary import describe_changes, failure_lines, failures_by_kind
 from picspider.config import Config, ConfigError
 from picspider.contract.summaries import DownloadSummary
-from picspider.lists.entries import EntryMaker, Share
+from picspider.lists.entries import EntryMaker
 from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
 from picspider.storage.layout import escape
+from picspider.storage.tables import Tables
+
+_OWNERS = "lists.json"
 
 
 class RunReport:
-    """Writes a run's manifest and failures. `dataset` is where its pictures go, or ""."""
+    """Writes a run's manifest, failures and changes. `dataset` is where its pictures go, or ""."""
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class RunReport:
         summary: Path | None,
         share: Share,
     ) -> None:
-        """It refuses a `manifest` or a `summary` now that could not be written after the run."""
+        """Refuse a `manifest` or a `summary` now that could not be written after the run."""
         self._config = config.model_copy(update={"store": dataset}) if dataset else config
         self._source = source
         self._maker = maker
@@ -46,9 +49,13 @@ class RunReport:
         self._defaults = [Path(config.output, f"manifest{end}") for end in SUFFIXES]
         self._manifests = [manifest] if manifest else self._defaults
         self._failures = Path(config.output, "failures.csv")
+        self._changes = Path(config.output, "changes.csv")
+        self._started = time.monotonic()
         self._lists = [Path(file.name).resolve() for file in source.files]
         if manifest and not (manifest.suffix in SUFFIXES and self._can_be_written(manifest)):
             raise ConfigError("--manifest must end in .csv or .jsonl, in a folder that exists.")
+        if dataset and self._changes.resolve() in self._lists:
+            raise ConfigError(f"This run would overwrite {self._changes}; give it a copy.")
         for path in self._manifests:
             if path.resolve() in self._lists:
                 raise ConfigError(f"The manifest would overwrite {path}; name another --manifest.")
@@ -57,83 +64,123 @@ class RunReport:
         if summary and not self._can_be_written(summary):
             raise ConfigError("--summary must name a file, in a folder that exists.")
 
-    def write(self, tally: RowCounts, ledger: Ledger, seconds: float) -> DownloadSummary:
-        self._set_aside_another_lists(ledger)
-        if not self._dataset:
-            self._note_listing(ledger)
+    @property
+    def ran_last(self) -> bool:
+        """Return whether this list was the last to be run in the output folder."""
+        return bool(self._owners().get(self._failures.name, [""])[0] == self._mark([]))
+
+    def write(
+        self, tables: Tables, facts: ListFacts, *, list_name: str | None, samples: int | None
+    ) -> tuple[DownloadSummary, list[str]]:
+        """Write the files from `rows` and `results`, and return the summary and its lines."""
+        counts = make_account(tables)
+        self._set_aside_another_lists(tables)
+        changes = {}
+        if self._dataset:
+            found = dict(tables.all("SELECT change, count(*) FROM changed GROUP BY change"))
+            changes = {change: found.get(change, 0) for change in CHANGES}
+            write_changes(self._changes, tables)
+        else:
+            self._note_listing(tables, facts)
+        config = self._config
+        store, results = (
+            one.removeprefix(f"{config.output}/") for one in (config.store, config.results)
+        )
         for path in self._manifests:
-            write_manifest(path, ledger.rows(), ledger.column_names, self._config)
+            write_manifest(path, tables, facts.column_names, store=store, results=results)
         is_the_list = self._failures.resolve() in self._lists
         # The rows that the user has mended stay until each has been tried.
-        if tally.failed and (not is_the_list or (self._source.is_read and tally.is_complete)):
+        if counts.failed and (not is_the_list or (facts.is_whole and counts.is_complete)):
             write_failures(
                 self._failures,
-                ledger.rows(),
-                ledger.column_names,
-                layout=self._maker.layout,
-                encrypter=RowEncrypter(Path(self._config.output, STATE_FOLDER)),
+                failed_rows(tables),
+                facts.column_names,
+                layout=facts.layout.model_copy(update={"list_name": list_name}),
+                encrypter=RowEncrypter(Path(config.output, STATE_FOLDER)),
             )
         elif not is_the_list:
             self._failures.unlink(missing_ok=True)
-        failures = (
-            row.outcome for row in (ledger.rows() if tally.failed else ()) if row.outcome.reason
-        )
-        return DownloadSummary(
-            *(tally.rows, tally.stored, tally.failed, tally.skipped, tally.earlier, seconds),
-            failures=dict(Counter(map(failure_kind, failures)).most_common()),
-            location=self._config.store,
+        summary = DownloadSummary(
+            rows=counts.rows,
+            stored=counts.stored,
+            failed=counts.failed,
+            skipped=counts.skipped,
+            earlier=counts.earlier,
+            seconds=time.monotonic() - self._started,
+            failures=failures_by_kind(tables) if counts.failed else {},
+            location=config.store,
             manifest=str(self._manifests[-1]),
+            samples=samples,
+            changes=changes,
         )
+        return summary, list(self._lines(tables, counts, summary))
 
-    def lines(self, tally: RowCounts, ledger: Ledger, seconds: float) -> Iterator[str]:
+    def _lines(self, tables: Tables, counts: RowCounts, summary: DownloadSummary) -> Iterator[str]:
         remarks = {
-            "An earlier run had settled {:,}.": tally.earlier,
-            "Of the stored, {:,} had not changed.": tally.unchanged,
-            "Rows with no picture: {:,}.": tally.skipped,
+            "An earlier run had settled {:,}.": counts.earlier,
+            "Of the stored, {:,} had not changed.": counts.unchanged,
+            "Rows with no picture: {:,}.": counts.skipped - counts.removed,
+            "Rows that were removed from the dataset, and stay out: {:,}.": counts.removed,
         }
         yield (
-            f"{tally.stored:,} stored and {tally.failed:,} failed, of {tally.rows:,} rows, "
-            f"in {seconds:,.1f} s."
+            f"{counts.stored:,} stored and {counts.failed:,} failed, of {counts.rows:,} rows, "
+            f"in {summary.seconds:,.1f} s."
             + "".join(f" {text.format(count)}" for text, count in remarks.items() if count)
         )
-        yield from failure_lines(ledger.rows()) if tally.failed else ()
+        if summary.samples is not None:
+            yield describe_changes(summary.samples, summary.changes)
+        yield from failure_lines(tables) if counts.failed else ()
         config = self._config
         files = {"pictures": config.store, "backup": config.backup, "records": config.results}
         places = {"dataset": self._dataset} if self._dataset else files
         places["manifest"] = " and ".join(map(str, self._manifests))
-        places["failures"] = str(self._failures) if tally.failed else ""
+        places["changes"] = str(self._changes) if any(summary.changes.values()) else ""
+        places["failures"] = str(self._failures) if counts.failed else ""
         yield from (f"{name:<10}{place}" for name, place in places.items() if place)
 
-    def _note_listing(self, ledger: Ledger) -> None:
+    def _note_listing(self, tables: Tables, facts: ListFacts) -> None:
         """Note which rows the list has now. A pipe and a failures.csv only ever add rows."""
         source = self._source
         paths = [
             path if "://" in path else os.path.relpath(path, self._config.output)
             for path in source.paths
         ]
-        name = to_json([paths, source.options.selection, self._share]).decode()
-        is_named = source.paths != ["-"] and not self._maker.has_failed_before
-        with closing(Listings(self._config.output)) as listings:
-            listings.note(name, ledger.listed_rows(), is_whole=is_named and source.is_read)
+        name = to_json([paths, source.options.selection, self._share])
+        is_named = source.paths != ["-"] and not self._maker.first_layout
+        note_listing(
+            tables,
+            self._config.output,
+            hashlib.sha256(name).hexdigest()[:16],
+            is_whole=is_named and facts.is_whole,
+        )
 
     def _can_be_written(self, file: Path) -> bool:
         """The run makes the output folder, and those above it, if they are not there yet."""
         is_made = Path(self._config.output).resolve().is_relative_to(file.parent.resolve())
         return (is_made or file.parent.is_dir()) and not file.is_dir()
 
-    def _set_aside_another_lists(self, ledger: Ledger) -> None:
+    def _mark(self, first_row: list[object]) -> str:
+        return hashlib.sha256(to_json([self._source.paths, self._dataset, first_row])).hexdigest()
+
+    def _owners(self) -> dict[str, list[str]]:
+        """Return the mark and the label of the list that wrote each of the output's files."""
+        note = Path(self._config.output, STATE_FOLDER, _OWNERS)
+        return from_json(note.read_bytes()) if note.exists() else {}
+
+    def _set_aside_another_lists(self, tables: Tables) -> None:
         """A list's files are replaced by its own later runs, and renamed by any other's."""
         is_piped = self._source.paths == ["-"]
-        first_row = [row.columns for row in itertools.islice(ledger.rows(), is_piped)]
-        mark = hashlib.sha256(to_json([self._source.paths, self._dataset, first_row])).hexdigest()
+        query = (
+            f"SELECT coalesce(raw, shown) FROM rows WHERE is_mine ORDER BY n LIMIT {int(is_piped)}"
+        )
+        mark = self._mark([from_json(columns) for (columns,) in tables.all(query)])
         label = "pipe" if is_piped else escape(Path(self._source.files[0].name).stem[:50])
-        note = Path(self._config.output, STATE_FOLDER, "lists.json")
-        owners = from_json(note.read_bytes()) if note.exists() else {}
+        note, owners = Path(self._config.output, STATE_FOLDER, _OWNERS), self._owners()
         for file in (*(one for one in self._manifests if one in self._defaults), self._failures):
             earlier_mark, earlier_label = owners.get(file.name, ("", "earlier"))
             if earlier_mark != mark and file.exists() and file.resolve() not in self._lists:
                 file.rename(_free_name(file, earlier_label))
-            owners[file.name] = mark, label
+            owners[file.name] = [mark, label]
         (unfinished := note.with_suffix(".part")).write_bytes(to_json(owners))
         unfinished.replace(note)
 

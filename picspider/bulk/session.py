@@ -1,134 +1,128 @@
-"""One `download`, from starting its processes to stopping them."""
+"""All that one `download` holds, from its output folder's lock to its report."""
 
-import asyncio
-import shutil
-import signal
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+import errno
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 
-from redis.exceptions import RedisError
-
-from picspider.archive.listings import STATE_FOLDER
-from picspider.broker import connection
-from picspider.broker.client import QueueClient
-from picspider.bulk.dataset_feeder import DatasetFeeder
-from picspider.bulk.dataset_ledger import DatasetLedger
-from picspider.bulk.feeder import ListFeeder, RowCounts
-from picspider.bulk.ledger import Ledger
-from picspider.bulk.progress import show_progress
-from picspider.bulk.watchdog import guard
-from picspider.concurrency.cancelling import cancel_all
+from picspider.bulk.dataset_target import DatasetTarget, has_work_under_way
+from picspider.bulk.download_run import DownloadRun, interruptible
+from picspider.bulk.list_rows import RowMaker
+from picspider.bulk.list_table import ListTable
+from picspider.bulk.originals import Originals
+from picspider.bulk.output_folder import OutputFolder, holding_output
+from picspider.bulk.plan import RunTerms
+from picspider.bulk.progress import ProgressDisplay, RunProgress
+from picspider.bulk.report import RunReport
 from picspider.config import Config, ConfigError
-from picspider.contract.tasks import PictureTask
-from picspider.datasets.destination import Destination
-from picspider.lists.entries import ListEntry
+from picspider.contract.datasets import DatasetSpec
+from picspider.contract.summaries import DownloadSummary
+from picspider.datasets.opening import writing
+from picspider.lists.entries import EntryMaker, ListEntry
 from picspider.lists.source import ListSource
-from picspider.storage.locations import open_store
-from picspider.storage.scratch import scratch_folder
-from picspider.supervision import redis_server
-from picspider.supervision.supervisor import Supervisor, on_stop_signals
+from picspider.parts.order import cannot_write
+from picspider.storage.tables import Tables
 
 
-class Interrupted(Exception):
-    """A signal stopped the run."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
-        self.number = number
-
-
+@dataclass(frozen=True, kw_only=True)
 class DownloadSession:
-    """Starts a private Redis and workers for one list, and stops them."""
+    """Runs a list. Its calls raise ConfigError, ListError and Interrupted."""
 
-    def __init__(
-        self,
-        config: Config,
-        overrides: Mapping[str, str],
-        ledger: Ledger,
-        destination: Destination | None = None,
-    ) -> None:
-        """A `destination` needs a DatasetLedger."""
-        self._destination = destination
-        self._config = config
-        self._overrides = overrides
-        self._ledger = ledger
-        self._supervisor = Supervisor()
-        self.tally = RowCounts()
+    config: Config
+    overrides: Mapping[str, str]  # the settings for its workers
+    workers: int
+    source: ListSource
+    maker: EntryMaker
+    entries: Iterator[ListEntry]
+    terms: RunTerms
+    report: RunReport
+    say: Callable[[str], None]
 
-    async def download(
-        self, source: ListSource, entries: Iterator[ListEntry], *, workers: int, retry_failed: bool
-    ) -> None:
-        """Returns once every row has a result. Whatever it raises, the ledger is up to date."""
-        interrupted: asyncio.Future[None] = asyncio.Future()
-        on_stop_signals(
-            lambda number: (
-                None if interrupted.done() else interrupted.set_exception(Interrupted(number))
+    def to_originals(self) -> DownloadSummary:
+        """Store each picture and each record as a file."""
+        with self._holding_output() as (output, tables):
+            retries = self.terms.retries_failed
+            target = Originals(self.config, output.state, tables, retries_failed=retries)
+            return self._run(
+                output, tables, target, RowMaker(self.terms.share, is_for_dataset=False)
             )
+
+    def to_dataset(self, location: str, wanted: DatasetSpec) -> DownloadSummary:
+        """Make a dataset follow the list."""
+        terms, lease = self.terms, self.terms.new_lease()
+        with self._holding_output(location) as (output, tables):
+            is_under_way = partial(has_work_under_way, output.state)
+            with writing(location, lease, wanted, has_work_under_way=is_under_way) as dataset:
+                target = DatasetTarget(
+                    *(dataset, lease, terms, output.state, tables),
+                    has_captions=wanted.has_captions,
+                    ran_last=self.report.ran_last,
+                )
+                rows = RowMaker(
+                    terms.share,
+                    is_for_dataset=True,
+                    names=self.source.options.name_template,
+                    needs_former_ids=target.needs_former_ids,
+                )
+                return self._run(output, tables, target, rows)
+
+    def _run(
+        self,
+        output: OutputFolder,
+        tables: Tables,
+        target: Originals | DatasetTarget,
+        rows: RowMaker,
+    ) -> DownloadSummary:
+        kept = output.state / "list.parquet"
+        table = ListTable(self.source, self.maker, self.entries, rows, output.work, kept)
+        display = ProgressDisplay("rows")
+        run = DownloadRun(
+            config=self.config,
+            overrides=self.overrides,
+            workers=self.workers,
+            output=output,
+            tables=tables,
+            table=table,
+            target=target,
+            progress=RunProgress(
+                display, self.source, table, None if target.dataset_location else self.config
+            ),
         )
-        places = (self._config.store, self._config.backup, self._config.results)
-        await _check_stores([self._destination.store.location] if self._destination else places)
-        folder = Path(self._config.output, STATE_FOLDER, "redis")
-        shutil.rmtree(folder, ignore_errors=True)
-        # A socket's path must be short, which the output's may not be.
-        with scratch_folder() as sockets:
-            self._supervisor.redis, url = redis_server.start_private(folder, sockets)
-            config = self._config.model_copy(update={"redis_url": url, "redis_params": {}})
-            try:
-                overrides = {**self._overrides, "REDIS_URL": url, "REDIS_PARAMS": "{}"}
-                # The ledger is what a later run retries from.
-                overrides["PICSPIDER_FAILURES_KEPT"] = "0"
-                if isinstance(self._ledger, DatasetLedger):
-                    # Workers only spool, and beside the ledger, wherever the shards go.
-                    overrides["PICSPIDER_DATASETS"] = str(self._ledger.folder.parent)
-                self._supervisor.add_workers(PictureTask.spider, workers, overrides)
-                async with connection.connect(config) as redis:
-                    await redis_server.wait_until_ready(self._supervisor.redis, redis, folder)
-                    client = QueueClient(redis, config)
-                    feeder = self._feeder(client, retry_failed)
-                    self.tally = feeder.tally
-                    await self._work(client, feeder, source, entries, interrupted)
-            finally:
-                await self._supervisor.stop()
-                shutil.rmtree(folder, ignore_errors=True)
 
-    def _feeder(self, client: QueueClient, retry_failed: bool) -> ListFeeder:
-        if self._destination and isinstance(self._ledger, DatasetLedger):
-            return DatasetFeeder(client, self._ledger, self._destination, retry_failed=retry_failed)
-        return ListFeeder(client, self._ledger, retry_failed=retry_failed)
-
-    async def _work(
-        self,
-        client: QueueClient,
-        feeder: ListFeeder,
-        source: ListSource,
-        entries: Iterator[ListEntry],
-        interrupted: asyncio.Future[None],
-    ) -> None:
-        tasks = [
-            asyncio.ensure_future(work)
-            for work in (
-                feeder.feed(entries),
-                *feeder.background_loops(),
-                self._supervisor.watch(client),
-                guard(feeder, self._supervisor, client.queues[PictureTask.spider]),
-                show_progress(feeder, source, self._config),
-                interrupted,
+        def write_report() -> DownloadSummary:
+            run.account()
+            samples = target.dataset.catalog.samples if isinstance(target, DatasetTarget) else None
+            summary, lines = self.report.write(
+                tables, table.facts, list_name=self.terms.list_name, samples=samples
             )
-        ]
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await cancel_all(tasks)
-        # With nothing left in their hands, there is no reason to wait for the workers.
-        await self._supervisor.stop_workers(gently=feeder.unfinished > 0)
-        with suppress(RedisError):
-            await feeder.collect_once()
-        for task in done:
-            task.result()
+            self.say("\n".join(lines))
+            return summary
 
-
-async def _check_stores(locations: Sequence[str]) -> None:
-    for location in filter(None, locations):
         try:
-            await open_store(location).probe()
+            with display:
+                run.run()
+        except BaseException:
+            if run.has_begun:
+                # What stopped the run is what the user must hear.
+                with suppress(OSError, ValueError):
+                    write_report()
+                self.say("It stopped before the end of the list. The next run goes on from there.")
+            raise
+        return write_report()
+
+    @contextmanager
+    def _holding_output(self, dataset: str = "") -> Iterator[tuple[OutputFolder, Tables]]:
+        try:
+            with (
+                interruptible(),
+                holding_output(self.config.output) as output,
+                closing(Tables(output.work)) as tables,
+            ):
+                yield output, tables
         except OSError as error:
-            raise ConfigError(f"{location} can't be written ({error.strerror or error}).") from None
+            is_in_dataset = dataset and str(error.filename or "").startswith(dataset)
+            if is_in_dataset or error.errno in (errno.ENOSPC, errno.EDQUOT):
+                place = dataset if is_in_dataset else self.config.output
+                raise ConfigError(cannot_write(place, error)) from None
+            raise

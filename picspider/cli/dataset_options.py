@@ -7,13 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from picspider.bulk.list_rows import Share
+from picspider.bulk.plan import RunTerms
 from picspider.cli.options import validated
 from picspider.config import Config, ConfigError, resolved_location
 from picspider.contract import datasets as types
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
 from picspider.datasets.facts import CAPTION_COLUMNS
 from picspider.lists.columns import columns_are
-from picspider.lists.entries import Share
+from picspider.lists.entries import EntryMaker
+from picspider.lists.source import ListSource
 
 # Plain files appear in groups, and nobody wants to wait for ten thousand.
 _NAMED_AT_ONCE = 100
@@ -53,6 +56,13 @@ FileNames = Annotated[
 IgnoreNoai = Annotated[
     bool, typer.Option("--ignore-noai", help="Keep pictures that are opted out of AI datasets.")
 ]
+Sync = Annotated[
+    bool, shaping_option("Make the dataset equal to the list, removals included.", "--sync")
+]
+Append = Annotated[
+    bool, shaping_option("Keep what is there, and add the rows that differ.", "--append")
+]
+Yes = Annotated[bool, shaping_option("Go ahead even if most pictures would go.", "--yes", "-y")]
 Part = Annotated[str | None, typer.Option(metavar="I/N", help="Take only this share of the rows.")]
 
 
@@ -65,7 +75,7 @@ def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
         if flags["shard_size"] == DEFAULT_SHARD_SIZE:
             flags["shard_size"] = _NAMED_AT_ONCE
     shaping = validated(Shaping, **flags)
-    given = [text for name, text in shaping.flags().items() if name != "parts"]
+    given = list(shaping.flags().values())
     if given and not is_wanted:
         # Not `capitalize`, which would put a column's name in lower case.
         raise ConfigError(f"{given[0][0].upper()}{given[0][1:]} needs --dataset.")
@@ -74,6 +84,26 @@ def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
     if shaping.quality != DEFAULT_QUALITY and not shaping.picture_format:
         raise ConfigError("--quality needs --resize or --convert.")
     return shaping
+
+
+def check_modes(*, has_dataset: bool, sync: bool, append: bool) -> None:
+    """Refuse `--sync` and `--append` where they make no sense."""
+    if sync and append:
+        raise ConfigError("Give --sync or --append, not both.")
+    if (sync or append) and not has_dataset:
+        raise ConfigError(f"{'--sync' if sync else '--append'} needs --dataset.")
+
+
+def terms_of(source: ListSource, maker: EntryMaker, **terms: Any) -> RunTerms:
+    """Return a run's terms. A failures.csv goes by the name of the list that it came from."""
+    if not maker.first_layout:
+        return RunTerms(list_name=source.file_name, **terms)
+    if terms["is_sync"]:
+        raise ConfigError(
+            "--sync would remove every row that did not fail; give it the whole list."
+        )
+    terms["retries_failed"] = True
+    return RunTerms(list_name=maker.first_layout.list_name, may_replace=maker.may_replace, **terms)
 
 
 def share_of(part: str | None) -> Share:

@@ -14,6 +14,7 @@ from redis.exceptions import RedisError
 from picspider.archive.catalog import IndexThread
 from picspider.archive.deletion import Deletion, DeletionCounts
 from picspider.archive.index import RecordIndex
+from picspider.archive.sample_deletion import SampleDeletion
 from picspider.broker import connection, diagnosis
 from picspider.broker.finished import announce_deleted
 from picspider.cli import options
@@ -31,7 +32,10 @@ def delete(
     output: options.OutputFolder = None,
     setting: options.SettingOptions = None,
 ) -> None:
-    """Remove pictures, their backups and their records. If interrupted, run it again."""
+    """Remove pictures, their backups, their records and their samples in the service's datasets.
+
+    If interrupted, run it again. Exits with 1 if nothing has the --key.
+    """
     config = options.load_config(options.parse_overrides(setting, output))
     # An unset shell variable must not widen what is meant.
     if "" in (bucket, key) or math.isnan(older_than or 0):
@@ -41,15 +45,19 @@ def delete(
         asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
         closing(Deletion(config, bucket, key, before)) as deletion,
     ):
-        counts = runner.run(deletion.plan())
-        if not any(counts):
-            typer.echo(f"Nothing in {config.store} or {config.results} matches.")
-            return
+        in_datasets = SampleDeletion(config.datasets, bucket, key, before)
+        counts, samples = runner.run(deletion.plan()), in_datasets.plan()
+        if not (samples or any(counts)):
+            typer.echo(f"Nothing in {config.store}, {config.results} or {config.datasets} matches.")
+            raise typer.Exit(0 if key is None else 1)
         typer.echo(f"This {'would' if dry_run else 'will'} remove:\n{_in_words(counts, config)}")
+        if samples:
+            typer.echo(f"{samples:>11,} samples in {config.datasets}")
         if not dry_run:
-            if not (yes or _is_confirmed()):
+            if not (yes or options.is_confirmed("Remove them for good?")):
                 typer.echo("Nothing was removed. To go ahead without being asked, add --yes.")
                 raise typer.Exit(1)
+            in_datasets.carry_out()
             runner.run(_carry_out(deletion, config))
             typer.echo("Removed.")
 
@@ -85,13 +93,6 @@ async def _carry_out(deletion: Deletion, config: Config) -> None:
             f"No Redis at {diagnosis.describe(config)}, so a gateway on another machine will drop "
             "these from its index at its next scan."
         )
-
-
-def _is_confirmed() -> bool:
-    try:
-        return typer.confirm("Remove them for good?")
-    except typer.Abort:
-        return False
 
 
 def _in_words(counts: DeletionCounts, config: Config) -> str:

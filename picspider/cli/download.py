@@ -1,37 +1,28 @@
 """`picspider download`."""
 
 import os
-import sqlite3
-import time
 import urllib.request
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import uvloop
 
-from picspider.archive.listings import STATE_FOLDER
-from picspider.bulk.dataset_feeder import BATCH
-from picspider.bulk.dataset_ledger import DatasetLedger
-from picspider.bulk.ledger import Ledger
+from picspider.bulk.download_run import Interrupted
 from picspider.bulk.report import RunReport
-from picspider.bulk.session import DownloadSession, Interrupted
+from picspider.bulk.session import DownloadSession
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
 from picspider.config import Config, ConfigError, as_list
-from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
 from picspider.contract.messages import Fields
 from picspider.contract.records import encode
+from picspider.contract.sample_ids import derived_key
 from picspider.contract.secrets import masked_text
-from picspider.contract.summaries import DownloadSummary
-from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask
-from picspider.datasets.destination import Destination
-from picspider.lists.entries import EntryMaker, ListEntry, Share
+from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask, key_from_url
+from picspider.datasets.opening import new_spec
+from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
-from picspider.storage.locations import open_store
 from picspider.supervision.cores import core_count
 
 # Where a run that ends differs from a service. The environment and `-s` win over these.
@@ -39,8 +30,6 @@ _DEFAULTS = {
     "PICSPIDER_OBEY_NOAI": "true",
     "PICSPIDER_HOST_PATIENCE_SECONDS": "120",
     "PICSPIDER_PROXY_WAIT_SECONDS": "60",
-    "PICSPIDER_TASK_SECONDS": "0",
-    "PICSPIDER_FAILURES_KEPT": "0",
     "LOG_LEVEL": "WARNING",
 }
 
@@ -107,6 +96,9 @@ def download(
     caption_column: shapes.CaptionColumn = None,
     shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
     name: shapes.FileNames = None,
+    sync: shapes.Sync = False,
+    append: shapes.Append = False,
+    yes: shapes.Yes = False,
     part: shapes.Part = None,
     url_template: lists.UrlTemplate = None,
     md5_column: lists.Md5Column = None,
@@ -160,22 +152,21 @@ def download(
         caption_column=caption_column,
         shard_size=shard_size,
         name=name,
-        parts=share.parts,
     )
     location = (
         shapes.location_of(dataset or Path(config.output, "pictures")) if dataset or name else ""
     )
-    if location and (backup or revalidate):
-        raise ConfigError(
-            "--backup and --revalidate need originals, which a dataset does not keep."
-        )
+    shapes.check_modes(has_dataset=bool(location), sync=sync, append=append)
+    if location:
+        _check_dataset(location, config, has_backup=bool(backup))
 
     defaults: Fields = {"bucket": bucket or DEFAULT_BUCKET}
     if not _has_a_proxy(config):
         defaults["proxy"] = 0
     if location and not config.obey_noai:
         defaults["ignore_noai"] = True
-    defaults |= {"revalidate": True} if revalidate else {"batch": BATCH} if location else {}
+    if revalidate and not location:
+        defaults["revalidate"] = True
     reading = lists.list_options(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
         md5_column=md5_column,
@@ -190,17 +181,40 @@ def download(
         header_for=header_for,
         key_folders=lists.key_folders(path, config),
     )
-    source, maker = ListSource(path, reading), EntryMaker(PictureTask, defaults, reading)
-    entries = share.of(lists.entries_of(source, maker, reading))
-    report = RunReport(config, source, maker, manifest, location, summary, share)
-    destination = (
-        _open_dataset(location, config, shaping, maker.columns, share) if location else None
-    )
-    result = _run(
-        *(config, overrides, destination, source, entries, report),
+    source = ListSource(path, reading)
+    maker = EntryMaker(PictureTask, defaults, reading, derived_key if location else key_from_url)
+    entries = lists.entries_of(source, maker, reading)
+    session = DownloadSession(
+        config=config,
+        overrides=overrides,
         workers=workers or core_count(),
-        retry_failed=retry_failed or maker.has_failed_before,
+        source=source,
+        maker=maker,
+        entries=entries,
+        terms=shapes.terms_of(
+            source,
+            maker,
+            share=share,
+            is_sync=sync,
+            is_append=append,
+            is_confirmed=yes,
+            revalidates=revalidate,
+            retries_failed=retry_failed,
+            obeys_opt_outs=config.obey_noai,
+            filters=config,
+        ),
+        report=RunReport(config, source, maker, manifest, location, summary, share),
+        say=lambda text: typer.echo(masked_text(text)),
     )
+    try:
+        with lists.naming(source):
+            if location:
+                captions = shapes.has_captions(shaping, maker.columns)
+                result = session.to_dataset(location, new_spec(shaping, has_captions=captions))
+            else:
+                result = session.to_originals()
+    except Interrupted as interruption:
+        raise typer.Exit(128 + interruption.number) from None
     if summary:
         summary.write_bytes(encode(result))
     raise typer.Exit(1 if result.failed else 0)
@@ -211,59 +225,11 @@ def _has_a_proxy(config: Config) -> bool:
     return bool(has_one or config.proxy_required)
 
 
-def _open_dataset(
-    location: str, config: Config, shaping: Shaping, columns: list[str], share: Share
-) -> Destination:
+def _check_dataset(location: str, config: Config, *, has_backup: bool) -> None:
+    if has_backup:
+        raise ConfigError("--backup needs originals, which a dataset does not keep.")
     shapes.check_location(location, config)
     if Path(config.output).resolve().is_relative_to(Path(location).resolve()):
         raise ConfigError(
             f"The output, {config.output}, would be inside the dataset; name another --output."
         )
-    captions = shapes.has_captions(shaping, columns)
-    spec = uvloop.run(Destination.open(open_store(location), shaping, has_captions=captions)).spec
-    # With a new store, since one belongs to the event loop that first uses it.
-    return Destination(open_store(location), spec, share.part if share.parts > 1 else 0)
-
-
-def _run(
-    config: Config,
-    overrides: dict[str, str],
-    destination: Destination | None,
-    source: ListSource,
-    entries: Iterator[ListEntry],
-    report: RunReport,
-    *,
-    workers: int,
-    retry_failed: bool,
-) -> DownloadSummary:
-    started, state = time.monotonic(), Path(config.output, STATE_FOLDER)
-    with ExitStack() as ledgers:
-        # Opened for a dataset too, since it is the lock on the whole output.
-        ledger = ledgers.enter_context(closing(Ledger(state)))
-        if destination:
-            folder = state / "datasets" / f"{destination.spec.id}-{destination.part}"
-            ledger = ledgers.enter_context(closing(DatasetLedger(folder)))
-        session = DownloadSession(config, overrides, ledger, destination)
-        is_over = False
-        try:
-            with lists.naming(source):
-                uvloop.run(
-                    session.download(source, entries, workers=workers, retry_failed=retry_failed)
-                )
-            is_over = True
-        except Interrupted as interruption:
-            raise typer.Exit(128 + interruption.number) from None
-        except sqlite3.Error as error:
-            raise ConfigError(f"{config.output} can't be written ({error}).") from None
-        finally:
-            if session.tally.rows or is_over:
-                seconds = time.monotonic() - started
-                typer.echo(
-                    "\n".join(map(masked_text, report.lines(session.tally, ledger, seconds)))
-                )
-                result = report.write(session.tally, ledger, seconds)
-            if session.tally.rows and not is_over:
-                typer.echo(
-                    "It stopped before the end of the list. The next run goes on from there."
-                )
-    return result

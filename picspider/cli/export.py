@@ -8,14 +8,14 @@ import typer
 import uvloop
 
 from picspider.archive.arrangement import Arrangement
-from picspider.archive.exporting import ExportTarget, export_bucket
+from picspider.archive.exporting import export_bucket
 from picspider.cli import dataset_options as shapes
 from picspider.cli import options
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetFormat
 from picspider.contract.secrets import masked_text
-from picspider.datasets.shards import open_dataset
-from picspider.imaging.conversion import Conversion
+from picspider.datasets.opening import is_dataset
+from picspider.storage.blocking import BlockingStore
 from picspider.storage.commit import TEMPORARY_FOLDER
 from picspider.storage.locations import open_store
 from picspider.storage.store import Store
@@ -79,19 +79,15 @@ def export(
     async def write(store: Store) -> Counter[str]:
         await _check_destination(store, config)
         try:
-            with store.staging() as folder:
-                return await export_bucket(
-                    *(config, bucket, open_dataset(format, folder, shard_size)),
-                    conversion=Conversion.of(shaping, config.max_pixels),
-                    drop_identical=drop_identical,
-                    caption_column=caption_column,
-                    manifest=manifest,
-                    report=lambda line: typer.echo(masked_text(line), err=True),
-                    arrangement=Arrangement(shuffle, validation, seed, drop_similar),
-                    target=ExportTarget(store, shaping),
-                    keep_unlisted=keep_unlisted,
-                    ignore_noai=ignore_noai,
-                )
+            return await export_bucket(
+                *(config, bucket, store.location, shaping),
+                drop_identical=drop_identical,
+                manifest=manifest,
+                report=lambda line: typer.echo(masked_text(line), err=True),
+                arrangement=Arrangement(shuffle, validation, seed, drop_similar),
+                keep_unlisted=keep_unlisted,
+                ignore_noai=ignore_noai,
+            )
         finally:
             await store.remove_empty_folders(TEMPORARY_FOLDER)
 
@@ -104,6 +100,7 @@ def export(
 
 
 async def _check_destination(store: Store, config: Config) -> None:
-    if await store.page("", limit=1) or await store.folders():
+    has_files = await store.page("", limit=1) or await store.folders()
+    if has_files or is_dataset(BlockingStore(store.location)):
         raise ConfigError(f"{store.location} is not empty; name a new folder.")
     shapes.check_location(store.location, config)

@@ -81,10 +81,6 @@ def list_options(
     key_folders: Sequence[Path],
 ) -> ListOptions:
     """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
-    try:
-        "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise ConfigError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252.") from None
     urls, *others = role_columns
     first, *more = [urls] if isinstance(urls, str) else urls or [""]
     if first and url_template:
@@ -92,7 +88,7 @@ def list_options(
     named = zip((*ROLES, "md5"), (first, *others, md5_column), strict=True)
     return ListOptions(
         format=format,
-        encoding=encoding,
+        encoding=known_encoding(encoding),
         sheet=sheet,
         columns=tuple(columns.split(",")) if columns else (),
         named={role: str(name) for role, name in named if name},
@@ -103,6 +99,15 @@ def list_options(
         header_for=_header_patterns(header_for or (), flags),
         key_folders=tuple(key_folders),
     )
+
+
+def known_encoding(encoding: str) -> str:
+    """Return the name of an encoding, or raise ConfigError if it is none."""
+    try:
+        "".encode(codecs.lookup(encoding).name)
+    except LookupError:
+        raise ConfigError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252.") from None
+    return encoding
 
 
 def key_folders(paths: Sequence[str], config: Config) -> list[Path]:

@@ -74,6 +74,14 @@ def batch_name(name: str | None) -> str | None:
         raise ConfigError("A batch's name is 1 to 1,000 bytes of UTF-8.") from None
 
 
+def is_confirmed(question: str) -> bool:
+    """Ask the user, and take no answer for a no."""
+    try:
+        return typer.confirm(question)
+    except typer.Abort:
+        return False
+
+
 def first_day(since: datetime | None) -> str:
     return since.date().isoformat() if since else ""
 

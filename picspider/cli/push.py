@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,10 @@ from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
 from picspider.bulk.batch_progress import BatchRound
 from picspider.bulk.fleet_dataset import FleetDataset
+from picspider.bulk.list_rows import RowMaker
+from picspider.bulk.list_table import ListTable
 from picspider.bulk.pusher import ListPusher
+from picspider.bulk.summary import describe_changes
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
@@ -21,8 +25,17 @@ from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
 from picspider.contract.fields import as_headers
 from picspider.contract.messages import Fields, decode_json
 from picspider.contract.outcomes import TaskError
+from picspider.contract.sample_ids import derived_key
 from picspider.contract.secrets import masked_text
-from picspider.contract.tasks import TASK_TYPES, PictureTask, Task, default_bucket, field_names
+from picspider.contract.tasks import (
+    TASK_TYPES,
+    PictureTask,
+    Task,
+    default_bucket,
+    field_names,
+    key_from_url,
+)
+from picspider.datasets.opening import new_spec
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
@@ -78,6 +91,9 @@ def push(
     caption_column: shapes.CaptionColumn = None,
     shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
     name: shapes.FileNames = None,
+    sync: shapes.Sync = False,
+    append: shapes.Append = False,
+    yes: shapes.Yes = False,
     part: shapes.Part = None,
     ignore_noai: shapes.IgnoreNoai = False,
     url_template: lists.UrlTemplate = None,
@@ -98,7 +114,8 @@ def push(
     flags["header"] = lists.parse_headers(header) | as_headers(flags.get("header", {}))
     flags["bucket"] = None if bucket_column else bucket or None
     defaults: Fields = {"bucket": (bucket := bucket or default_bucket(spider))}
-    if revalidate:
+    shapes.check_modes(has_dataset=bool(dataset), sync=sync, append=append)
+    if revalidate and not dataset:
         defaults["revalidate"] = True
     if ignore_noai:
         if not dataset:
@@ -118,10 +135,8 @@ def push(
         shard_size=shard_size,
         name=name,
     )
-    if dataset and (task_type is not PictureTask or revalidate or "/" in dataset):
-        raise ConfigError(
-            "--dataset takes a name, not a path, and is for pictures without --revalidate."
-        )
+    if dataset and (task_type is not PictureTask or "/" in dataset):
+        raise ConfigError("--dataset takes a name, not a path, and is for pictures.")
     batch = batch or options.batch_name(dataset)
     if batch or wait or changes.model_fields_set:
         batch = defaults["batch"] = batch or batch_of_bucket(bucket)
@@ -134,35 +149,69 @@ def push(
         header_for=header_for,
         key_folders=lists.key_folders(path, config),
     )
-    source, maker = ListSource(path, reading), EntryMaker(task_type, defaults, reading)
-    entries = shapes.share_of(part).of(lists.entries_of(source, maker, reading))
-    shards = None
-    if dataset:
-        shards = FleetDataset(
-            dataset, shaping, has_captions=shapes.has_captions(shaping, maker.columns)
+    source, share = ListSource(path, reading), shapes.share_of(part)
+    maker = EntryMaker(task_type, defaults, reading, derived_key if dataset else key_from_url)
+    entries = lists.entries_of(source, maker, reading)
+    terms = (
+        shapes.terms_of(
+            source,
+            maker,
+            share=share,
+            is_sync=sync,
+            is_append=append,
+            is_confirmed=yes,
+            revalidates=revalidate,
+            obeys_opt_outs=not ignore_noai,
         )
-    pusher = ListPusher(spider, batch, max_backlog, _say, dataset=shards, rate=rate)
+        if dataset
+        else None
+    )
+    refused = 0
+
+    def table_in(folder: Path, needs_former_ids: bool) -> ListTable:
+        rows = RowMaker(
+            share,
+            is_for_dataset=True,
+            names=reading.name_template,
+            needs_former_ids=needs_former_ids,
+        )
+        return ListTable(source, maker, entries, rows, folder)
 
     async def push_all(client: QueueClient) -> Batch | None:
-        batches = Batches(client, open_store(config.results))
-        if batch and shards:
-            await shards.attach(client, batch)
+        nonlocal refused
+        batches, result = Batches(client, open_store(config.results)), None
+        pusher = ListPusher(
+            client,
+            batches,
+            spider=spider,
+            batch=batch,
+            max_backlog=max_backlog,
+            rate=rate,
+            say=_say,
+        )
         if batch:
             this_round = await BatchRound.begin(batches, await batches.change(batch, changes))
+        await pusher.begin()
         try:
-            await pusher.push(client, batches, entries)
+            if dataset and batch and terms:
+                spec = new_spec(shaping, has_captions=shapes.has_captions(shaping, maker.columns))
+                fleet = FleetDataset(client, pusher, name=dataset, batch=batch, terms=terms)
+                result = await fleet.push(spec, table_in)
+            else:
+                await pusher.push(source, filter(share.holds, entries))
         except BaseException:
             if pusher.queued:
                 typer.echo(f"Queued {pusher.queued:,} tasks, up to row {pusher.last_row}.")
             raise
         place = f"the batch {batch}" if batch else config.start_key(spider)
-        refused = f" Rows that are not tasks: {pusher.refused:,}." if pusher.refused else ""
-        typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{refused}")
-        if shards:
+        remark = f" Rows that are not tasks: {refused:,}." if (refused := pusher.refused) else ""
+        typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{remark}")
+        if result:
             typer.echo(
-                f"The dataset is {shards.location}. Rows that it has or awaits: {pusher.known:,}."
+                f"The dataset is {result.location}. Rows that it has or awaits: {result.known:,}."
             )
-            shards.close()
+            if any(result.changes.values()):
+                typer.echo(describe_changes(result.samples, result.changes))
         if not (batch and wait):
             return None
         await batches.act(batch, "close", seconds=math.inf)
@@ -172,7 +221,7 @@ def push(
         done = options.with_client(config, push_all)
     if done:
         _print_counts(done)
-    raise typer.Exit(1 if pusher.refused or (done and (done.failed or done.cancelled)) else 0)
+    raise typer.Exit(1 if refused or (done and (done.failed or done.cancelled)) else 0)
 
 
 def _say(text: str) -> None:

@@ -158,6 +158,7 @@ class Config(BaseModel):
     results: str = Field(min_length=1)
     index: str
     datasets: str = Field(min_length=1)
+    sink: str
 
     public_url: str
     token: str = Field(repr=False)

@@ -1,6 +1,5 @@
-"""What a dataset is to be like, and what makes a row the same row in it."""
+"""What a dataset is to be like."""
 
-import hashlib
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -43,7 +42,6 @@ class Shaping(BaseModel):
     caption_column: str | None = None
     shard_size: int = Field(DEFAULT_SHARD_SIZE, ge=1)
     name: Annotated[str, AfterValidator(_as_name_template)] | None = None
-    parts: int = Field(1, ge=1)
 
     @property
     def picture_format(self) -> Target | None:
@@ -55,20 +53,32 @@ class Shaping(BaseModel):
         flags = {}
         for name, value in self.model_dump(exclude_defaults=True).items():
             flag = f"--{name.replace('_', '-')}"
-            text = {"parts": f"--part I/{value}", "format": f"the format {value}"}.get(name)
+            text = f"the format {value}" if name == "format" else None
             flags[name] = text or (flag if value is True else f"{flag} {value}")
         return flags
 
 
 class DatasetSpec(BaseModel):
-    """A dataset that is written as its rows are fetched. It is fixed by the first run."""
+    """What all the shards of a dataset are like."""
 
     model_config = ConfigDict(frozen=True)
 
-    version: Literal[1] = 1
     id: int  # tells it from an earlier one in the same place
     shaping: Shaping
     has_captions: bool  # A loader expects every sample to have the same parts.
+    # Of every picture in a tar. Decoders go by the bytes, but Hugging Face makes a column of each.
+    extension: str | None = None
+    export_flags: tuple[str, ...] | None = None  # if `export` made it
+
+
+class SampleOrigin(BaseModel):
+    """What the plan tells a worker of the sample that a task is to become."""
+
+    list_name: str | None
+    replaces: str | None = None  # the serial of the sample that it takes the place of
+    # Of that sample's picture, if its site is only asked whether it has changed.
+    sha256: str | None = None
+    note: str = ""
 
 
 def cell_text(value: Any) -> str:
@@ -78,23 +88,3 @@ def cell_text(value: Any) -> str:
     if isinstance(value, dict | list):
         return to_json(value).decode()
     return "" if value is None else str(value)
-
-
-def row_id(
-    bucket: str, key: str, url: str, meta: dict[str, Any] | None, *hashes: str | None
-) -> bytes:
-    """It does not depend on the list's format, its order of columns, or its blank ones.
-
-    Part of the stored format: with another rule, a rerun would add every row again.
-    """
-    cells = sorted((name, cell_text(value).strip()) for name, value in (meta or {}).items())
-    text = to_json(
-        [
-            bucket,
-            key,
-            url,
-            [cell for cell in cells if cell[1]],
-            *(one.lower() for one in hashes if one),
-        ]
-    )
-    return hashlib.blake2b(text, digest_size=12).digest()

@@ -89,6 +89,12 @@ class Reason(StrEnum):
     PIPELINE = "pipeline", Result.SAVE_ERROR
 
 
+def is_gone(reason: str, http_code: int) -> bool:
+    """Return whether a failure shows that a site no longer offers a picture."""
+    is_missing = reason == Reason.STATUS and http_code in (404, 410)
+    return is_missing or reason in (Reason.PLACEHOLDER, Reason.OPTED_OUT)
+
+
 class TaskError(Exception):
     """A task's failure. `detail` goes into the record, so it holds no secret."""
 

@@ -1,6 +1,6 @@
 """What a `download` comes to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,3 +16,5 @@ class DownloadSummary:
     failures: dict[str, int]  # by kind, such as "status 404" or "timeout"
     location: str  # of the dataset, or of the pictures
     manifest: str
+    samples: int | None = None  # in the whole dataset; None if originals were kept
+    changes: dict[str, int] = field(default_factory=dict)  # to the dataset, by their kinds

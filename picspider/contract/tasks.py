@@ -16,6 +16,7 @@ from picspider.contract import fields as types
 from picspider.contract import pages
 from picspider.contract.batches import batch_of_bucket
 from picspider.contract.data_urls import as_target, content_of, is_data_url, shown_url
+from picspider.contract.datasets import SampleOrigin
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.near_misses import near_misses
 from picspider.contract.outcomes import Reason, TaskError
@@ -156,6 +157,8 @@ class PictureTask(Task):
     )
     opted_out: bool = Field(False, description="Its page opts it out of AI datasets.")
     ignore_noai: bool = Field(False, description="Its batch's dataset takes it though opted out.")
+
+    origin: SkipJsonSchema[SampleOrigin | None] = Field(None, alias="sampleOrigin")
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:

@@ -1,1 +1,1 @@
-"""Datasets: their samples, their shards, and packing what workers have spooled."""
+"""Datasets: their samples, their shards, and the catalog that says what they hold."""

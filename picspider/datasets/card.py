@@ -1,15 +1,18 @@
 """A dataset's card: its counts and flags for people, and its files and columns for Hugging Face."""
 
+import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 from picspider import __version__
-from picspider.contract.datasets import Shaping
+from picspider.contract.datasets import DatasetSpec, Shaping
 from picspider.contract.secrets import masked_text
+from picspider.datasets.catalog import Catalog, Shard
 from picspider.datasets.facts import COLUMNS
 from picspider.imaging.formats import EXTENSIONS
-from picspider.storage.store import Store
+from picspider.storage.blocking import BlockingStore
 
 _SHARD_FILES = {
     "webdataset": ["*.tar"],
@@ -19,51 +22,48 @@ _SHARD_FILES = {
 }
 
 
-class SplitSize(NamedTuple):
-    """How much one split of a dataset holds."""
+def update_card(store: BlockingStore, catalog: Catalog) -> None:
+    """Make the card true of the catalog. Whoever writes it last looks again."""
+    written = None
+    while catalog.spec and not catalog.spec.shaping.name and written != catalog.version:
+        written = catalog.version
+        for name, text in _card_files(catalog.spec, catalog.shards).items():
+            if store.get(name) != text.encode():
+                store.put(name, text.encode())
+        catalog.refresh()
 
-    samples: int
-    shards: int
 
-
-async def write_card(
-    store: Store,
-    shaping: Shaping,
-    splits: Mapping[str, SplitSize],
-    *,
-    extension: str,
-    has_captions: bool,
-    contents: str,
-    more_flags: Sequence[str] = (),
-    is_aside: bool = False,
-) -> None:
-    """A split with no name is `train`, and has no folder.
-
-    `contents` must change whenever the shards do. Hugging Face knows a dataset in its cache only by
-    its folder's name and its config, and would go on loading the old one.
-
-    `is_aside` gives the files names that pyarrow passes over when it reads the whole folder.
-    """
+def _card_files(spec: DatasetSpec, shards: Mapping[str, Shard]) -> dict[str, str]:
+    shaping, counts = spec.shaping, defaultdict[str, list[int]](list)
+    for stem, shard in sorted(shards.items()):
+        counts[stem.rpartition("/")[0]].append(shard.samples)
+    # A split with no name is `train`, and has no folder.
+    splits = counts or {"": list[int]()}
+    # Hugging Face knows a dataset in its cache only by its folder's name and its config, and would
+    # go on loading the old one if this did not change with the shards.
+    checksums = sorted((stem, shard.checksum) for stem, shard in shards.items())
+    contents = hashlib.sha256(json.dumps(checksums).encode()).hexdigest()
     patterns = _SHARD_FILES[shaping.format]
     files = [
         {"split": name or "train", "path": [f"{name}/{one}".lstrip("/") for one in patterns]}
         for name in splits
     ]
-    features = _features(shaping, extension, has_captions)
+    features = _features(shaping, spec.extension or "jpg", spec.has_captions)
     loading = {
         "configs": [{"config_name": "default", "description": contents, "data_files": files}],
         "dataset_info": {"features": features},
     }
     # JSON is YAML too.
     yaml = "".join(f"{name}: {json.dumps(value)}\n" for name, value in loading.items())
-    flags = [*(text for name, text in shaping.flags().items() if name != "format"), *more_flags]
+    flags = [*(text for name, text in shaping.flags().items() if name != "format")]
+    flags += spec.export_flags or ()
     text = "\n".join(
         [
             f"---\n{yaml}---\n\n# Pictures in the format {shaping.format}\n",
             "| split | samples | shards |\n| --- | --- | --- |",
             *(
-                f"| {name or 'train'} | {size.samples} | {size.shards} |"
-                for name, size in splits.items()
+                f"| {name or 'train'} | {sum(sizes)} | {len(sizes)} |"
+                for name, sizes in splits.items()
             ),
             f"\nMade by picspider {__version__}, with {'these flags:' if flags else 'no flags.'}\n",
             *(f"    {flag}" for flag in flags),
@@ -71,9 +71,10 @@ async def write_card(
             "fetched. `meta` has the list's other columns. The pictures belong to their owners.\n",
         ]
     )
-    if is_aside:
-        await store.put(".huggingface.yaml", yaml.encode())
-    await store.put("_README.md" if is_aside else "README.md", masked_text(text).encode())
+    if spec.export_flags is not None and shaping.format == "parquet":
+        # Under names that pyarrow passes over when it reads the whole folder.
+        return {".huggingface.yaml": yaml, "_README.md": masked_text(text)}
+    return {"README.md": masked_text(text)}
 
 
 def _features(shaping: Shaping, extension: str, has_captions: bool) -> list[dict[str, Any]]:

@@ -1,13 +1,12 @@
-"""Plain files under the names that `--name` gives them."""
+"""The names that `--name` gives to plain files."""
 
 import re
-from contextlib import suppress
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from picspider.contract.templates import Template
-from picspider.datasets.spool import SpooledSample
-from picspider.imaging.formats import EXTENSIONS
-from picspider.storage.store import Store
+
+# Stands for a picture's extension before the picture is fetched.
+ANY_EXTENSION = "ext"
 
 # What a file's name can't hold on some system that the files may be copied to.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\<>:"|?*\ufffe\uffff]')
@@ -15,25 +14,25 @@ _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
 _LONGEST_STEM_BYTES, _LONGEST_ENDING = 200, 12
 
 
-def name_of(template: Template, sample: SpooledSample) -> str:
-    file = unquote(urlsplit(sample.facts["url"]).path.rpartition("/")[2])
-    values = {"n": "1"} | (sample.name_fields or {})
-    values |= {"ext": EXTENSIONS[sample.facts["format"]], "basename": _stem_and_ending(file)[0]}
+def name_of(template: Template, fields: dict[str, str] | None, url: str, extension: str) -> str:
+    """Return the name that a template gives to a row's picture."""
+    file = unquote(url.partition("?")[0].rpartition("/")[2])
+    values = {"n": "1"} | (fields or {}) | {"ext": extension, "basename": _stem_and_ending(file)[0]}
     name = template.filled(lambda field: _UNSAFE.sub("_", values.get(field, "")))
     return "/".join(map(_as_segment, name.split("/")))
 
 
-async def put_unless_taken(store: Store, name: str, row: str, picture: bytes) -> str:
-    """Returns the name that it got. Writing the same picture again changes nothing."""
+def other_names(name: str, sample_id: str) -> list[str]:
+    """Return the names that a picture may have if another file has taken its own."""
     stem, ending = _stem_and_ending(name)
-    # A file may also be in the way of a folder that the name needs.
-    for candidate in (name, f"{stem}-{row[:8]}{ending}", f"{stem}-{row}{ending}", f"{row}{ending}"):
-        with suppress(NotADirectoryError, FileExistsError):
-            if await store.create(candidate, picture):
-                return candidate
-            if (stored := await store.get(candidate)) and stored.data == picture:
-                return candidate
-    raise FileExistsError(f"{store.location}/{name} is taken")
+    # The last is for when a file is in the way of a folder that the name needs.
+    return [f"{stem}-{sample_id[:8]}{ending}", f"{stem}-{sample_id}{ending}", sample_id + ending]
+
+
+def is_other_name(file: str, name: str) -> bool:
+    """Return whether a file is named as one would be that found `name` taken."""
+    stem, ending = _stem_and_ending(name)
+    return re.fullmatch(f"{re.escape(stem)}-[0-9a-f]{{8,}}{re.escape(ending)}", file) is not None
 
 
 def _as_segment(text: str) -> str:

@@ -1,27 +1,27 @@
 """From a list's rows to tasks."""
 
-import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from picspider.contract.batches import batch_of_bucket
 from picspider.contract.cookies import is_same_site
 from picspider.contract.data_urls import is_data_url, shown_url
-from picspider.contract.datasets import NAME_FIELDS, cell_text, row_id
-from picspider.contract.messages import Fields
+from picspider.contract.datasets import NAME_FIELDS, cell_text
+from picspider.contract.messages import MAX_TASK_DEPTH, Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
-from picspider.contract.secrets import is_credential_header, is_secret_column, masked
+from picspider.contract.secrets import is_credential_header, is_secret_column, masked, masked_text
 from picspider.contract.sites import matches
 from picspider.contract.tasks import PictureTask, Task, key_from_url
-from picspider.contract.urls import parse_url
+from picspider.contract.urls import MAX_URL_BYTES, parse_url
 from picspider.lists.cells import is_blank, items_in, plain, urls_in
 from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url, may_hide_pictures
 from picspider.lists.field_columns import FieldColumns
-from picspider.lists.given_back import RowLayout, as_first_given, options_of_first_run
+from picspider.lists.given_back import RowLayout, as_first_given, layout_of, options_of_first_run
 from picspider.lists.paired_cells import cells_by_picture, paired_columns
 from picspider.lists.rows import (
     OWN_PREFIX,
@@ -36,6 +36,9 @@ from picspider.lists.rows import (
 ROLES = ("url", "key", "bucket", "sha256")
 URL_COLUMN, FILE_COLUMN = f"{OWN_PREFIX}url", f"{OWN_PREFIX}list"
 
+# The fields that differ from row to row in any list, and that are quick to check.
+_OWN_FIELDS = frozenset(("url", "key", "bucket", "meta", "name_fields"))
+_SURELY_WITHIN_LIMITS = MAX_URL_BYTES
 _BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
 
 _folded = lru_cache(maxsize=4096)(folded)
@@ -49,31 +52,13 @@ class ListEntry(NamedTuple):
     message: bytes = b""
     host: str = ""
     bucket: str = ""
-    identity: tuple[Any, ...] = ()  # what makes it this row; not how it is fetched
+    key: str = ""
+    href: str = ""  # its URL as a browser reads it
+    fields: Fields = {}  # noqa: RUF012  those of its message, but for the flags' headers
+    batch: str = ""
     refresh: bool = False
     error: TaskError | None = None
-    batch: str = ""
-
-    @property
-    def row_id(self) -> bytes:
-        """In a dataset."""
-        bucket, key, url, sha256, meta, *md5 = self.identity
-        return row_id(bucket, key, url, meta, sha256, *md5)
-
-
-class Share(NamedTuple):
-    """One of several fixed shares of a list. A row's place in the list does not decide it."""
-
-    part: int = 1
-    parts: int = 1
-
-    def holds(self, entry: ListEntry) -> bool:
-        url = entry.identity[2] if entry.identity else str(entry.number)
-        digest = hashlib.blake2b(url.encode(), digest_size=8).digest()
-        return int.from_bytes(digest) % self.parts == self.part - 1
-
-    def of(self, entries: Iterator[ListEntry]) -> Iterator[ListEntry]:
-        return filter(self.holds, entries) if self.parts > 1 else entries
+    is_unreadable: bool = False  # Its cells can't even be told apart.
 
 
 class _FileLayout(NamedTuple):
@@ -85,16 +70,25 @@ class _FileLayout(NamedTuple):
 class EntryMaker:
     """Makes tasks of rows. A flag wins over a cell, and a cell over one of the `defaults`."""
 
-    def __init__(self, task_type: type[Task], defaults: Fields, options: ListOptions) -> None:
+    def __init__(
+        self,
+        task_type: type[Task],
+        defaults: Fields,
+        options: ListOptions,
+        derive_key: Callable[[str], str] = key_from_url,
+    ) -> None:
+        self.defaults = defaults
+        self._derive_key = derive_key
+        self._checked: tuple[Fields, PictureTask] | None = None  # the latest task's other fields
         self._task_type = task_type
-        self._defaults = defaults
         self._options = options
         self._flags = {name: value for name, value in options.flags.items() if name != "header"}
         self._layouts: list[_FileLayout] = []
         self._url_columns: dict[str, None] = {}  # of all the rows so far
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
-        self.has_failed_before = False  # They are from a failures.csv.
+        self.first_layout: RowLayout | None = None  # if they are from a failures.csv
+        self.may_replace: set[str] = set()  # the samples that those rows were to replace
 
     @property
     def layout(self) -> RowLayout:
@@ -103,7 +97,7 @@ class EntryMaker:
             urls=list(self._url_columns),
             paired=list({name: None for one in self._layouts for name in one.paired}),
             only_columns=list({n: None for one in self._layouts for n in one.fields.only_columns}),
-            has_proxy=bool(self._flags.get("proxy") or self._defaults.get("proxy")),
+            has_proxy=bool(self._flags.get("proxy")),
         )
 
     def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
@@ -118,11 +112,14 @@ class EntryMaker:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
         options = self._options
         if REASON_COLUMN in sample[0].cells:
-            self.has_failed_before, options = True, options_of_first_run(sample[0], options)
-            if options.needs_proxy:
-                self._defaults = self._defaults | {"proxy": 1}
-            sample = [as_first_given(row, options) for row in sample]
-            rows = (as_first_given(row, options) for row in rows)
+            self.first_layout = layout_of(sample[0])
+            options = options_of_first_run(sample[0], options)
+            if self.first_layout.has_proxy and "proxy" not in self._flags:
+                raise ListError(
+                    "Its rows were fetched through a proxy. Give --proxy again, or --proxy direct."
+                )
+            sample = [self._as_first_given(row, options) for row in sample]
+            rows = (self._as_first_given(row, options) for row in rows)
         names = (name for row in sample for name in (*row.cells, *_names_in_meta(row)))
         self.columns = self.columns or list(dict.fromkeys(names))
         try:
@@ -139,6 +136,10 @@ class EntryMaker:
         self._layouts.append(layout)
         return (one for row in itertools.chain(sample, rows) for one in self._entries(row, layout))
 
+    def _as_first_given(self, row: Row, options: ListOptions) -> Row:
+        self.may_replace.update(layout_of(row).replaces)
+        return as_first_given(row, options)
+
     def _entries(self, row: Row, layout: _FileLayout) -> list[ListEntry]:
         columns, others, urls_by_column = self._read(row, layout.roles)
         try:
@@ -148,14 +149,15 @@ class EntryMaker:
             fields = self._fields(others, layout)
             _refuse_shared_credential(fields, [url for url, _ in pictures])
         except TaskError as error:
-            return [ListEntry(row.number, columns, error=error.detached())]
+            failure = error.detached()
+            return [ListEntry(row.number, columns, error=failure, is_unreadable=bool(row.problem))]
         if "queueItem" in fields and not pictures:
             return [self._entry(row.number, columns, fields)]
         entries = []
         for place, (url, own_cells) in enumerate(pictures, start=1):
             own = (self._fields(others | own_cells, layout) if own_cells else fields) | {"url": url}
             if "key" not in own and isinstance(url, str):
-                own["key"] = key_from_url(url)
+                own["key"] = self._derive_key(url)
             if self._options.name_template:
                 own["name_fields"] = self._name_fields(own | row.cells | own_cells, own, place)
             says_which = len(pictures) > 1 or len(layout.roles.urls) != 1
@@ -229,13 +231,15 @@ class EntryMaker:
                     f"The column {name!r} may hold secrets. It is not sent to the sites, and is "
                     "left out of shards and manifests."
                 )
-        fields = self._defaults | given | self._flags
+        fields = self.defaults | given | self._flags
         if "proxyInfo" in fields and "proxy" not in given | self._flags:
             fields.pop("proxy", None)
         if meta or "meta" in given:
             fields["meta"] = meta | given.get("meta", {}) | self._flags.get("meta", {})
         if isinstance(fields.get("key"), float):
             fields["key"] = f"{fields['key']:.15g}"
+        elif isinstance(key := fields.get("key"), str) and "://" in key:
+            fields["key"] = masked_text(key)  # It names a folder, which the manifest shows.
         return fields
 
     def _is_overruled(self, field: str, value: Any) -> bool:
@@ -246,28 +250,30 @@ class EntryMaker:
         return cell_text(value).strip() != cell_text(self._flags[field])
 
     def _entry(self, number: int, columns: Fields, fields: Fields) -> ListEntry:
+        shared = {name: value for name, value in fields.items() if name not in _OWN_FIELDS}
         try:
             message = encode(self._with_headers(fields))
-            task = self._task_type.from_message(message)
+            # Making a whole task of each row would take as long as all the rest of reading it.
+            if self._checked and shared == self._checked[0] and _is_plain(fields, message):
+                task: Task = self._checked[1]
+                target, bucket, key = parse_url(fields["url"]), fields["bucket"], str(fields["key"])
+            else:
+                task = self._task_type.from_message(message)
+                target, bucket, key = task.target, task.bucket, task.key
+                self._checked = (shared, task) if isinstance(task, PictureTask) else None
         except TaskError as error:
-            return ListEntry(number, columns, error=error.detached())
-        md5 = [fields["expected_md5"]] if "expected_md5" in fields else []
+            return ListEntry(number, columns, fields=fields, error=error.detached())
         return ListEntry(
             number=number,
             columns=columns,
             message=message,
-            host=task.target.host,
-            bucket=task.bucket,
-            identity=(
-                task.bucket,
-                task.key,
-                task.target.href,
-                fields.get("sha256"),
-                task.meta,
-                *md5,
-            ),
+            host=target.host,
+            bucket=bucket,
+            key=key,
+            href=target.href,
+            fields=fields,
+            batch=task.batch or batch_of_bucket(bucket),
             refresh=isinstance(task, PictureTask) and (task.refresh or task.revalidate),
-            batch=task.batch_name,
         )
 
     def _with_headers(self, fields: Fields) -> Fields:
@@ -309,6 +315,19 @@ class EntryMaker:
             for field in self._options.name_template.fields
             if field not in NAME_FIELDS
         }
+
+
+def _is_plain(fields: Fields, message: bytes) -> bool:
+    """Return whether a picture's own fields are sure to fit, if its URL can be read."""
+    url = fields["url"]
+    return (
+        type(url) is str
+        and url.startswith("http")
+        and type(fields.get("key")) in (str, int)
+        and type(fields["bucket"]) is str
+        and len(message) < _SURELY_WITHIN_LIMITS
+        and message.count(b"{") + message.count(b"[") <= MAX_TASK_DEPTH
+    )
 
 
 def _refuse_shared_credential(fields: Fields, urls: list[Any]) -> None:

@@ -21,17 +21,18 @@ class RowLayout(BaseModel):
     paired: list[str] = []  # those with a value for each of the row's pictures
     only_columns: list[str] = []  # those that only share a field's name
     has_proxy: bool = False  # The run sent its rows through proxies.
+    list_name: str | None = None  # of the list that it came from
+    replaces: list[str] = []  # the serials of the samples that its pictures were to replace
     secrets: str = ""  # encrypted, as secret_cells.py describes
 
 
 def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
     """Return the options that read a few rows as the whole list was read."""
-    layout = _layout_of(row)
+    layout = layout_of(row)
     options = replace(
         options,
         paired_columns=tuple(layout.paired),
         only_columns=tuple(layout.only_columns),
-        needs_proxy=layout.has_proxy,
     )
     names = [name for name in layout.urls if name in row.cells]
     if not names or options.url_template or "url" in options.named:
@@ -43,7 +44,7 @@ def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
 
 def as_first_given(row: Row, options: ListOptions) -> Row:
     """Return the row with its cells' types and secrets, and without picspider's own columns."""
-    layout = _layout_of(row)
+    layout = layout_of(row)
     cells = {
         _without_guard(name): _without_guard(cell)
         for name, cell in row.cells.items()
@@ -63,7 +64,8 @@ def as_first_given(row: Row, options: ListOptions) -> Row:
     return row._replace(cells=cells)
 
 
-def _layout_of(row: Row) -> RowLayout:
+def layout_of(row: Row) -> RowLayout:
+    """Return what a row of a failures.csv says of itself."""
     try:
         return RowLayout.model_validate_json(row.cells.get(LAYOUT_COLUMN) or "")
     except ValidationError:

@@ -53,16 +53,15 @@ class ListOptions:
     flags: dict[str, Any] = field(default_factory=dict)
     header_for: tuple[str, ...] = ()  # patterns of the only hosts that get the flags' headers
     key_folders: tuple[Path, ...] = ()  # where the key to a failures.csv's secrets may be
-    # What a failures.csv says of how its rows were first read and fetched.
+    # What a failures.csv says of how its rows were first read.
     paired_columns: tuple[str, ...] = ()
     only_columns: tuple[str, ...] = ()
-    needs_proxy: bool = False
-    _said: set[str] = field(default_factory=set)
+    notices: list[str] = field(default_factory=list, compare=False)  # those that have been given
 
     def say(self, notice: str) -> None:
         """Tell the user of something in the list that is not used, once."""
-        if notice not in self._said:
-            self._said.add(notice)
+        if notice not in self.notices:
+            self.notices.append(notice)
             logger.warning(notice)
 
     @property

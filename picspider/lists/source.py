@@ -3,15 +3,18 @@
 import gzip
 import io
 import itertools
+import os
 import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.contract.secrets import masked_text
 from picspider.lists.delimited import delimited_rows
 from picspider.lists.files import ListFile, files_of
 from picspider.lists.json_documents import is_document, rows_within
@@ -22,6 +25,7 @@ from picspider.lists.text import numbered_lines
 _GZIP, _OLD_EXCEL = b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _LFS_POINTER = b"version https://git-lfs."
+_NAMES_KEPT = 3
 _CHUNK = 64 * 1024
 _JSON_ARRAY = re.compile(r'\s*\[\s*([{"\]]|$)')
 _INDENTED_JSON = re.compile(r'\s*\{(\s*|\s*".*[,[{]\s*)\n(?!\{)')
@@ -38,7 +42,11 @@ class ListSource:
         self.options = options
         self._estimate: int | None = None
         self._rows_read = 0
+        self._text: TextIO | None = None
         self.is_read = False
+        self.ends_within_a_line = False  # Its last file does, which a cut one would.
+        self._stamps: dict[str, tuple[int, int]] = {}  # of each plain file, as it was opened
+        self._open: tuple[str, int] | None = None  # the name and descriptor of the one being read
 
     @property
     def estimated_rows(self) -> int | None:
@@ -48,6 +56,37 @@ class ListSource:
     @property
     def rows_read(self) -> int:
         return self._rows_read
+
+    @property
+    def file_name(self) -> str:
+        """Return the name that a dataset knows the list by, or "" for a pipe."""
+        if any(path == "-" or (Path(path).exists() and _is_pipe(path)) for path in self.paths):
+            return ""
+        # `.` has no name of its own.
+        names = sorted({Path(path).name or Path(path).resolve().name for path in self.paths})
+        name = ", ".join(names[:_NAMES_KEPT]) + ", …" * (len(names) > _NAMES_KEPT)
+        # Another sheet or column of a file is another list.
+        options = self.options
+        template = options.url_template.text if options.url_template else ""
+        columns = options.url_columns if "url" in options.named else ()
+        chosen = ", ".join(filter(None, (options.sheet, *columns, template)))
+        return masked_text(f"{name} ({chosen})" if chosen else name)
+
+    def refuse_if_changed(self) -> None:
+        """Raise ListError if the file that is being read has changed since it was opened."""
+        if self._open and _stamp(os.fstat(self._open[1])) != self._stamps[self._open[0]]:
+            raise ListError(
+                "It changed while it was being read. Run the command again, once nothing is "
+                "writing it."
+            )
+
+    def is_as_it_was_read(self) -> bool:
+        """Return whether all its files are plain ones, which have not changed since."""
+        with suppress(OSError):
+            return all(
+                self._stamps.get(one.name) == _stamp(Path(one.name).stat()) for one in self.files
+            )
+        return False
 
     def __iter__(self) -> Iterator[Row]:
         self.files = files_of(self.paths)
@@ -69,6 +108,12 @@ class ListSource:
         try:
             with ExitStack() as files:
                 raw = files.enter_context(file.open())
+                self.ends_within_a_line = False
+                if file.size and "://" not in file.name:
+                    self._stamps[file.name] = _stamp(os.fstat(raw.fileno()))
+                    self._open = file.name, raw.fileno()
+                    # Also when reading fails, since the change is then the likely cause.
+                    files.callback(self._close_unchanged)
                 rows, stated = self._rows_in(raw, file.name, files)
                 for row in rows:
                     self._rows_read += 1
@@ -97,7 +142,10 @@ class ListSource:
             raise ListError("It is a Git LFS pointer, not the file itself; run `git lfs pull`.")
         kind = _SIGNATURES.get(signature, self.options.format)
         if kind not in _SIGNATURES.values():
-            return self._text_rows(io.TextIOWrapper(file, self.options.encoding), name, files), None
+            text = io.TextIOWrapper(file, self.options.encoding)
+            # Held, since it would close the file when it is dropped, before that is checked.
+            self._text = text
+            return self._text_rows(text, name, files), None
         if file is not raw or not raw.seekable():
             file = _spooled(file, files)
         # These two are imported here, because each takes longer than all the others together.
@@ -126,10 +174,19 @@ class ListSource:
             return rows_within(chunks, copy, self.options)
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
             return document_rows(chunks, in_array=in_array)
-        lines = numbered_lines(start, file)
+        lines = numbered_lines(start, file, self._note_open_end)
         if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
             return line_rows(lines)
         return delimited_rows(lines, named_as, self.options)
+
+    def _close_unchanged(self) -> None:
+        try:
+            self.refuse_if_changed()
+        finally:
+            self._open = None
+
+    def _note_open_end(self) -> None:
+        self.ends_within_a_line = True
 
     def _wrong_encoding(self) -> ListError:
         where = f" some way after row {self._rows_read:,}" if self._rows_read else ""
@@ -137,6 +194,14 @@ class ListSource:
             f"It is not {self.options.encoding} text{where}. Name its encoding with --encoding: "
             "utf-16 for Excel's Unicode Text, or gb18030, cp1252 and so on."
         )
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_pipe(path: str) -> bool:
+    return (path.startswith("/dev/") and not path.startswith("/dev/shm/")) or Path(path).is_fifo()
 
 
 def _spooled(file: BinaryIO, files: ExitStack) -> BinaryIO:

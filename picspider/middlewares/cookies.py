@@ -42,7 +42,7 @@ class CookieMiddleware(WorkerMiddleware):
     async def _fill(self, request: Request, task: Task | None) -> None:
         jar = CookieJar()
         if session := self._session_of(request):
-            loading = self.worker.queue.until_answered(session.load)
+            loading = self.worker.fleet.queue.until_answered(session.load)
             jar = await request.meta["job"].needing_redis(loading)
         if task and task.cookies:
             jar.add_given(task.cookies, task.target)
@@ -53,7 +53,7 @@ class CookieMiddleware(WorkerMiddleware):
         self, session: CookieSession, request: Request, response: Response | None
     ) -> Response | None:
         if jar := FetchOptions.of(request).cookies:
-            saving = self.worker.queue.until_answered(lambda: session.save(jar))
+            saving = self.worker.fleet.queue.until_answered(lambda: session.save(jar))
             await request.meta["job"].needing_redis(saving)
         return response
 
@@ -63,7 +63,9 @@ class CookieMiddleware(WorkerMiddleware):
             return None
         if request.meta.get("dont_merge_cookies"):
             return None
-        return CookieSession(self.worker.queue.scripts, delivery.task.bucket, delivery.task.session)
+        return CookieSession(
+            self.worker.fleet.queue.scripts, delivery.task.bucket, delivery.task.session
+        )
 
 
 def _add_requests_own(jar: CookieJar, request: Request) -> None:

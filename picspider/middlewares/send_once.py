@@ -56,7 +56,7 @@ class SendOnceMiddleware(WorkerMiddleware):
 
     async def _mark(self, delivery: Delivery) -> bool:
         with suppress(RedisError):
-            if await self.worker.queue.mark_sent(delivery.ticket):
+            if await self.worker.fleet.queue.mark_sent(delivery.ticket):
                 delivery.ticket.state["sent"] = True
         return delivery.was_sent
 

@@ -29,7 +29,12 @@ class SkipStoredMiddleware(WorkerMiddleware):
 
     async def process_request(self, request: Request) -> Response | None:
         delivery = delivery_of(request)
-        if not delivery or delivery.sample or not isinstance(delivery.task, PictureTask):
+        if not delivery or not isinstance(delivery.task, PictureTask):
+            return None
+        if delivery.sink:
+            origin = delivery.task.origin
+            if origin and origin.sha256:
+                _ask_if_changed(request, PictureNote.parse(origin.note))
             return None
         await self._wait_for_twin(delivery)
         # A dead worker may have stored the picture without marking it.
@@ -69,14 +74,14 @@ class SkipStoredMiddleware(WorkerMiddleware):
     async def _from_store(
         self, request: Request, delivery: Delivery, task: PictureTask
     ) -> Response | None:
-        sink = self.worker.sink
-        if not (entry := await sink.find_picture(delivery.entry.stem)):
+        files = self.worker.files
+        if not (entry := await files.find_picture(delivery.entry.stem)):
             return None
         delivery.entry.name = entry.name
         if task.refresh:
             return None
         await delivery.allowance.cover(entry.size)
-        if not (stored := await sink.read_picture(entry.name)):
+        if not (stored := await files.read_picture(entry.name)):
             return None
         picture = await self.worker.inspector.inspect(stored.data)
         check_md5(stored.data, task.expected_md5)
@@ -87,8 +92,15 @@ class SkipStoredMiddleware(WorkerMiddleware):
         if not task.revalidate:
             delivery.stored = copy
             return Response(final_url, body=copy.body, request=request)
-        # A 304 to a condition of the task's own would say nothing of the stored picture.
-        if note.conditions and not any(name.startswith(b"If-") for name in request.headers):
+        if _ask_if_changed(request, note):
             delivery.entry.unconfirmed = copy
-            FetchOptions.of(request).conditions = Conditions(final_url, note.conditions)
         return None
+
+
+def _ask_if_changed(request: Request, note: PictureNote) -> bool:
+    """Make a request conditional on the validators of a stored picture, and say if it could be."""
+    # A 304 to a condition of the task's own would say nothing of the stored picture.
+    if not note.conditions or any(name.startswith(b"If-") for name in request.headers):
+        return False
+    FetchOptions.of(request).conditions = Conditions(note.final_url or request.url, note.conditions)
+    return True

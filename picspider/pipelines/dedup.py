@@ -8,11 +8,13 @@ from typing import Any, Self
 from itemadapter import ItemAdapter
 from redis.exceptions import RedisError, ResponseError
 from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
 
 from picspider.broker.bloom import SharedBloom
 from picspider.concurrency.batching import Batcher
 from picspider.contract.outcomes import Reason
 from picspider.items import error_of
+from picspider.worker.fleet import FleetMember
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -25,16 +27,19 @@ class BloomDedupPipeline:
 
     def __init__(self, worker: Worker) -> None:
         config = worker.config
-        self._queue = worker.queue
+        self._queue = worker.fleet.queue
         self._store = worker.watched("PICSPIDER_STORE", config.store).store
-        self._filter = SharedBloom(worker.redis, config.store, config.bloom_capacity)
+        self._filter = SharedBloom(worker.fleet.redis, config.store, config.bloom_capacity)
         self._questions = Batcher(self._ask)
         self._marks = Batcher(self._mark)
         worker.on_connect.append(self._adopt_empty_store)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(Worker.of(crawler, for_pictures=True))
+        worker = Worker.of(crawler, for_pictures=True)
+        if not isinstance(worker.role, FleetMember):  # A list's worker looks in the store itself.
+            raise NotConfigured
+        return cls(worker)
 
     def might_be_stored(self, stem: str) -> asyncio.Future[bool]:
         return self._questions.submit(stem)
@@ -42,7 +47,7 @@ class BloomDedupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
-        if fields["job"].sample:
+        if fields["job"].sink:
             return item
         # A write that failed may have landed all the same, or be repaired from the backup later.
         if error is None or error.reason in (Reason.BACKUP, Reason.STORE):

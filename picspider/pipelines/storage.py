@@ -12,7 +12,7 @@ from picspider.concurrency.batching import BatchGate
 from picspider.contract.outcomes import Reason
 from picspider.items import error_of
 from picspider.pipelines.check import describe_body
-from picspider.storage.sink import FileSink, Sink
+from picspider.storage.task_files import TaskFiles
 from picspider.storage.watched import WatchedStore, WriteError
 from picspider.worker.worker import Worker
 from picspider.worker.write_failures import put_off_or_fail
@@ -24,10 +24,10 @@ _as_text = lru_cache(maxsize=4 * _BATCH_PICTURES)(str)
 
 
 class ImageStoragePipeline:
-    """Hands a picture to the sink."""
+    """Stores a picture, unless a sink is to take it with its record."""
 
     def __init__(self, worker: Worker) -> None:
-        self._sink = worker.sink
+        self._files = worker.files
         self._inspector = worker.inspector
         self._load = worker.intake.load
         self._gate = BatchGate(_BATCH_PICTURES, _BATCH_SECONDS)
@@ -43,8 +43,8 @@ class ImageStoragePipeline:
         # The group stays together through the backup, the Bloom mark and the record.
         if self._load.is_busy and not fields["job"].is_awaited:
             await self._gate.join()
-        if is_whole and not fields["duplicate"]:
-            await _write(fields["job"].sample or self._sink, fields, Reason.STORE)
+        if is_whole and not (fields["duplicate"] or fields["job"].sink):
+            await _write(self._files, fields, Reason.STORE)
         return item
 
 
@@ -52,7 +52,7 @@ class LocalBackupPipeline:
     """Keeps a second copy, even of a picture that the store has failed."""
 
     def __init__(self, target: WatchedStore) -> None:
-        self._backup = FileSink(target, target)
+        self._backup = TaskFiles(target, target)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -64,7 +64,7 @@ class LocalBackupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
-        is_kept = fields["job"].checked and not fields["job"].sample
+        is_kept = fields["job"].checked and not fields["job"].sink
         if not is_kept or (error and error.reason is not Reason.STORE):
             return item
         if not (fields["duplicate"] and await self._has_copy(fields)):
@@ -78,12 +78,12 @@ class LocalBackupPipeline:
         return False
 
 
-async def _write(sink: Sink, fields: ItemAdapter, reason: Reason) -> None:
+async def _write(files: TaskFiles, fields: ItemAdapter, reason: Reason) -> None:
     delivery, final_url = fields["job"], fields["final_url"]
     is_redirected = final_url != delivery.task.target.href
     note = _as_text(delivery.entry.note._replace(final_url=final_url if is_redirected else ""))
     try:
-        await sink.add_picture(
+        await files.add_picture(
             fields["name"], delivery.checked.body, note=note, replaces=fields["replaces"]
         )
     except WriteError as failure:

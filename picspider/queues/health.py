@@ -1,7 +1,7 @@
 """The health of hosts, for a queue in memory.
 
 broker/lua/judge.lua has the same rules for the fleet, where they must run inside Redis to be
-atomic. tests/test_queues.py holds the two to the same verdicts. Times are in milliseconds.
+atomic. tests/test_health_rules.py holds the two to the same verdicts. Times are in milliseconds.
 """
 
 import time

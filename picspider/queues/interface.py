@@ -48,7 +48,8 @@ class Receipt(NamedTuple):
     repeatable: bool = True
     recipients: Recipients = Recipients()
     dataset_batch: str | None = None  # its batch, if the record is left to a dataset's packer
-    sample: Sequence[Any] | None = None  # where that is spooled, starting with its row's id
+    sample: Sequence[Any] | None = None  # where that is spooled, and its task's state and message
+    gone: str | None = None  # the serial of a sample whose picture its site no longer has
 
 
 class Queue(Protocol):

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+FORMAT = 3  # of the tasks that are accepted now; broker/lua/adding.lua has it too
 # A task that has lost this many workers is a suspect. One that was alone from then on fails at
 # the second number; the gap is two so that one unrelated kill can't fail it.
 SUSPECT_AFTER_ORPHANINGS = 2
@@ -21,7 +22,9 @@ class TaskState(TypedDict):
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
     lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled
     dataset: NotRequired[str]  # the id of the one that its batch writes
-    row: NotRequired[str]  # its id there, if it was reserved as the task was queued
+    row: NotRequired[str]  # the id of its sample, if a push queued it
+    push: NotRequired[str]  # the id of that push
+    samples_lost: NotRequired[int]  # how often its sample was lost before it was in a shard
 
     # Where it waits.
     fast: NotRequired[bool]  # a caller is waiting for the reply

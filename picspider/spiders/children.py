@@ -49,6 +49,7 @@ def _with_login(proxy: Proxy) -> str:
 
 async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
     delivery = item.job
+    assert delivery.children
     ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:
         raise GivenBack(PutOff("not_ours", free=True))

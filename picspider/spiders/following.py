@@ -48,6 +48,7 @@ class LinkFollower:
         identities = self._identity(final), self._identity(request)
         if identities[0] == identities[1] and is_link:
             return True
+        assert delivery.children
         claim = delivery.children.claim(self._task.batch_name, identities[0], by=identities[1])
         if await delivery.needing_redis(claim) or is_free:
             return True

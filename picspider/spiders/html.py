@@ -70,9 +70,11 @@ class HtmlSpider(TextSpider[HtmlTask]):
     async def fill_item(self, item: TaskItem, task: HtmlTask, response: Response) -> None:
         await super().fill_item(item, task, response)
         count = await item.job.needing_redis(
-            self.worker.queue.until_answered(
+            self.worker.fleet.queue.until_answered(
                 lambda: count_fetch(
-                    self.worker.redis, task.target, max_bytes=self.worker.config.fetch_count_bytes
+                    self.worker.fleet.redis,
+                    task.target,
+                    max_bytes=self.worker.config.fetch_count_bytes,
                 )
             )
         )
@@ -126,7 +128,7 @@ class HtmlSpider(TextSpider[HtmlTask]):
             shadow_dom=task.shadow_dom,
             frames=task.frames,
             pictures=task.pictures,
-            unless_plain=PageKinds(self.worker.queue.scripts) if may_be_plain else None,
+            unless_plain=PageKinds(self.worker.fleet.queue.scripts) if may_be_plain else None,
         )
 
     async def _add_rendered(self, item: TaskItem, task: HtmlTask, result: RenderResult) -> None:

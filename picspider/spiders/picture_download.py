@@ -50,7 +50,13 @@ class PictureSpider(QueueSpider[PictureTask]):
             delivery.entry.note = PictureNote(
                 "", *(_validator(response, name) for name in _VALIDATORS)
             )
-        if not (item.error or recognise(item.body)) and (check := describe_bot_check(response)):
+        if delivery.sample:
+            delivery.sample.note = delivery.entry.note
+            asked = FetchOptions.of(response.request).conditions if response.request else None
+            if response.status == 304 and asked and asked.url == response.url:
+                item.error, item.duplicate = None, True
+        is_picture = item.duplicate or recognise(item.body)
+        if not (item.error or is_picture) and (check := describe_bot_check(response)):
             raise TaskError(Reason.NOT_A_PICTURE, check)
         if task.opted_out or headers_opt_out(response.headers, self.names_for(task)):
             # The record says so, which keeps a stored original out of later exports.

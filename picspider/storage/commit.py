@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TEMPORARY_FOLDER = ".tmp"
+REPLACED_SUFFIX = ".replaced"
 NOTE_ATTRIBUTE = "user.picspider.note"
 
 # From this many files on, one flush of the file system is cheaper than a flush of each. Below it,
@@ -86,7 +87,7 @@ def commit_made(root: str, name: str, path: str) -> None:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
         # The folder in its way goes aside, where it is removed with the rest of that one.
-        os.rename(f"{root}/{name}", f"{path}.replaced")
+        os.rename(f"{root}/{name}", path + REPLACED_SUFFIX)
         os.rename(path, f"{root}/{name}")
     _flush_folders(root, [name])
 

@@ -20,6 +20,7 @@ from picspider.concurrency.batching import Batcher
 from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.commit import (
     NOTE_ATTRIBUTE,
+    REPLACED_SUFFIX,
     TEMPORARY_FOLDER,
     FileWrite,
     commit,
@@ -72,6 +73,35 @@ class LocalStore(Store):
 
     async def move_in(self, name: str, path: Path) -> None:
         await self._in_thread(lambda: commit_made(self.location, name, str(path)))
+
+    async def copy_in(self, name: str, file: Path) -> None:
+        def link_or_copy() -> None:
+            with self.staging() as folder:
+                try:
+                    os.link(file, folder / "file")
+                except OSError:  # It is on another disk, or on one with no hard links.
+                    shutil.copyfile(file, folder / "file")
+                commit_made(self.location, name, str(folder / "file"))
+
+        await self._in_thread(link_or_copy)
+
+    async def rename(self, name: str, new_name: str, *, is_folder: bool = False) -> None:
+        if os.path.exists(path := f"{self.location}/{name}"):
+            with suppress(FileNotFoundError):
+                await self._in_thread(lambda: commit_made(self.location, new_name, path))
+        if is_folder:
+            await self.delete_folder(name + REPLACED_SUFFIX)
+
+    async def delete_folder(self, name: str) -> None:
+        def remove() -> None:
+            # It leaves its place at once, so that no reader sees a part of it.
+            with self.staging() as folder, suppress(FileNotFoundError):
+                os.rename(f"{self.location}/{name}", folder / "removed")
+
+        await self._in_thread(remove)
+
+    async def sizes_of(self, names: Sequence[str]) -> list[int | None]:
+        return await self._in_thread(lambda: [_size(f"{self.location}/{one}") for one in names])
 
     async def get(self, name: str) -> StoredFile | None:
         return await self._in_thread(lambda: _read(f"{self.location}/{name}"))
@@ -172,6 +202,13 @@ def _read(path: str) -> StoredFile | None:
                 note = os.getxattr(file.fileno(), NOTE_ATTRIBUTE).decode()
         return StoredFile(file.readall(), note)
     return None
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except _ABSENT:
+        return None
 
 
 def _is_running(pid: int) -> bool:

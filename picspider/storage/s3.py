@@ -7,7 +7,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
@@ -135,6 +135,21 @@ class S3Store(Store):
         paths = (path for path in listing["common_prefixes"] if _is_visible(path, folder))
         return sorted(path.rpartition("/")[2] for path in paths)
 
+    async def sizes_in(self, folder: str) -> dict[str, int]:
+        async with self._request():
+            listing = await self._bucket.list_with_delimiter_async(folder or None)
+        files = (one for one in listing["objects"] if _is_visible(one["path"], folder))
+        return {one["path"].rpartition("/")[2]: one["size"] for one in files}
+
+    async def sizes_of(self, names: Sequence[str]) -> list[int | None]:
+        async def size_of(name: str) -> int | None:
+            async with self._request():
+                with suppress(FileNotFoundError):
+                    return (await self._bucket.head_async(name))["size"]
+            return None
+
+        return await asyncio.gather(*map(size_of, names))
+
     async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
         files: list[str] = []
         # `after` comes from a caller, and need not be a name that S3 accepts.
@@ -178,6 +193,19 @@ class S3Store(Store):
                 chunk_size=part_bytes,
                 max_concurrency=max(1, min(_PARTS_AT_ONCE, _PART_BYTES_AT_ONCE // part_bytes)),
             )
+
+    async def _download(self, name: str, file: Path) -> None:
+        async with self._request():
+            with suppress(FileNotFoundError):
+                found = await self._patient_bucket.get_async(name)
+                with file.open("wb") as copy:
+                    async for chunk in found.stream():
+                        await asyncio.to_thread(copy.write, chunk)
+
+    async def _copy(self, name: str, new_name: str) -> None:
+        async with self._request():
+            with suppress(FileNotFoundError):
+                await self._patient_bucket.copy_async(name, new_name)
 
     async def _create(self, name: str, data: bytes) -> bool:
         """Write a file with a conditional PUT, and return whether this call made it.

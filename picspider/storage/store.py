@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
@@ -103,14 +104,56 @@ class Store(ABC):
             await self._upload(name, path)
             return path.unlink()
         # A folder can't appear at once, so the file that lists the others comes last.
-        files = sorted(path.iterdir(), key=lambda file: file.suffix == ".jsonl")
-        groups = [
-            files[at : min(at + _PUT_AT_ONCE, len(files) - 1)]
-            for at in range(0, len(files), _PUT_AT_ONCE)
-        ]
-        for group in [*groups, files[-1:]]:
-            await asyncio.gather(*(self._upload(f"{name}/{one.name}", one) for one in group))
+        files = sorted((file.name for file in path.iterdir()), key=lambda n: n.endswith(".jsonl"))
+        for some in [*_in_groups(files[:-1]), files[-1:]]:
+            await asyncio.gather(*(self._upload(f"{name}/{one}", path / one) for one in some))
         return await asyncio.to_thread(shutil.rmtree, path)
+
+    async def copy_in(self, name: str, file: Path) -> None:
+        """Put a local file under a name, and leave it. It must not be changed afterwards."""
+        await self._upload(name, file)
+
+    async def copy_out(self, name: str, scratch: Path, *, is_folder: bool = False) -> Path:
+        """Copy a file or a folder into `scratch`, and return its path, which may not exist."""
+        path = scratch / "copy"
+        if not is_folder:
+            await self._download(name, path)
+            return path
+        path.mkdir()
+        for files in _in_groups(list(await self.sizes_in(name))):
+            await asyncio.gather(*(self._download(f"{name}/{one}", path / one) for one in files))
+        return path
+
+    async def rename(self, name: str, new_name: str, *, is_folder: bool = False) -> None:
+        """Move a file or a folder over another, unless it is gone. It may be called again."""
+        if not is_folder:
+            await self._copy(name, new_name)
+            return await self.delete(name)
+        files = await self.sizes_in(name)
+        # The file that lists the others shows that the folder has not begun to be removed.
+        if lists := [one for one in files if one.endswith(".jsonl")]:
+            for some in [*_in_groups(list(files.keys() - lists)), lists]:
+                await asyncio.gather(*(self._copy(f"{name}/{n}", f"{new_name}/{n}") for n in some))
+            for some in _in_groups(list((await self.sizes_in(new_name)).keys() - files.keys())):
+                await asyncio.gather(*(self.delete(f"{new_name}/{one}") for one in some))
+        return await self.delete_folder(name)
+
+    async def delete_folder(self, name: str) -> None:
+        """Remove a folder of files, and first the one that lists the others."""
+        files = await self.sizes_in(name)
+        lists = [one for one in files if one.endswith(".jsonl")]
+        for some in [lists, *_in_groups(list(files.keys() - lists))]:
+            await asyncio.gather(*(self.delete(f"{name}/{one}") for one in some))
+
+    async def sizes_in(self, folder: str) -> dict[str, int]:
+        """Return the size of each file directly inside a folder, by its last segment."""
+        files = await self.page(folder, limit=sys.maxsize)
+        sizes = await self.sizes_of([f"{folder}/{file}".lstrip("/") for file in files])
+        return {file: size for file, size in zip(files, sizes, strict=True) if size is not None}
+
+    async def sizes_of(self, names: Sequence[str]) -> list[int | None]:
+        """Return the size of each file, or None where there is none."""
+        return [len(file.data) if file else None for file in await self.get_all(names)]
 
     async def get_all(self, names: Sequence[str]) -> list[StoredFile | None]:
         """Read many small files, such as records."""
@@ -130,3 +173,17 @@ class Store(ABC):
     async def _upload(self, name: str, file: Path) -> None:
         """Copy one local file into the store."""
         await self.put(name, await asyncio.to_thread(file.read_bytes))
+
+    async def _download(self, name: str, file: Path) -> None:
+        """Copy one file out of the store, if it is there."""
+        if stored := await self.get(name):
+            await asyncio.to_thread(file.write_bytes, stored.data)
+
+    async def _copy(self, name: str, new_name: str) -> None:
+        """Copy one file within the store, if it is there."""
+        if stored := await self.get(name):
+            await self.put(new_name, stored.data)
+
+
+def _in_groups(names: list[str]) -> list[list[str]]:
+    return [names[at : at + _PUT_AT_ONCE] for at in range(0, len(names), _PUT_AT_ONCE)]

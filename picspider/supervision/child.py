@@ -24,12 +24,14 @@ class ChildProcess:
         environment: Mapping[str, str] | None = None,
         standard_input: bytes = b"",
         inherited_files: Sequence[int] = (),
+        has_output: bool = False,
     ) -> None:
         self.name = name
         self._command = command
         self._environment = {**os.environ, **(environment or {})}
         self._standard_input = standard_input
         self._inherited_files = inherited_files
+        self._has_output = has_output
         self.start()
 
     def start(self) -> None:
@@ -39,11 +41,13 @@ class ChildProcess:
             self._command,
             env=self._environment,
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if self._has_output else subprocess.DEVNULL,
             pass_fds=self._inherited_files,
             start_new_session=True,
             preexec_fn=exit_with_parent,
         )
+        if self.process.stdout:
+            os.set_blocking(self.process.stdout.fileno(), False)
         if self.process.stdin:
             with self.process.stdin:
                 self.process.stdin.write(self._standard_input)
@@ -55,6 +59,18 @@ class ChildProcess:
     def describe_exit(self) -> str:
         status = self.process.returncode
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    def read_output(self) -> bytes:
+        """Return what it has written to its standard output since the last call."""
+        return (self.process.stdout and self.process.stdout.read()) or b""
+
+    def end_by(self, deadline: float) -> None:
+        """Wait for it to end, and kill it at a time of the monotonic clock."""
+        try:
+            self.process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
 
     async def stop(self, seconds: float) -> None:
         self.process.terminate()

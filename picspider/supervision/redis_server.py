@@ -31,15 +31,6 @@ def start_durable(config: Config, *, lock: int) -> ChildProcess:
     return _start(config.redis_folder, options, passwords=passwords, inherited_files=[lock])
 
 
-def start_private(folder: Path, socket_folder: Path) -> tuple[ChildProcess, str]:
-    """A server that only this user can reach, and its URL."""
-    path = socket_folder / "redis.sock"
-    options = {"port": "0", "unixsocket": str(path), "unixsocketperm": "700"}
-    # It has to outlive its own death, but not the machine's, which ends the run as well.
-    options |= {"appendonly": "yes", "appendfsync": "no"}
-    return _start(folder, options), f"unix://{path}"
-
-
 async def wait_until_ready(child: ChildProcess, redis: Redis, folder: Path) -> None:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + _START_SECONDS

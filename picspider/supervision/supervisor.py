@@ -34,6 +34,22 @@ def on_stop_signals(stop: Callable[[int], object]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
 
+def start_worker(
+    spider: str,
+    overrides: Mapping[str, str],
+    environment: Mapping[str, str] | None = None,
+    *,
+    has_output: bool = False,
+) -> ChildProcess:
+    """Start one worker with these settings."""
+    # -P: a file in the user's folder must not stand in for one of our modules.
+    command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
+    ours = {OVERRIDES_VARIABLE: json.dumps(dict(overrides)), SUPERVISED_VARIABLE: "1"}
+    return ChildProcess(
+        spider, command, environment={**ours, **(environment or {})}, has_output=has_output
+    )
+
+
 class Supervisor:
     """Restarts the workers and the Redis that it was given."""
 
@@ -42,18 +58,8 @@ class Supervisor:
         self._workers: list[ChildProcess] = []
         self._failed_starts: Counter[ChildProcess] = Counter()
 
-    @property
-    def failed_starts(self) -> int:
-        """In a row, of the child that has had the most."""
-        return max(self._failed_starts.values(), default=0)
-
     def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
-        # -P: a file in the user's folder must not stand in for one of our modules.
-        command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
-        environment = {OVERRIDES_VARIABLE: json.dumps(dict(overrides)), SUPERVISED_VARIABLE: "1"}
-        self._workers += [
-            ChildProcess(spider, command, environment=environment) for _ in range(count)
-        ]
+        self._workers += [start_worker(spider, overrides) for _ in range(count)]
 
     async def watch(self, client: QueueClient) -> None:
         """Restart whatever dies, until cancelled."""
@@ -65,9 +71,8 @@ class Supervisor:
         finally:
             await cancel_all(keepers)
 
-    async def stop_workers(self, *, gently: bool = True) -> None:
-        seconds = _STOP_SECONDS if gently else 0
-        await asyncio.gather(*(worker.stop(seconds) for worker in self._workers))
+    async def stop_workers(self) -> None:
+        await asyncio.gather(*(worker.stop(_STOP_SECONDS) for worker in self._workers))
 
     async def stop(self) -> None:
         try:

@@ -20,6 +20,7 @@ from picspider.queues.interface import Receipt
 from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import record_name
 from picspider.storage.notes import PictureNote
+from picspider.storage.sink import Sink
 from picspider.transport.attempt import Route
 from picspider.transport.budget import ByteReservation
 from picspider.worker.outcomes import GivenBack, PutOff
@@ -76,7 +77,7 @@ class Delivery:
     task: Task | None  # None if the message is no valid task
     notice: Notice | None
     allowance: ByteReservation
-    children: ChildTasks
+    children: ChildTasks | None  # None on a list's worker, whose tasks have none
     entry: StoreEntry
     attempt: AttemptFacts = attrs.Factory(AttemptFacts)
     deadline: asyncio.Timeout | None = None
@@ -86,7 +87,8 @@ class Delivery:
     stored: CheckedPicture | None = None  # the picture in the store, if it answers the task
     checked: CheckedPicture | None = None  # what is, or is about to be, in the store
     screenshot: bytes = b""
-    sample: SampleSink | None = None  # in the place of the worker's sink, if it is for a dataset
+    sink: Sink | None = None  # what takes its picture in the place of the store
+    sample: SampleSink | None = None  # that same sink, if it is a dataset's
     receipt: Receipt | None = None  # of its record, once that is written
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -165,6 +167,7 @@ class Delivery:
         """Free the memory that the task held, and wake those who wait for it."""
         self.allowance.release()
         self.screenshot = b""
-        self.stored = self.entry.unconfirmed = self.checked = self.sample = self.receipt = None
+        self.stored = self.entry.unconfirmed = self.checked = self.receipt = None
+        self.sink = self.sample = None
         while self.after_settling:
             self.after_settling.pop(0)()

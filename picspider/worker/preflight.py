@@ -15,6 +15,7 @@ from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.config import Config, ConfigError
 from picspider.config.settings_file import FILE_VARIABLE, read_settings_file
 from picspider.contract.secrets import is_credential_header
+from picspider.parts.order import ORDER_VARIABLE
 from picspider.storage.locations import open_store
 from picspider.transport.proxy_list import ProxyListError, is_vendor, read_proxy_file
 
@@ -29,6 +30,7 @@ _NOT_SETTINGS = (
     "PICSPIDER_SHIP_API_KEY",
     "PICSPIDER_WORKER_OVERRIDES",
     SUPERVISED_VARIABLE,
+    ORDER_VARIABLE,
     "PICSPIDER_URL",
     "PICSPIDER_BUCKET",
     "PICSPIDER_BATCH",

@@ -1,4 +1,4 @@
-"""From a task's item to its record in the sink."""
+"""From a task's item to its record."""
 
 import asyncio
 import logging
@@ -6,8 +6,9 @@ from typing import Any
 
 from itemadapter import ItemAdapter
 
-from picspider.contract.outcomes import Reason
+from picspider.contract.outcomes import Reason, is_gone
 from picspider.contract.records import Record, build_record, encode
+from picspider.contract.tasks import PictureTask
 from picspider.items import error_of
 from picspider.queues.interface import Receipt
 from picspider.storage.layout import picture_url
@@ -15,7 +16,7 @@ from picspider.storage.watched import WriteError
 from picspider.worker.delivery import Delivery
 from picspider.worker.outcomes import Done, PutOff
 from picspider.worker.worker import Worker
-from picspider.worker.write_failures import put_off_for
+from picspider.worker.write_failures import put_off_for, put_off_for_sink
 
 logger = logging.getLogger(__name__)
 
@@ -42,31 +43,44 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
     reply = encode(record | {"data": data | fields["reply"]}) if fields["reply"] else b""
     size = 0 if fields["duplicate"] else len(fields["body"])
     try:
-        stored = await _add(worker, delivery, record)
+        if delivery.sink and delivery.checked and not error:
+            await delivery.sink.add(record, delivery.checked.body)
+        stored = record if delivery.sample else await _add(worker, delivery, record)
     except WriteError as failure:
         # With no record a task can't fail, so it waits however often this happens.
         terms, is_hopeless = await put_off_for(delivery, failure)
         if is_hopeless:
             logger.warning("Task %s waits for its record: %s", delivery.task_id, failure.detail)
         return terms
+    except OSError as failure:
+        return put_off_for_sink(delivery, failure)
+    ticket, place = delivery.ticket, delivery.sample and delivery.sample.place
     return Done(
         Receipt(
             stored,
             delivery.record_name,
             host=delivery.host,
             size=size,
-            picture_name="" if fields["duplicate"] or delivery.sample else fields["name"],
+            picture_name="" if fields["duplicate"] or delivery.sink else fields["name"],
             reply=(reply or encode(stored)) if delivery.is_awaited else b"",
             repeatable=not delivery.was_sent,
-            dataset_batch=delivery.sample and delivery.ticket.state["batch"],
-            sample=delivery.sample and delivery.sample.place,
+            dataset_batch=delivery.sample and ticket.state["batch"],
+            sample=place and (place, ticket.state, ticket.message.decode(errors="replace")),
+            gone=_sample_that_is_gone(delivery, record),
         )
     )
 
 
+def _sample_that_is_gone(delivery: Delivery, record: Record) -> str | None:
+    origin = delivery.task.origin if isinstance(delivery.task, PictureTask) else None
+    if origin and origin.sha256 and record["error"]:
+        return origin.replaces if is_gone(record["error"]["reason"], record["http_code"]) else None
+    return None
+
+
 def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
     return {
-        "src": "" if fields["job"].sample else picture_url(worker.config.base_url, fields["name"]),
+        "src": "" if fields["job"].sink else picture_url(worker.config.base_url, fields["name"]),
         **(fields["picture"] or fields["job"].checked.picture)._asdict(),
         "final_url": fields["final_url"],
         "duplicate": fields["duplicate"],
@@ -76,7 +90,7 @@ def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
 async def _add(worker: Worker, delivery: Delivery, record: Record) -> Record:
     while True:
         try:
-            return await (delivery.sample or worker.sink).add_record(delivery.record_name, record)
+            return await worker.files.add_record(delivery.record_name, record)
         except WriteError:
             if not delivery.was_sent or worker.stopping:
                 raise

@@ -3,12 +3,10 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from functools import partial
 from typing import Protocol, runtime_checkable
 
 from itemadapter import ItemAdapter
-from redis.exceptions import RedisError
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -113,7 +111,8 @@ class DeliveryRunner:
             ticket=ticket,
             echo=echo,
             allowance=ByteReservation(worker.budget),
-            children=worker.children,
+            children=worker.role.children,
+            sink=worker.sink,
             task=task,
             entry=StoreEntry(stem=stem),
             notice=Notice(**state.pop("notice")) if "notice" in state else None,
@@ -201,6 +200,10 @@ class DeliveryRunner:
         if item.error and (isinstance(item.error, GivenBack) or delivery.ticket.kills_workers):
             return item.error
         self._worker.end_download(delivery)
+        if delivery.sample and item.duplicate and not item.error:
+            # Its site says that the sample has not changed, so there is no picture to pass on.
+            item.data["duplicate"] = True
+            return await write_record(self._worker, ItemAdapter(item))
         failure = await self._components.run_pipelines(passed_on, response)
         if delivery.receipt:
             return Done(delivery.receipt)
@@ -213,25 +216,23 @@ class DeliveryRunner:
         state = delivery.ticket.state
         if "dataset" in state and not await self._choose_sink(delivery):
             return PutOff("dataset_unknown", delay=1, free=True)
-        may_have_record = state.get("redelivered") and not _caller_needs_the_body(delivery)
+        has_record_file = not (delivery.sample or _caller_needs_the_body(delivery))
+        may_have_record = state.get("redelivered") and has_record_file
         if may_have_record and (outcome := await self._look_for_record(delivery)):
             return outcome
         return refile(delivery)
 
     async def _choose_sink(self, delivery: Delivery) -> bool:
-        datasets, dataset_id = self._worker.datasets, delivery.ticket.state.get("dataset")
-        if not (datasets and dataset_id):
+        if not issubclass(self._worker.task_type, PictureTask):
             return True
-        with suppress(RedisError):
-            if dataset := await datasets.open(dataset_id):
-                task = delivery.task if isinstance(delivery.task, PictureTask) else None
-                delivery.sample = SampleSink(dataset, task)
-        return delivery.sample is not None
+        if dataset := await self._worker.role.open_dataset(delivery.ticket.state["dataset"]):
+            task = delivery.task if isinstance(delivery.task, PictureTask) else None
+            delivery.sink = delivery.sample = SampleSink(dataset, task)
+        return dataset is not None
 
     async def _look_for_record(self, delivery: Delivery) -> Outcome | None:
         try:
-            sink = delivery.sample or self._worker.sink
-            record = await sink.earlier_record(delivery.record_name)
+            record = await self._worker.files.earlier_record(delivery.record_name)
         except OSError:
             return PutOff("store_down", delay=1, free=True)
         return AlreadyRecorded(record) if record else None

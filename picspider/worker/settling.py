@@ -38,7 +38,7 @@ async def settle(worker: Worker, delivery: Delivery, outcome: Outcome) -> None:
 async def _finish(worker: Worker, delivery: Delivery, receipt: Receipt) -> None:
     # The children go first, so that the batch can't be done before they are.
     if delivery.ticket.state.get("has_children"):
-        await worker.children.queue_listed(receipt.record)
+        await worker.fleet.children.queue_listed(receipt.record)
     await worker.queue.finish(receipt._replace(recipients=delivery.recipients))
 
 

@@ -1,38 +1,34 @@
-"""One spider's process: its queue, its sink, and the tasks that it holds."""
+"""One spider's process: its queue, its stores, and the tasks that it holds."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import RedisError
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
+from scrapy.utils.misc import build_from_crawler, load_object
 
-from picspider.broker import connection, diagnosis
-from picspider.broker.children import ChildTasks
-from picspider.broker.queue import RedisQueue
-from picspider.broker.scripts import QueueScripts
-from picspider.broker.spills import keep_spilling
 from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask, Task
 from picspider.imaging.inspection import PictureInspector
-from picspider.queues.interface import Capacity
+from picspider.parts.order import PartOrder
+from picspider.parts.part import ListPart
+from picspider.queues.interface import Capacity, Queue
 from picspider.queues.tickets import Ticket
 from picspider.storage.locations import open_store
-from picspider.storage.results import ResultStore
-from picspider.storage.sink import FileSink, Sink
+from picspider.storage.sink import Sink
+from picspider.storage.task_files import TaskFiles
 from picspider.storage.watched import WatchedStore
 from picspider.transport.budget import ByteBudget
 from picspider.transport.downloader import DirectDownloader
 from picspider.transport.handler import abandon_downloads
 from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
-from picspider.worker.callbacks import CallbackSender
-from picspider.worker.datasets import WorkerDatasets
 from picspider.worker.delivery import Delivery
+from picspider.worker.fleet import FleetMember
 from picspider.worker.idling import IdleSignal
 from picspider.worker.intake import Intake
 from picspider.worker.routing import Router
@@ -62,9 +58,12 @@ class Worker:
     ) -> None:
         self.config = config = Config.from_settings(crawler.settings)
         self.task_type = task_type
-        self.redis = connection.connect(config)
-        self.queue = RedisQueue(QueueScripts(self.redis, config, name, start_key, task_type))
-        self.children = ChildTasks(self.queue)
+        order = PartOrder.of_this_process()
+        # It works through one part of a list, or else on the queue that a fleet shares.
+        self.role = (
+            ListPart(config, order) if order else FleetMember(config, name, start_key, task_type)
+        )
+        self.queue: Queue = self.role.queue
         self.slots = DownloadSlots(config)
         self.intake = Intake(config, self.queue, self.slots, self)
         self.budget = ByteBudget()
@@ -88,17 +87,23 @@ class Worker:
         self._stores: dict[str, WatchedStore] = {}
         self._background: set[asyncio.Task[None]] = set()
         self._deliveries: set[asyncio.Task[None]] = set()
-        self._has_connected = False
         self._idle_signal = IdleSignal(crawler)
         self.results = self.watched("PICSPIDER_RESULTS", config.results)
         has_pictures = issubclass(task_type, PictureTask)
         pictures = self.watched("PICSPIDER_STORE", config.store) if has_pictures else self.results
-        self.sink: Sink = FileSink(pictures, self.results)
-        self.datasets: WorkerDatasets | None = None
-        if has_pictures:
-            root = self.watched("PICSPIDER_DATASETS", config.datasets)
-            self.datasets = WorkerDatasets(self.queue, root, ResultStore(self.results.store))
-        self._callbacks = CallbackSender(self.queue.scripts, self.results.store)
+        self.files = TaskFiles(pictures, self.results)
+        self.sink: Sink | None = None
+        if has_pictures and config.sink:
+            self.sink = build_from_crawler(load_object(config.sink), crawler)
+        is_packer = has_pictures and not order
+        self._datasets = self.watched("PICSPIDER_DATASETS", config.datasets) if is_packer else None
+
+    @property
+    def fleet(self) -> FleetMember:
+        """Return what it shares with other workers, for a task that needs that."""
+        if not isinstance(self.role, FleetMember):
+            raise TaskError(Reason.BAD_FIELD, "Only a service can run this task; use `push`.")
+        return self.role
 
     @staticmethod
     def of(crawler: Crawler, *, for_pictures: bool = False) -> "Worker":
@@ -122,16 +127,15 @@ class Worker:
             downloader.admitted = self.side_requests.admitted
         # These outlive this call: the lease must be renewed while the last downloads finish.
         loops = [self.in_background(store.run()) for store in self._stores.values()]
-        spilling = keep_spilling(
-            self.queue.scripts, self.results.store, self.queue.has_surplus_failures
-        )
-        loops += map(self.in_background, [*self.intake.loops(), self._callbacks.run(), spilling])
-        if self.datasets:
-            loops.append(self.in_background(self.datasets.keep_packing()))
+        if isinstance(self.role, FleetMember):
+            chores = self.role.chores(self.results.store, self._datasets)
+        else:
+            chores = self.role.chores(self.report)
+        loops += map(self.in_background, [*self.intake.loops(), *chores])
         if self.proxies:
             loops.append(self.in_background(self.proxies.run()))
         try:
-            while not (self.stopping or self._has_idled(max_idle_seconds)):
+            while not (self.stopping or self.role.is_finished or self._has_idled(max_idle_seconds)):
                 done, _ = await asyncio.wait(loops, timeout=0.25)
                 for loop in done:
                     if not self.stopping:
@@ -152,12 +156,8 @@ class Worker:
     async def close(self) -> None:
         await self.drain()
         await cancel_all(self._background)
-        await self._callbacks.close()
         await self.network.close()
-        if self._has_connected:
-            with suppress(RedisError):  # The lease will run out instead.
-                await self.queue.leave()
-        await self.redis.aclose()
+        await self.role.close()
 
     def in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return _start_in(self._background, chore)
@@ -165,7 +165,8 @@ class Worker:
     # What the intake asks of its consumer.
 
     def room(self) -> Capacity | None:
-        if self.stopping or self.results.is_down or self._crawler.engine.paused:
+        is_paused = self._crawler.engine.paused or not self.role.takes_tasks
+        if self.stopping or self.results.is_down or is_paused:
             return None
         # A caller who waits is better served by a prompt 2001 than by silence.
         room = self.slots.room(
@@ -196,22 +197,8 @@ class Worker:
             _start_in(self._deliveries, self._on_ticket(ticket))
 
     async def connected(self) -> None:
-        if not self._has_connected:
-            for warning in await diagnosis.durability_warnings(self.redis):
-                logger.warning(warning)
-            if not (self.config.public_url or diagnosis.is_on_this_machine(self.config)):
-                logger.warning(
-                    "Redis is on another machine but PICSPIDER_PUBLIC_URL is not set, so every "
-                    "`data.src` will start with %s.",
-                    self.config.base_url,
-                )
-            await self.intake.heartbeat()
-            self._has_connected = True
-            logger.info(
-                "Waiting for tasks in %s at %s.",
-                self.queue.scripts.start_key,
-                diagnosis.describe(self.config),
-            )
+        if isinstance(self.role, FleetMember):
+            await self.role.join(self.intake.heartbeat)
         for callback in self.on_connect:
             await callback()
 
@@ -227,8 +214,7 @@ class Worker:
         self.intake.refill()
 
     def _has_idled(self, seconds: float) -> bool:
-        is_busy = self._callbacks.is_busy or (self.datasets and self.datasets.is_busy)
-        idle_seconds = 0 if is_busy else self.intake.idle_seconds
+        idle_seconds = 0 if self.role.is_busy else self.intake.idle_seconds
         return self._idle_signal.may_close(idle_seconds, seconds)
 
     def _stop(self) -> None:
@@ -238,7 +224,8 @@ class Worker:
 
     async def _cut_short(self) -> None:
         await asyncio.sleep(SHUTDOWN_GRACE_SECONDS)
-        self.queue.stop_waiting_for_redis()
+        if isinstance(self.role, FleetMember):
+            self.role.queue.stop_waiting_for_redis()
         loop = asyncio.get_running_loop()
         stores_until = loop.time() + SHUTDOWN_GRACE_SECONDS
         while True:

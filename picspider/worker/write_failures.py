@@ -11,7 +11,7 @@ from picspider.worker.outcomes import GivenBack, PutOff
 
 # A store may take a probe and still be short of space, or be throttling one prefix.
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN)
-_TRIES, _TRIES_IF_PASSING = 3, 20
+_TRIES, _TRIES_IF_PASSING, _TRIES_OF_A_SINK = 3, 20, 10
 _LONGEST_WAIT_SECONDS = 60
 
 
@@ -41,3 +41,12 @@ async def put_off_for(delivery: Delivery, failure: WriteError) -> tuple[PutOff, 
     delay = min(2 ** min(failures - 1, 10), _LONGEST_WAIT_SECONDS)
     tries = _TRIES_IF_PASSING if failure.errno in _PASSING else _TRIES
     return PutOff("write_failed", delay=delay, free=True), failures >= tries
+
+
+def put_off_for_sink(delivery: Delivery, failure: OSError) -> PutOff:
+    """Return the terms of another try after a sink has failed, or raise TaskError."""
+    state = delivery.ticket.state
+    failures = state["failed_writes"] = state.get("failed_writes", 0) + 1
+    if delivery.is_awaited or failures >= _TRIES_OF_A_SINK:
+        raise TaskError(Reason.STORE, f"PICSPIDER_SINK could not take the picture ({failure}).")
+    return PutOff("write_failed", delay=min(2 ** (failures - 1), _LONGEST_WAIT_SECONDS), free=True)

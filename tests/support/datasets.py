@@ -3,7 +3,12 @@
 import json
 import subprocess
 import tarfile
+from functools import cache
+from urllib.parse import urlsplit
 
+import pyarrow.parquet
+
+from tests.support.pictures import jpeg
 from tests.support.processes import ROOT, clean_environment
 
 _LOADER = """
@@ -67,3 +72,55 @@ def keys_in(folder):
 
 def numbered_rows(site, count):
     return ["key,url", *(f"{number},{site.url(f'/{number}.jpg')}" for number in range(count))]
+
+
+def pictures_by_address(handler):
+    """A site's behaviour: a picture of its own for each path, whatever the query."""
+    handler.answer(picture_at(handler.path))
+
+
+@cache
+def picture_at(url):
+    return jpeg(16, 12, seed=urlsplit(url).path)
+
+
+def samples_in(folder):
+    """Each sample's facts, with its bytes as `picture`, read with none of picspider's code."""
+    samples = []
+    for path in sorted(folder.glob("*.tar")):
+        with tarfile.open(path) as tar:
+            files = {member.name: tar.extractfile(member).read() for member in tar}
+            assert len(files) == len(tar.getnames())
+        samples += _samples_of(files)
+    for path in sorted(folder.glob("[0-9]*/metadata.jsonl")):
+        found = _samples_of({file.name: file.read_bytes() for file in path.parent.iterdir()})
+        assert len(found) == len(path.read_bytes().splitlines())
+        samples += found
+    for path in sorted(folder.glob("*.parquet")):
+        for row in pyarrow.parquet.read_table(path).to_pylist():
+            samples.append(row | {"picture": row["image"], "meta": json.loads(row["meta"])})
+    return samples
+
+
+def _samples_of(files):
+    samples = []
+    for stem in [name.removesuffix(".json") for name in files if name.endswith(".json")]:
+        facts = json.loads(files[f"{stem}.json"])
+        assert files.get(f"{stem}.txt", b"").decode() in ("", facts["caption"])
+        samples.append(facts | {"picture": files[f"{stem}.jpg"], "txt": files.get(f"{stem}.txt")})
+    return samples
+
+
+def rows_in(folder):
+    """The key, path and caption of each sample, whose picture must be the one at that path."""
+    samples = samples_in(folder)
+    assert all(sample["picture"] == picture_at(sample["url"]) for sample in samples)
+    return sorted((one["key"], urlsplit(one["url"]).path, one["caption"]) for one in samples)
+
+
+def all_files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def shard_numbers(folder):
+    return sorted(int(path.stem) for path in folder.glob("[0-9]*"))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 from itemadapter import ItemAdapter
 from scrapy import Request
@@ -43,3 +44,24 @@ class OwnBatchesSpider(picture_download.PictureSpider):
 class DyingPipeline:
     def process_item(self, item):
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+class LabellingPipeline:
+    def process_item(self, item):
+        ItemAdapter(item)["meta"]["checked"] = True
+        return item
+
+
+class OneFileSink:
+    """Fails the first picture of each key once, as a busy server might."""
+
+    def __init__(self):
+        self._refused = set()
+
+    async def add(self, record, picture):
+        if (key := record["data"]["key"]) not in self._refused:
+            self._refused.add(key)
+            raise ConnectionError("busy")
+        with Path(os.environ["SINK_FILE"]).open("ab") as file:
+            record["data"]["offset"] = file.tell()
+            file.write(picture)

@@ -1,4 +1,4 @@
-"""The first release, run beside this code, and a stored sample of what it leaves behind.
+"""Earlier releases, run beside this code, and a stored sample of what the first leaves behind.
 
 `python -m tests.support.release` writes the sample again.
 """
@@ -23,7 +23,7 @@ from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, Deployment, is_gone, wait_for
 from tests.support.site import Site, reply, when
 
-COMMIT = "1b21385"
+FORMAT_1, FORMAT_2 = "1b21385", "93c4abf"
 SAMPLE = ROOT / "tests/data/release-1/state.tar.gz"
 # A picture is named after its URL, so the sample's site has to keep its address.
 SAMPLE_SITE = ("127.0.0.77", 9877)
@@ -32,13 +32,13 @@ _KEPT_FILES = ("output", "birds", "birds.txt")
 
 
 def is_available():
-    found = subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=ROOT, capture_output=True)
+    found = subprocess.run(["git", "cat-file", "-e", FORMAT_1], cwd=ROOT, capture_output=True)
     return found.returncode == 0
 
 
-def check_out(folder):
-    """Returns the settings under which a process runs the release instead of this code."""
-    archive = subprocess.check_output(["git", "archive", COMMIT, "picspider"], cwd=ROOT)
+def check_out(folder, commit=FORMAT_1):
+    """Returns the settings under which a process runs a release instead of this code."""
+    archive = subprocess.check_output(["git", "archive", commit, "picspider"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     # Its HEIC decoder is no longer installed, and the one that replaced it has the same interface.
@@ -71,7 +71,7 @@ def leave_work_behind(deployment, site, release):
     run = deployment.start("download", "birds.txt", "--output", "birds", "--workers", 1, **release)
     wait_for(lambda: len(list(deployment.folder.glob("birds/results/*/*/*.json"))) == 6)
     wait_for(lambda: site.visits_to("/held"))
-    _kill(run)
+    kill_family(run)
 
     limits = {"CONCURRENT_REQUESTS_PER_DOMAIN": 3, "PICSPIDER_LEASE_SECONDS": 2, **release}
     spiders = "picture_download,html,interface"
@@ -90,13 +90,13 @@ def leave_work_behind(deployment, site, release):
     other = deployment.start("crawl", "picture_download", PICSPIDER_LOOKAHEAD=8, **limits)
     deployment.push(*tasks(site, "later", 1))
     wait_for(lambda: deployment.redis.zcard("picspider:picture_download:delayed"))
-    _kill(other)
+    kill_family(other)
     deployment.push(*tasks(site, "backlog", 12))
     wait_for(lambda: deployment.redis.llen("picture_download:start_urls") == 8)
-    _kill(gateway)
+    kill_family(gateway)
 
 
-def _kill(process):
+def kill_family(process):
     """Children first, or they would notice and hand their tasks back."""
     family = process.descendants()
     process.popen.send_signal(signal.SIGSTOP)

@@ -8,6 +8,7 @@ starts in its turn begins cold, as do the commands of test_installed.py.
 import ctypes
 import gc
 import importlib
+import itertools
 import json
 import os
 import pkgutil
@@ -24,7 +25,7 @@ from pathlib import Path
 SERVER_NAME = "warm server"
 
 _LIBRARIES = """
-    ada_url aiodns aiohttp aiohttp_socks attrs cachetools fastapi numpy OpenSSL.SSL PIL.Image
+    ada_url aiodns duckdb pyarrow.parquet aiohttp aiohttp_socks attrs cachetools fastapi numpy OpenSSL.SSL PIL.Image
     pillow_heif playwright.async_api prometheus_client protego psutil pydantic.main
     redis.asyncio redis.sentinel rich.console rich.progress rich.table scrapy.cmdline
     scrapy.core.engine scrapy.crawler scrapy.extensions.feedexport scrapy_redis.spiders simplejpeg
@@ -108,6 +109,26 @@ def _serve(tests):
                 os.close(descriptor)
 
 
+def _die_at_store_call(number):
+    """Have a process, and its command, killed just before or after one of its calls to a dataset."""
+    store = sys.modules["picspider.storage.blocking"].BlockingStore
+    wait, steps = store._wait, itertools.count(1)
+
+    def step():
+        if next(steps) == number:
+            if "PICSPIDER_WORKER_PART" in os.environ:
+                os.kill(os.getppid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def waiting(self, call):
+        step()
+        result = wait(self, call)
+        step()
+        return result
+
+    store._wait = waiting
+
+
 def _become(command, folder, environment, parent, streams):
     os.setsid()
     while parent and os.getppid() != parent:
@@ -133,6 +154,9 @@ def _become(command, folder, environment, parent, streams):
     else:
         if command[1:2] in (["serve"], ["download"]):
             _start_workers_warm()
+        victim = "WORKER" if "crawl" in command else "COMMAND"
+        if number := environment.get(f"KILL_{victim}_AT_STEP"):
+            _die_at_store_call(int(number))
         importlib.reload(sys.modules["picspider.settings"])
     runpy.run_path(command[0], run_name="__main__")
     sys.exit()

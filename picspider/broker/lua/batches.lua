@@ -10,7 +10,7 @@
 --   closed_at, cancelled_at    the seal up to which unsorted messages came before that
 --   tentative     it was made only in case it has messages that are not sorted yet
 --   dataset       the id of the one that its pictures go to
---   unpacked      how many of its samples and records wait in that dataset's lists
+--   unpacked      how many of its samples, records and pushes wait for that dataset's packer
 --   salt          makes the ids of the requests that its spiders follow
 --#include callbacks
 
@@ -79,7 +79,7 @@ local function leave_dataset(batch)
   local id = whole(batch.dataset)
   redis.call('SREM', KEY.dataset_batches .. id, batch.name)
   if redis.call('EXISTS', KEY.dataset_batches .. id) == 1 then return end
-  redis.call('UNLINK', KEY.dataset .. id, KEY.dataset_rows .. id)
+  redis.call('UNLINK', KEY.dataset .. id, KEY.dataset_rows .. id, KEY.dataset_pushes .. id)
   redis.call('SREM', KEY.datasets_due, id)
 end
 

@@ -1,0 +1,29 @@
+"""The filters of a run, applied to pictures that earlier runs have stored."""
+
+from picspider.config import Config
+from picspider.contract.outcomes import TaskError
+from picspider.imaging.facts import Picture
+from picspider.imaging.filters import apply_filters
+from picspider.storage.tables import quoted
+
+
+def fails_filters(config: Config) -> str:
+    """Return imaging/filters.py's rules as an SQL condition on `width`, `height` and `sha256`."""
+    area, short, long = "width * height", "least(width, height)", "greatest(width, height)"
+    rules = [f"{short} < {config.min_side}", f"{area} < {config.min_area}"]
+    if config.max_area:
+        rules.append(f"{area} > {config.max_area}")
+    if config.max_aspect_ratio:
+        rules.append(f"{long} > {short} * {config.max_aspect_ratio}::DOUBLE")
+    if config.placeholder_hashes:
+        rules.append(f"sha256 IN ({', '.join(map(quoted, config.placeholder_hashes))})")
+    return f"coalesce({' OR '.join(rules)}, false)"
+
+
+def failure_of(picture: Picture, config: Config) -> TaskError | None:
+    """Return why a picture fails the filters, if it does."""
+    try:
+        apply_filters(picture, config)
+    except TaskError as error:
+        return error.detached()
+    return None

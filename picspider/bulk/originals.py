@@ -1,0 +1,123 @@
+"""A store of originals as the target of a `download`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic_core import from_json
+
+from picspider.bulk.filters import fails_filters
+from picspider.bulk.former_ledgers import take_over_originals
+from picspider.bulk.ledger import IS_FINAL_FAILURE, Ledger
+from picspider.bulk.list_rows import ListRow
+from picspider.bulk.list_table import ListFacts
+from picspider.bulk.matching import LISTED
+from picspider.bulk.plan import Fetch
+from picspider.config import Config, ConfigError
+from picspider.parts.journal import Outcome
+from picspider.parts.order import cannot_write
+from picspider.storage.blocking import BlockingStore
+from picspider.storage.tables import Tables
+
+
+class Originals:
+    """A file for each picture and each record. The ledger says which rows have them."""
+
+    dataset_location = writer = ""
+
+    def __init__(
+        self, config: Config, state: Path, tables: Tables, *, retries_failed: bool
+    ) -> None:
+        for location in filter(None, (config.store, config.backup, config.results)):
+            try:
+                BlockingStore(location).probe()
+            except OSError as error:
+                raise ConfigError(cannot_write(location, error)) from None
+        take_over_originals(state, state / "originals")
+        self.ledger = Ledger(state / "originals", tables)
+        self._config = config
+        self._tables = tables
+        self._retries_failed = retries_failed
+
+    def start_streaming(self) -> bool:
+        return True
+
+    def fetch_of(self, row: ListRow) -> Fetch:
+        return Fetch(row.n, row.request, row.host, row.bucket, row.message)  # type: ignore[arg-type]
+
+    def plan(self, facts: ListFacts) -> None:
+        self.ledger.load()
+        self._tables.run(LISTED)
+        self._find_records_of_the_interrupted()
+        self._tables.run(f"""
+            UPDATE outcomes SET stands = true
+            WHERE request IN (SELECT request FROM listed WHERE NOT refresh) AND (
+                ({IS_FINAL_FAILURE} AND NOT {self._retries_failed})
+                OR (task_result = 1000 AND NOT {fails_filters(self._config)})
+            )
+        """)
+        self._doubt_those_whose_files_are_gone()
+
+    def note_wanted(self, condition: str) -> int:
+        self._tables.run(f"""
+            CREATE OR REPLACE TABLE wanted AS SELECT n FROM listed
+            WHERE ({condition}) AND request NOT IN (SELECT request FROM outcomes WHERE stands)
+        """)
+        return int(self._tables.value("SELECT count(*) FROM wanted"))
+
+    def fetches(self) -> Iterator[list[Fetch]]:
+        query = """
+            SELECT n, request, host, bucket, message FROM rows SEMI JOIN wanted USING (n) ORDER BY n
+        """
+        return (list(map(Fetch._make, rows)) for rows in self._tables.batches(query))
+
+    def collect(self) -> None:
+        """Do nothing, since the workers' files are in their places already."""
+
+    def finish(self) -> None:
+        """Do nothing, since originals are only ever added to."""
+
+    def account(self) -> None:
+        self.ledger.save()
+        self._tables.run(f"""
+            CREATE VIEW results AS SELECT request AS id, {", ".join(Outcome._fields)},
+                NOT is_new AS is_earlier, NULL::VARCHAR AS replaces
+            FROM outcomes WHERE stands
+        """)
+
+    def _find_records_of_the_interrupted(self) -> None:
+        """Settle the requests whose run was killed between their records and its journal."""
+        results = BlockingStore(self._config.results)
+        query = """
+            SELECT request, record FROM outcomes SEMI JOIN listed USING (request)
+            WHERE task_result IS NULL
+        """
+        found = []
+        for rows in self._tables.batches(query):
+            for (request, name), data in zip(
+                rows, results.get_all([name for _, name in rows]), strict=True
+            ):
+                with suppress(ValueError, LookupError, TypeError):
+                    found.append((request, Outcome.of_record(from_json(data or b""), name)))
+        if found:
+            self.ledger.add(found, is_new=False)
+
+    def _doubt_those_whose_files_are_gone(self) -> None:
+        stores = [
+            BlockingStore(place) for place in (self._config.store, self._config.backup) if place
+        ]
+        query = "SELECT request, file, size FROM outcomes WHERE stands AND task_result = 1000"
+        self._tables.run("CREATE TABLE missing (request VARCHAR)")
+        for rows in self._tables.batches(query) if not self._config.sink else ():
+            missing = [
+                request
+                for store in stores
+                for (request, _, size), found in zip(
+                    rows, store.sizes_of([row[1] or "-" for row in rows]), strict=True
+                )
+                if found != size
+            ]
+            self._tables.run(
+                "INSERT INTO missing SELECT unnest($requests::VARCHAR[])", requests=missing
+            )
+        self._tables.run("UPDATE outcomes SET stands = false WHERE request IN (FROM missing)")

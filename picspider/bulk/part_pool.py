@@ -1,0 +1,225 @@
+"""A run's workers, each of which has its own part of the rows."""
+
+import logging
+import math
+import time
+import uuid
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from picspider.bulk.plan import Fetch
+from picspider.config import Config, ConfigError
+from picspider.contract.records import today
+from picspider.parts.inbox import PartRow, send_rows
+from picspider.parts.order import ORDER_VARIABLE, PartOrder, PartStatus, cannot_write
+from picspider.queues.rates import rate_of
+from picspider.queues.waiting import waited_for
+from picspider.supervision.child import ChildProcess
+from picspider.supervision.supervisor import start_worker
+
+logger = logging.getLogger(__name__)
+
+_HOSTS_COUNTED = 200_000
+_HOSTS_SHOWN = 3
+_FAILED_STARTS = 3
+# Finding one picture that kills its worker takes about a dozen deaths.
+_DEATHS_WITH_NO_PROGRESS = 40
+_UNWRITABLE_SECONDS, _STOP_SECONDS = 15, 15
+
+
+class _Part:
+    """One worker process, which is started again if it dies."""
+
+    def __init__(self, order: PartOrder, overrides: Mapping[str, str]) -> None:
+        self.order = order
+        self.rows = 0
+        self.status: PartStatus | None = None  # None until the present process has started
+        self.earlier = PartStatus()  # the counts of those that died
+        self._overrides = overrides
+        self._child: ChildProcess | None = None
+        self._unread = b""
+        self._failed_starts = self._deaths = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.rows or bool(self.status and self.status.is_finished)
+
+    def send(self, rows_by_host: Mapping[str, list[PartRow]]) -> None:
+        send_rows(self.order.inbox, rows_by_host)
+        if not self._child:
+            environment = {ORDER_VARIABLE: self.order.model_dump_json()}
+            self._child = start_worker(
+                "picture_download", self._overrides, environment, has_output=True
+            )
+
+    def look_after(self) -> None:
+        """Read what the worker has said, and start it again if it has died. Raises ConfigError."""
+        if not self._child or self.is_finished:
+            return
+        is_running = self._child.is_running
+        *lines, self._unread = (self._unread + self._child.read_output()).split(b"\n")
+        for line in reversed(lines):
+            with suppress(ValidationError):  # Something that a module printed as it was imported.
+                self.status = PartStatus.model_validate_json(line)
+                break
+        if self.status and self.status.failure:
+            raise ConfigError(self.status.failure)
+        if not (is_running or self.is_finished):
+            self._start_again(self._child)
+
+    def terminate(self) -> None:
+        if self._child and not self.is_finished:
+            self._child.process.terminate()
+
+    def wait_until_ended(self, deadline: float) -> None:
+        if self._child:
+            self._child.end_by(deadline)
+
+    def _start_again(self, child: ChildProcess) -> None:
+        status, has_failed = self.status or PartStatus(), child.process.returncode > 0
+        self._failed_starts = self._failed_starts + 1 if has_failed and not self.status else 0
+        self._deaths = 0 if status.stored + status.failed else self._deaths + 1
+        if self._failed_starts >= _FAILED_STARTS or self._deaths >= _DEATHS_WITH_NO_PROGRESS:
+            raise ConfigError("A worker keeps failing to start; its log is above.")
+        logger.warning("A worker %s; starting it again.", child.describe_exit())
+        self.earlier.stored += status.stored
+        self.earlier.failed += status.failed
+        self.earlier.stored_bytes += status.stored_bytes
+        self.status = None
+        child.start()
+
+
+class PartPool:
+    """Gives each host to one worker, and spreads a host that has more rows than one can take.
+
+    A worker is started when it gets its first row. `order_for` completes its order.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        overrides: Mapping[str, str],
+        order_for: Callable[..., PartOrder],
+        workers: int,
+    ) -> None:
+        self._config = config
+        self._parts = [
+            _Part(
+                order_for(workers=workers, date=today(), id_start=str(uuid.uuid4())[:24]), overrides
+            )
+            for _ in range(workers)
+        ]
+        self._rows_by_host: Counter[str] = Counter()
+        self._has_rates = bool(config.host_rates or config.host_delay)
+        self._unwritable_since = math.inf
+
+    @property
+    def journals(self) -> list[Path]:
+        return [part.order.journal for part in self._parts]
+
+    @property
+    def rows(self) -> int:
+        """Return how many rows have been sent."""
+        return sum(part.rows for part in self._parts)
+
+    @property
+    def has_started(self) -> bool:
+        """Return whether every worker that has rows is at work."""
+        return all(part.status for part in self._parts if part.rows)
+
+    @property
+    def is_finished(self) -> bool:
+        return all(part.is_finished for part in self._parts)
+
+    @property
+    def totals(self) -> PartStatus:
+        """Return the counts of all the workers."""
+        statuses = [one for part in self._parts for one in (part.earlier, part.status) if one]
+        return PartStatus(
+            stored=sum(one.stored for one in statuses),
+            failed=sum(one.failed for one in statuses),
+            stored_bytes=sum(one.stored_bytes for one in statuses),
+        )
+
+    def waited_for(self) -> list[str]:
+        """Return, in words, what the workers are waiting for."""
+        statuses = [part.status for part in self._parts if part.status]
+        hosts = [host for status in statuses for host in status.waiting_hosts]
+        # A host that is spread is named once, as the worker with most of its tasks sees it.
+        by_name = {host.host: host for host in sorted(hosts, key=lambda one: one.tasks)}
+        count = sum(one.waiting_host_count for one in statuses) - len(hosts) + len(by_name)
+        largest = sorted(by_name.values(), key=lambda one: -one.tasks)
+        return waited_for([status.report for status in statuses], largest, count, _HOSTS_SHOWN)
+
+    def send(self, fetches: Iterable[Fetch]) -> None:
+        """Hand requests to the workers."""
+        shares: defaultdict[_Part, defaultdict[str, list[PartRow]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for _, request, host, bucket, message in fetches:
+            part = self._part_for(host)
+            shares[part][host].append((part.rows, request, bucket, message))
+            part.rows += 1
+        for part, rows_by_host in shares.items():
+            part.send(rows_by_host)
+        if len(self._rows_by_host) > _HOSTS_COUNTED:
+            self._rows_by_host.clear()
+
+    def send_no_more(self) -> None:
+        """Tell the workers that they have all their rows."""
+        for part in self._parts:
+            if part.rows:
+                part.send({})
+
+    def look_after(self) -> None:
+        """Restart the workers that have died. Raises ConfigError if the run can't go on."""
+        for part in self._parts:
+            part.look_after()
+        self._refuse_if_unwritable()
+
+    def stop(self) -> None:
+        """Wait for the workers to end, and have those that are still at work do so."""
+        for part in self._parts:
+            part.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
+        try:
+            for part in self._parts:
+                part.wait_until_ended(deadline)
+        finally:
+            for part in self._parts:
+                part.wait_until_ended(0)
+
+    def _part_for(self, host: str) -> _Part:
+        parts = self._parts
+        rate = rate_of(host, self._config) if self._has_rates else None
+        if rate and not rate.is_divided:
+            return parts[zlib.crc32(rate.name.encode()) % len(parts)]
+        self._rows_by_host[host] = count = self._rows_by_host[host] + 1
+        if count <= self._config.host_concurrency:
+            return parts[zlib.crc32(host.encode()) % len(parts)]
+        return parts[count % len(parts)]
+
+    def _refuse_if_unwritable(self) -> None:
+        """End a run where a service would wait for an operator."""
+        reports = [
+            part.status.report for part in self._parts if part.status and not part.is_finished
+        ]
+        errors = {
+            name: cause for one in reports for name, cause in one.get("write_errors", {}).items()
+        }
+        self._unwritable_since = (
+            min(self._unwritable_since, time.monotonic()) if errors else math.inf
+        )
+        config = self._config
+        places = {"PICSPIDER_STORE": config.store, "PICSPIDER_RESULTS": config.results}
+        for setting, cause in errors.items():
+            place = places.get(setting, config.backup)
+            # S3 comes back by itself, and a full disk does not.
+            patience = config.host_patience_seconds if place.startswith("s3://") else 0
+            if time.monotonic() - self._unwritable_since >= max(patience, _UNWRITABLE_SECONDS):
+                raise ConfigError(cannot_write(place, OSError(cause)))

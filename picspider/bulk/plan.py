@@ -1,0 +1,217 @@
+"""The plan: what must be fetched, edited and removed for a dataset to follow a list."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from picspider.bulk.filters import fails_filters
+from picspider.bulk.ledger import IS_FINAL_FAILURE
+from picspider.bulk.list_rows import Share
+from picspider.bulk.matching import Matcher
+from picspider.config import Config
+from picspider.contract.datasets import SampleOrigin
+from picspider.datasets.leases import Lease
+from picspider.datasets.upkeep import Upkeep
+from picspider.storage.tables import quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunTerms:
+    """What a run has been told to do with a dataset."""
+
+    list_name: str | None  # "" for a pipe; None for a failures.csv that does not name its list
+    share: Share
+    is_sync: bool = False
+    is_append: bool = False
+    is_confirmed: bool = False
+    revalidates: bool = False
+    retries_failed: bool = False
+    obeys_opt_outs: bool = True
+    filters: Config | None = None  # None where they are the workers' own
+    may_replace: Collection[str] | None = None  # None unless the list is a failures.csv
+    owns_unnamed: bool = False  # It brought the samples whose list format 2 did not note.
+
+    @property
+    def is_mended(self) -> bool:
+        """Return whether the list is a failures.csv."""
+        return self.may_replace is not None
+
+    def new_lease(self) -> Lease:
+        """Return a lease for the run. That of a failures.csv stands for no run of a whole list."""
+        name = None if self.is_mended else self.list_name
+        return Lease(list_name=name, part=self.share.part, parts=self.share.parts)
+
+
+class Fetch(NamedTuple):
+    """A request to make."""
+
+    n: int  # its row's place in the table
+    request: str
+    host: str
+    bucket: str
+    message: bytes
+
+
+def with_origin(message: bytes, origin: bytes) -> bytes:
+    """Return a task with its SampleOrigin, which is given as JSON."""
+    return b'%s,"sampleOrigin":%s}' % (message[:-1], origin)
+
+
+class DatasetPlan:
+    """Compares `rows` with the catalog. It fills Upkeep's tables, and changes nothing else.
+
+    `changes` has each of this share's rows whose sample is to be dealt with, and its `action`:
+
+        edit         the sample is rewritten
+        claim        only its index is, to name this list
+        replace      the row is fetched, and then the sample goes
+        verify       the same, since the sample is not the picture that the row's hash asks for
+        revalidate   the same, if its site says that it has changed
+        filter       the sample fails this run's filters
+    """
+
+    def __init__(self, upkeep: Upkeep, terms: RunTerms) -> None:
+        self.terms = terms
+        self.tables = upkeep.tables
+        self._upkeep = upkeep
+        self.plain_origin = (
+            SampleOrigin(list_name=terms.list_name).model_dump_json(exclude_defaults=True).encode()
+        )
+
+    def compare(self, *, is_only_adding: bool) -> None:
+        """Make the plan. `is_only_adding` is for a run that found the dataset empty."""
+        terms, tables = self.terms, self.tables
+        self._upkeep.sync()
+        is_own = f"list_name = {quoted(terms.list_name)}" if terms.list_name else "false"
+        matcher = Matcher(tables)
+        matcher.match_the_same(is_own + " OR list_name IS NULL" * terms.owns_unnamed)
+        if terms.may_replace is not None:
+            matcher.match_mended(sorted(terms.may_replace))
+        elif not (terms.is_append or is_only_adding):
+            matcher.match_what_has_changed(is_sync=terms.is_sync)
+        tables.run(f"""
+            UPDATE outcomes SET request = listed.request
+            FROM listed WHERE outcomes.request = former_id;
+            UPDATE outcomes SET stands = true
+            WHERE {IS_FINAL_FAILURE} AND NOT {terms.retries_failed};
+            CREATE VIEW blocked_rows AS SELECT id FROM listed WHERE EXISTS (FROM blocks) AND (
+                key_block(key) IN (FROM blocks) OR url_block(url_id) IN (FROM blocks)
+                OR request IN (
+                    SELECT request FROM outcomes WHERE hash_block(sha256) IN (FROM blocks)
+                )
+            );
+        """)
+        self._note_changes()
+        self._note_removals(is_only_adding)
+
+    def count(self, action: str) -> int:
+        """Return how many rows have an action."""
+        return int(self.tables.value("SELECT count(*) FROM changes WHERE action = $a", a=action))
+
+    def note_wanted(self, condition: str = "true") -> int:
+        """Make `wanted`, of the rows that are still to be fetched, and return how many they are."""
+        self._upkeep.sync()
+        self.tables.run(f"""
+            CREATE OR REPLACE TABLE wanted AS
+            WITH fetches AS (
+                SELECT n, serial, action FROM changes
+                WHERE action IN ('replace', 'verify', 'revalidate')
+                QUALIFY row_number() OVER (PARTITION BY n ORDER BY action DESC, serial) = 1
+            ),
+            present AS (
+                SELECT id FROM known UNION ALL
+                SELECT id FROM matches SEMI JOIN known USING (serial) WHERE kind != 'replace'
+            ),
+            asked AS (SELECT request FROM outcomes WHERE is_new AND stands),
+            failed AS (SELECT request FROM outcomes WHERE stands AND reason IS NOT NULL)
+            SELECT listed.n, serial, action FROM listed LEFT JOIN fetches USING (n)
+            WHERE is_mine AND ({condition}) AND id NOT IN (FROM blocked_rows) AND CASE
+                WHEN action = 'revalidate' THEN request NOT IN (FROM asked)
+                WHEN action = 'verify' THEN request NOT IN (FROM asked UNION ALL FROM failed)
+                ELSE id NOT IN (FROM present) AND request NOT IN (FROM failed)
+            END
+        """)
+        return int(self.tables.value("SELECT count(*) FROM wanted"))
+
+    def fetches(self) -> Iterator[list[Fetch]]:
+        """Yield the requests of the rows in `wanted`, in the list's order."""
+        query = """
+            SELECT n, rows.request, host, rows.bucket, message, serial, action, known.sha256, note
+            FROM wanted JOIN rows USING (n) LEFT JOIN (
+                SELECT DISTINCT ON (serial) serial, sha256, note
+                FROM known SEMI JOIN wanted USING (serial)
+            ) AS known USING (serial) ORDER BY n
+        """
+        for rows in self.tables.batches(query):
+            yield [
+                Fetch(n, request, host, bucket, with_origin(message, self._origin(*sample)))
+                for n, request, host, bucket, message, *sample in rows
+            ]
+
+    def _origin(self, serial: str | None, action: str, sha256: str, note: str) -> bytes:
+        if not serial:
+            return self.plain_origin
+        origin = SampleOrigin(list_name=self.terms.list_name, replaces=serial)
+        if action == "revalidate":
+            origin.sha256, origin.note = sha256, note
+        return origin.model_dump_json(exclude_defaults=True).encode()
+
+    def _note_changes(self) -> None:
+        terms = self.terms
+        is_filtered = fails_filters(terms.filters) if terms.filters else "false"
+        self.tables.run(f"""
+            CREATE TABLE unfit AS SELECT serial FROM held
+            WHERE ({is_filtered} OR (is_opted_out AND {terms.obeys_opt_outs}))
+                AND NOT {terms.is_mended};
+            CREATE TABLE changes AS
+            WITH compared AS (
+                SELECT n, matches.id, serial, kind, is_own, is_waiting,
+                    serial IN (FROM unfit) AS is_unfit,
+                    listed.name_id != held.name_id AND (is_own OR {terms.is_sync or terms.is_mended}
+                        OR held.former_id IS NOT NULL) AS is_renamed,
+                    list_name IS NULL OR held.former_id IS NOT NULL
+                        OR ({terms.is_sync} AND list_name != {quoted(terms.list_name)})
+                        AS is_unclaimed,
+                    listed.sha256 != held.sha256 OR (listed.md5 IS NOT NULL
+                        AND listed.md5 IS DISTINCT FROM held.md5
+                        AND listed.former_id IS DISTINCT FROM coalesce(held.former_id, ''))
+                        AS is_other
+                FROM matches JOIN listed USING (id) JOIN held USING (serial) WHERE is_mine
+            )
+            FROM (
+                SELECT n, id, serial, kind, is_own, is_waiting, unnest([
+                    CASE
+                        WHEN kind = 'replace' THEN 'replace'
+                        WHEN is_unfit THEN 'filter'
+                        WHEN kind = 'edit' OR (is_renamed AND NOT is_unclaimed) THEN 'edit'
+                        WHEN is_renamed OR (is_unclaimed AND {terms.list_name is not None})
+                            THEN 'claim'
+                    END,
+                    CASE
+                        WHEN kind = 'replace' OR is_unfit THEN NULL
+                        WHEN is_other THEN 'verify'
+                        WHEN {terms.revalidates} AND NOT is_waiting THEN 'revalidate'
+                    END
+                ]) AS action FROM compared
+            ) WHERE action IS NOT NULL;
+        """)
+        self.tables.run(
+            """
+            INSERT INTO edits SELECT serial, encode(decode(message)[:-2] || $ending)
+            FROM changes JOIN rows USING (n) WHERE action IN ('edit', 'claim')
+            """,
+            ending=with_origin(b"}", self.plain_origin).decode(),
+        )
+
+    def _note_removals(self, is_only_adding: bool) -> None:
+        """Make `unlisted`, and have those samples removed if the run is a sync."""
+        terms = self.terms
+        self.tables.run(f"""
+            CREATE TABLE unlisted AS SELECT serial FROM spare
+            WHERE {terms.share.holds_in_sql("url_id")} AND NOT {terms.is_mended}
+                -- A row with a mistake in it may still be meant for a sample.
+                AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.key = spare.key)
+                AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.url_id = spare.url_id);
+            INSERT INTO removals SELECT serial FROM changes WHERE action = 'filter';
+            INSERT INTO removals FROM unlisted WHERE {terms.is_sync and not is_only_adding};
+        """)

@@ -1,0 +1,44 @@
+"""What a `download` asks of the place that its pictures go to."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from picspider.bulk.ledger import Ledger
+from picspider.bulk.list_rows import ListRow
+from picspider.bulk.list_table import ListFacts
+from picspider.bulk.plan import Fetch
+
+
+class Target(Protocol):
+    """A dataset, or a store of originals."""
+
+    ledger: Ledger
+    dataset_location: str  # "" for originals
+    writer: str
+
+    def start_streaming(self) -> bool:
+        """Return whether rows may be fetched as they are read, since no plan could object."""
+
+    def fetch_of(self, row: ListRow) -> Fetch:
+        """Return the request of a row that is new."""
+
+    def plan(self, facts: ListFacts) -> None:
+        """Compare `rows` with what is there. Raises ConfigError before it changes anything."""
+
+    def note_wanted(self, condition: str) -> int:
+        """Find the rows of `listed` that meet a condition and are still to be fetched."""
+
+    def fetches(self) -> Iterator[list[Fetch]]:
+        """Yield the requests of those rows."""
+
+    def collect(self) -> None:
+        """Take in what the workers have left, now that they have finished."""
+
+    def finish(self) -> None:
+        """Do what is left once all has been fetched."""
+
+    def account(self) -> None:
+        """Save the ledger, and make the view `results`, with an Outcome for each row's `id`.
+
+        It also has `is_earlier`, and `replaces` for a failure that was to replace a sample.
+        """

@@ -1,0 +1,179 @@
+"""Reading a dataset's shards, and committing new ones.
+
+A shard is staged, then committed, which gives it its number, and then moved into its place. So a
+reader only ever sees whole shards, and whoever finds a committed shard still staged can move it.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from picspider.contract.datasets import DatasetSpec
+from picspider.datasets.blocks import is_blocked
+from picspider.datasets.catalog import STATE_FOLDER, Catalog, Commit, ListState, Shard, machine_lock
+from picspider.datasets.formats import FORMATS
+from picspider.datasets.index import encode_index
+from picspider.datasets.named_files import read_files, write_files
+from picspider.datasets.open_shard import OpenShard, checksum_of
+from picspider.datasets.samples import Sample, SampleInfo
+from picspider.storage.blocking import BlockingStore
+
+INDEXES, STAGED = f"{STATE_FOLDER}/index", f"{STATE_FOLDER}/staged"
+
+
+class Dataset:
+    """One writer's hold on a dataset. Its calls block, and raise OSError."""
+
+    def __init__(self, store: BlockingStore, catalog: Catalog, writer: str = "") -> None:
+        self.store = store
+        self.catalog = catalog
+        self.writer = writer  # the id of its lease
+        self.format = FORMATS[self.spec.shaping.format]
+        self.has_named_files = bool(self.spec.shaping.name)
+
+    @property
+    def spec(self) -> DatasetSpec:
+        assert self.catalog.spec
+        return self.catalog.spec
+
+    def name_of(self, stem: str) -> str:
+        """Return the name of a shard's file or folder."""
+        return stem + self.format.suffix
+
+    def index_of(self, shard: Shard) -> bytes | None:
+        """Return the bytes of a shard's index, or None if it is missing or damaged."""
+        data = self.store.get(f"{INDEXES}/{shard.index}")
+        return data if data and checksum_of(data) == shard.index_checksum else None
+
+    def whole_samples(
+        self, stem: str, shard: Shard, infos: Sequence[SampleInfo]
+    ) -> Iterator[Sample]:
+        """Yield those of a shard's samples whose pictures are as its index says."""
+
+        def whole(samples: Iterable[Sample]) -> Iterator[Sample]:
+            return (one for one in samples if checksum_of(one.picture) == one.info.checksum)
+
+        if self.has_named_files:
+            yield from whole(read_files(self.store, infos))
+            return
+        self.finish_move(stem, shard)
+        with self.store.readable(self.name_of(stem), is_folder=self.format.is_folder) as path:
+            yield from whole(self.format.read(path, infos))
+
+    def add(self, shard: OpenShard, split: str = "") -> None:
+        """Commit an open shard under the lowest free number, without what is blocked."""
+        self.catalog.refresh()
+        blocks = self.catalog.blocks
+        is_clean = not (blocks and any(is_blocked(info, blocks) for info in shard.infos))
+        if is_clean and shard.can_grow:
+            entry = self._stage(shard)
+        else:
+            entry = self.stage(one for one in shard.samples() if not is_blocked(one.info, blocks))
+        if entry:
+            with machine_lock(self.store):
+                commit = self.catalog.commit(
+                    lambda: Commit(shards={self.catalog.free_stem(split): entry})
+                )
+            # Outside the lock, since on S3 it is a copy, which other workers need not wait for.
+            for stem in commit.shards if commit else ():
+                self._move_in(stem, entry)
+
+    def stage(self, samples: Iterable[Sample]) -> Shard | None:
+        """Write samples as one shard that is not committed yet. Return None if there are none."""
+        with self.store.staging() as folder:
+            shard = OpenShard(folder, self.spec)
+            shard.append(samples, may_overfill=True)
+            return self._stage(shard)
+
+    def stage_index(self, infos: Sequence[SampleInfo], name: str = "", **fields: Any) -> Shard:
+        """Write an index, and return the entry of its shard, which has these other fields."""
+        name, data = name or f"{self._new_name()}.parquet", encode_index(infos)
+        self.store.put(f"{INDEXES}/{name}", data)
+        fields |= {
+            "index": name,
+            "index_checksum": checksum_of(data),
+            "samples": len(infos),
+            "lists": sorted({one.list_name for one in infos if one.list_name is not None}),
+            "has_former_ids": any(one.former_id for one in infos),
+        }
+        return Shard(**fields)
+
+    def replace(
+        self,
+        stem: str,
+        old: Shard,
+        new: Shard | None,
+        *,
+        new_stem: str = "",
+        broken_lists: Iterable[str] = (),
+    ) -> bool:
+        """Commit a staged shard, or none, in another's place. Return False if that has changed.
+
+        `broken_lists` have lost samples, and so are unfinished again.
+        """
+        new_stem = new_stem or stem
+
+        def change() -> Commit | None:
+            shards, lists = self.catalog.shards, self.catalog.lists
+            is_same = stem in shards and shards[stem].index == old.index
+            if not is_same or (new_stem != stem and new_stem in shards):
+                return None
+            return Commit(
+                shards={stem: None} | {new_stem: new},
+                lists={n: ListState(parts=lists.get(n, ListState()).parts) for n in broken_lists},
+            )
+
+        with machine_lock(self.store):
+            if not (commit := self.catalog.commit(change)):
+                return False
+            if not commit.shards[stem]:
+                self.remove_file(self.name_of(stem))
+            if new:
+                self._move_in(new_stem, new)
+        return True
+
+    def commit(self, change: Callable[[], Commit | None]) -> None:
+        """Commit what a function makes of the latest state, if anything."""
+        with machine_lock(self.store):
+            self.catalog.commit(change)
+
+    def finish_move(self, stem: str, shard: Shard) -> None:
+        """Move a committed shard into its place, if its writer has not."""
+        with machine_lock(self.store):
+            self.catalog.refresh()
+            if self.catalog.shards.get(stem) == shard:
+                self._move_in(stem, shard)
+
+    def remove_file(self, name: str) -> None:
+        """Remove a shard's file or folder."""
+        if not self.has_named_files:
+            (self.store.delete_folder if self.format.is_folder else self.store.delete)(name)
+
+    def _move_in(self, stem: str, shard: Shard) -> None:
+        if shard.source:
+            self.store.rename(shard.source, self.name_of(stem), is_folder=self.format.is_folder)
+
+    def _stage(self, shard: OpenShard) -> Shard | None:
+        if not shard.infos:
+            return None
+        name = self._new_name()
+        common: dict[str, Any] = {"name": f"{name}.parquet", "has_captions": shard.has_captions}
+        if self.has_named_files:
+            size, entries = sum(info.length for info in shard.infos), []
+            write_files(
+                self.store,
+                shard,
+                lambda infos: entries.append(
+                    self.stage_index(infos, size=size, checksum="", **common)
+                ),
+            )
+            return entries[-1]
+        source = f"{STAGED}/{self.name_of(name)}"
+        with self.store.staging() as folder:
+            path, infos, size, checksum = self.format.write(shard, folder / "shard")
+            # An open shard stays until the commit, so that a kill before then loses nothing.
+            (self.store.copy_in if path == shard.tar else self.store.move_in)(source, path)
+        return self.stage_index(infos, source=source, size=size, checksum=checksum, **common)
+
+    def _new_name(self) -> str:
+        return f"{self.writer}-{secrets.token_hex(8)}"

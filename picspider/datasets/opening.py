@@ -1,0 +1,137 @@
+"""Opening a dataset to write it: making it, checking a run's flags, and noting its progress."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from picspider.config import ConfigError
+from picspider.contract.datasets import DatasetSpec, Shaping
+from picspider.datasets import format_2
+from picspider.datasets.catalog import Catalog, Commit, ListState, machine_lock
+from picspider.datasets.dataset import Dataset
+from picspider.datasets.leases import Lease, holding, live_leases
+from picspider.imaging.formats import EXTENSIONS
+from picspider.storage.blocking import BlockingStore
+
+
+def new_spec(shaping: Shaping, *, has_captions: bool) -> DatasetSpec:
+    """Return the spec of a dataset that a run with these flags would make."""
+    return DatasetSpec(
+        id=secrets.randbits(48),
+        shaping=shaping,
+        has_captions=has_captions,
+        extension=EXTENSIONS[shaping.picture_format or "jpeg"],
+    )
+
+
+def present_spec(location: str) -> DatasetSpec | None:
+    """Return the spec of the dataset in a place, if there is one."""
+    store = BlockingStore(location)
+    return format_2.former_spec(store) or Catalog(store).spec
+
+
+def is_dataset(store: BlockingStore) -> bool:
+    """Return whether picspider has begun a dataset in a place."""
+    return store.get(format_2.MARKER_FILE) is not None
+
+
+@contextmanager
+def writing(
+    location: str,
+    lease: Lease,
+    wanted: DatasetSpec | None = None,
+    *,
+    has_work_under_way: Callable[[DatasetSpec], bool] = lambda _: False,
+) -> Iterator[Dataset]:
+    """Hold a lease on a dataset. With `wanted`, make it, or refuse one that has other flags.
+
+    One that holds nothing takes the new flags, unless the caller has work under way for it.
+    """
+    store = BlockingStore(location)
+    if not is_dataset(store):
+        if not wanted:
+            raise ConfigError(f"{location} is not a dataset of picspider's.")
+        # Another run may have made it in the meantime.
+        if not (wanted.shaping.name or _has_no_shards(store) or is_dataset(store)):
+            raise ConfigError(f"{location} holds other files; name a new folder.")
+        store.create(format_2.MARKER_FILE, format_2.MARKER)
+    with holding(store, lease):
+        with machine_lock(store):
+            catalog = Catalog(store)
+            format_2.migrate(store, catalog, lease.id)
+
+            def change() -> Commit | None:
+                made = catalog.spec
+                if not wanted or (made and _is_alike(made, wanted)):
+                    return None
+                if made and (
+                    catalog.shards or len(live_leases(store)) > 1 or has_work_under_way(made)
+                ):
+                    raise ConfigError(_describe_differences(location, made, wanted))
+                return Commit(spec=wanted, lists=dict.fromkeys(catalog.lists))
+
+            catalog.commit(change)
+        if not catalog.spec:
+            raise ConfigError(f"{location} has no samples yet.")
+        yield Dataset(store, catalog, lease.id)
+
+
+def note_start(dataset: Dataset, lease: Lease, *, gains_captions: bool = False) -> None:
+    """Commit that a run's part of its list is unfinished."""
+    name = lease.list_name or ""
+
+    def change() -> Commit | None:
+        before = dataset.catalog.lists.get(name)
+        finished = before.finished if before and before.parts == lease.parts else frozenset()
+        state = ListState(parts=lease.parts, finished=finished - {lease.part})
+        spec = dataset.spec.model_copy(update={"has_captions": True}) if gains_captions else None
+        return Commit(spec=spec, lists={name: state}) if spec or state != before else None
+
+    dataset.commit(change)
+
+
+def note_end(dataset: Dataset, lease: Lease, *, is_sync: bool = False, push: str = "") -> None:
+    """Commit that a run's part of its list is finished. After a sync, no other list matters."""
+    name, catalog = lease.list_name or "", dataset.catalog
+    at_work = {one.list_name for one in live_leases(dataset.store)}
+
+    def change() -> Commit | None:
+        before = catalog.lists.get(name)
+        is_same = before and before.parts == lease.parts
+        finished = (before.finished if before and is_same else frozenset()) | {lease.part}
+        lists: dict[str, ListState | None] = {}
+        if lease.list_name is not None:
+            lists[name] = ListState(parts=lease.parts, finished=finished)
+        if is_sync and len(finished) == lease.parts:
+            lists |= dict.fromkeys(catalog.lists.keys() - at_work - {name})
+        lists = {one: state for one, state in lists.items() if catalog.lists.get(one) != state}
+        return Commit(lists=lists, ended_pushes=[push] if push else []) if lists or push else None
+
+    dataset.commit(change)
+
+
+def _is_alike(made: DatasetSpec, wanted: DatasetSpec) -> bool:
+    return (made.shaping, made.export_flags) == (wanted.shaping, wanted.export_flags)
+
+
+def _has_no_shards(store: BlockingStore) -> bool:
+    """Return whether a place has nothing that a loader would take for a shard, and no card."""
+    has_shards = any(
+        name.endswith((".tar", ".parquet", "README.md")) for name in store.sizes_in("")
+    )
+    return not (has_shards or set(store.folders()) - {"lost+found"})
+
+
+def _describe_differences(location: str, made: DatasetSpec, wanted: DatasetSpec) -> str:
+    if made.export_flags is not None:
+        return f"{location} was made by `export`, and takes no more rows; name a new dataset."
+    then, now = made.shaping.flags(), wanted.shaping.flags()
+    names = [name for name in then | now if then.get(name) != now.get(name)]
+    before, after = (
+        ", ".join(flags[name] for name in names if name in flags) or "the defaults"
+        for flags in (then, now)
+    )
+    return (
+        f"{location} was begun with {before}, but this run has {after}. Give the same flags, or "
+        "name a new dataset."
+    )

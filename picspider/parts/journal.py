@@ -1,0 +1,55 @@
+"""What became of each of a part's requests, as lines of JSON that the command's ledger takes in."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic_core import to_json
+
+from picspider.contract.records import Record
+from picspider.contract.secrets import masked_text
+from picspider.imaging.facts import Picture
+from picspider.storage.layout import picture_name_in
+
+
+class Outcome(NamedTuple):
+    """What became of a request. The manifest has these fields, and format 2 kept them in order."""
+
+    task_result: int | None = None  # None until it has a result; its record may exist all the same
+    http_code: int | None = None
+    reason: str | None = None
+    detail: str | None = None
+    file: str | None = None  # below the root of the store
+    format: str | None = None
+    width: int | None = None
+    height: int | None = None
+    size: int | None = None
+    sha256: str | None = None
+    record: str | None = None  # below the root of the results
+
+    @classmethod
+    def of_record(cls, record: Record, name: str | None) -> Self:
+        """Return what a record says."""
+        data, start = record["data"], (record["task_result"], record["http_code"])
+        if error := record["error"]:
+            return cls(*start, error["reason"], masked_text(error["detail"]), record=name)
+        facts = map(data.get, Picture._fields)
+        return cls._make((*start, None, None, picture_name_in(data["src"]) or None, *facts, name))
+
+
+def journal_line(request: str, outcome: Outcome) -> bytes:
+    """Return the line that notes an outcome. Of a request's lines, the latest counts."""
+    return to_json({"request": request, "time": time.time(), **outcome._asdict()}) + b"\n"
+
+
+class Journal:
+    """Appends outcomes to a file. Each outlasts a killed process."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab")
+        self.add(b"\n")  # An earlier worker may have died in the middle of a line.
+
+    def add(self, lines: bytes) -> None:
+        """Append lines, or raise OSError."""
+        self._file.write(lines)
+        self._file.flush()

@@ -1,0 +1,117 @@
+"""What a worker has and does because it runs one part of a list."""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from picspider.config import Config, ConfigError
+from picspider.datasets.catalog import Catalog
+from picspider.datasets.dataset import Dataset
+from picspider.datasets.samples import Sample
+from picspider.datasets.sink import OpenDataset
+from picspider.imaging.conversion import Conversion
+from picspider.parts.order import PartOrder, PartStatus, cannot_write
+from picspider.parts.queue import PartQueue
+from picspider.parts.shards import PartShards
+from picspider.storage.blocking import BlockingStore
+
+_LOOK_SECONDS, _LOOKS_FOR_A_STATUS = 0.025, 10
+_HOSTS_SHOWN = 3
+
+
+class ListPart:
+    """A worker's queue in memory, and its own shards. It tells its command how it stands."""
+
+    children = None
+    is_busy = True  # It ends when its rows do, however long it has waited for them.
+
+    def __init__(self, config: Config, order: PartOrder) -> None:
+        # The status goes where standard output did, which added components may print to.
+        self._status_pipe = os.dup(sys.stdout.fileno())
+        os.set_blocking(self._status_pipe, False)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with suppress(OSError):  # Some cluster file systems have no locks.
+            fcntl.flock(os.open(order.lock, os.O_RDONLY), fcntl.LOCK_SH)
+        self._output = config.output
+        self._shards: PartShards | None = None
+        self._dataset: OpenDataset | None = None
+        with self._ending_if_unwritable(config.output):
+            self.queue = PartQueue(config, order, lambda: self._ending_if_unwritable(config.output))
+        if order.dataset:
+            store = BlockingStore(order.dataset)
+            dataset = Dataset(store, Catalog(store), order.writer)
+            self._shards = PartShards(dataset, order.journal.parent, config.host_patience_seconds)
+            conversion = Conversion.of(dataset.spec.shaping, config.max_pixels)
+            self._dataset = OpenDataset(order.dataset, dataset.spec, conversion, self._write)
+
+    @property
+    def takes_tasks(self) -> bool:
+        return not (self._shards and self._shards.is_behind)
+
+    @property
+    def is_finished(self) -> bool:
+        """Return whether all its rows have finished, and its full shards are committed."""
+        return self.queue.is_drained and not (self._shards and self._shards.is_busy)
+
+    def chores(self, report: Callable[[], Mapping[str, Any]]) -> list[Coroutine[Any, Any, None]]:
+        """Return the loops that are to run beside the tasks."""
+        return [self._keep_telling(report), *([self._keep_committing()] if self._shards else [])]
+
+    async def open_dataset(self, location: str) -> OpenDataset | None:
+        return self._dataset
+
+    async def close(self) -> None:
+        self._tell({})
+
+    async def _write(self, sample: Sample) -> None:
+        assert self._shards
+        with self._ending_if_unwritable(self._output):
+            await self._shards.add(sample)
+
+    async def _keep_committing(self) -> None:
+        assert self._shards and self._dataset
+        with self._ending_if_unwritable(self._dataset.name):
+            await self._shards.keep_committing()
+
+    async def _keep_telling(self, report: Callable[[], Mapping[str, Any]]) -> None:
+        while True:
+            self._tell(report())
+            for _ in range(_LOOKS_FOR_A_STATUS):
+                await asyncio.sleep(_LOOK_SECONDS)
+                if self.is_finished:
+                    break
+
+    def _tell(self, report: Mapping[str, Any]) -> None:
+        hosts = self.queue.waiting_hosts()
+        status = PartStatus(
+            stored=self.queue.stored,
+            failed=self.queue.failed,
+            stored_bytes=self.queue.stored_bytes,
+            waiting_hosts=hosts[:_HOSTS_SHOWN],
+            waiting_host_count=len(hosts),
+            report=dict(report),
+            is_finished=self.is_finished,
+        )
+        self._send(status)
+
+    def _send(self, status: PartStatus) -> None:
+        try:
+            os.write(self._status_pipe, b"\n%s\n" % status.model_dump_json().encode())
+        except BlockingIOError:
+            pass  # The command is busy, and will get a later one.
+        except BrokenPipeError:
+            os._exit(1)  # The command was killed, and the next run may be starting.
+
+    @contextmanager
+    def _ending_if_unwritable(self, place: str) -> Iterator[None]:
+        """End the process if a write fails. Nothing is lost by that, and the command says why."""
+        try:
+            yield
+        except (OSError, sqlite3.Error, ConfigError) as error:
+            self._send(PartStatus(failure=cannot_write(place, error)))
+            os._exit(1)
