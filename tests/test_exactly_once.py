@@ -172,6 +172,7 @@ class Downloads:
     def damage(self):
         files = [one for one in sorted(self.kept.folder.rglob("*")) if one.is_file()]
         files = [one for one in files if one.suffix in (".tar", ".jpg", ".parquet")]
+        files = [one for one in files if one.parent.name != "spare-index"]
         for file in self.chance.sample(files, 2) + sorted(self.deployment.output.rglob("*.tar")):
             data = file.read_bytes()
             file.unlink()

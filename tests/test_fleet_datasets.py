@@ -179,6 +179,7 @@ class TestOnS3:
     def test_the_fleet(self, deployment, site, s3, fetched):
         root = deployment.settings["PICSPIDER_DATASETS"] = s3.new_location()
         deployment.settings["PICSPIDER_RESULTS"] = s3.new_location()
+        deployment.settings["PICSPIDER_STORE"] = s3.new_location()
         deployment.crawl(PICSPIDER_OUTPUT=deployment.folder / "one")
         deployment.crawl(PICSPIDER_OUTPUT=deployment.folder / "two")
         rows = write_list(deployment, numbered_rows(site, 50))

@@ -71,6 +71,27 @@ async def test_a_folder_of_more_than_one_listing(store):
 
 
 @in_event_loop
+async def test_a_rename_may_be_made_again(store):
+    await store.put("staged/one.tar", b"new")
+    await store.put("00000.tar", b"older")
+    for _ in range(2):
+        await store.rename("staged/one.tar", "00000.tar")
+        assert (await store.get("00000.tar")).data == b"new"
+    assert await store.sizes_of(["staged/one.tar", "00000.tar"]) == [None, 3]
+
+
+@in_event_loop
+async def test_a_renamed_folder_takes_the_place_of_another(store):
+    for name in ("staged/one/a.jpg", "staged/one/metadata.jsonl", "00000/b.jpg"):
+        await store.put(name, b"12")
+    for _ in range(2):
+        await store.rename("staged/one", "00000", is_folder=True)
+        assert await store.sizes_in("00000") == {"a.jpg": 2, "metadata.jsonl": 2}
+    await store.delete_folder("00000")
+    assert await everything(store) == []
+
+
+@in_event_loop
 async def test_exactly_one_create_wins(store):
     created = await asyncio.gather(*(store.create("a/b/c", bytes([n])) for n in range(4)))
     assert sum(created) == 1

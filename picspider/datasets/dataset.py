@@ -19,6 +19,8 @@ from picspider.datasets.samples import Sample, SampleInfo
 from picspider.storage.blocking import BlockingStore
 
 INDEXES, STAGED = f"{STATE_FOLDER}/index", f"{STATE_FOLDER}/staged"
+# A lost index is made anew from its shard, but plain files say nothing of their rows.
+_SPARE_INDEXES = f"{STATE_FOLDER}/spare-index"
 
 
 class Dataset:
@@ -42,8 +44,21 @@ class Dataset:
 
     def index_of(self, shard: Shard) -> bytes | None:
         """Return the bytes of a shard's index, or None if it is missing or damaged."""
-        data = self.store.get(f"{INDEXES}/{shard.index}")
-        return data if data and checksum_of(data) == shard.index_checksum else None
+        for copy in self.copies_of_index(shard.index):
+            if (data := self.store.get(copy)) and checksum_of(data) == shard.index_checksum:
+                return data
+        return None
+
+    def copies_of_index(self, name: str) -> list[str]:
+        """Return the names of the files that hold an index."""
+        folders = [INDEXES, _SPARE_INDEXES] if self.has_named_files else [INDEXES]
+        return [f"{folder}/{name}" for folder in folders]
+
+    def remove_index(self, name: str) -> None:
+        """Remove every copy of an index."""
+        # The spare goes first, since strays are looked for among the others.
+        for copy in reversed(self.copies_of_index(name)):
+            self.store.delete(copy)
 
     def whole_samples(
         self, stem: str, shard: Shard, infos: Sequence[SampleInfo]
@@ -88,7 +103,8 @@ class Dataset:
     def stage_index(self, infos: Sequence[SampleInfo], name: str = "", **fields: Any) -> Shard:
         """Write an index, and return the entry of its shard, which has these other fields."""
         name, data = name or f"{self._new_name()}.parquet", encode_index(infos)
-        self.store.put(f"{INDEXES}/{name}", data)
+        for copy in self.copies_of_index(name):
+            self.store.put(copy, data)
         fields |= {
             "index": name,
             "index_checksum": checksum_of(data),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from picspider.contract.secrets import masked
 from picspider.datasets.catalog import Shard
-from picspider.datasets.dataset import INDEXES, Dataset
+from picspider.datasets.dataset import Dataset
 from picspider.datasets.facts import SourceRow
 from picspider.datasets.formats import measure
 from picspider.datasets.open_shard import checksum_of
@@ -61,5 +61,5 @@ def rebuild_index(dataset: Dataset, stem: str, shard: Shard) -> bool:
     if is_replaced := dataset.replace(stem, shard, new, broken_lists=() if new else shard.lists):
         outcome = "It was made anew." if new else "Its rows are fetched again."
         logger.warning("The index of shard %s is missing or damaged. %s", stem, outcome)
-        dataset.store.delete(f"{INDEXES}/{shard.index}")
+        dataset.remove_index(shard.index)
     return is_replaced

@@ -279,13 +279,13 @@ class Upkeep:
             self._store.delete(*(file for (file,) in unused))
             for folder in {file.rpartition("/")[0] for (file,) in unused} - {""}:
                 self._store.remove_empty_folders(folder)
-        self._store.delete(f"{INDEXES}/{index}")
+        self.dataset.remove_index(index)
 
     def _remove_stray_index(self, name: str) -> None:
         infos: list[SampleInfo] = []
-        if self.dataset.has_named_files:
+        for copy in self.dataset.copies_of_index(name) if self.dataset.has_named_files else ():
             with suppress(ValueError):
-                infos = decode_index(self._store.get(f"{INDEXES}/{name}") or b"")
+                infos = infos or decode_index(self._store.get(copy) or b"")
         # Its writer may not have lived to make a file, and someone else has since.
         files = read_files(self._store, infos)
         self._retire(name, [info for info, data in files if checksum_of(data) == info.checksum])

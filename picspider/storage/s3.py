@@ -203,9 +203,13 @@ class S3Store(Store):
                         await asyncio.to_thread(copy.write, chunk)
 
     async def _copy(self, name: str, new_name: str) -> None:
-        async with self._request():
-            with suppress(FileNotFoundError):
+        try:
+            async with self._request():
                 await self._patient_bucket.copy_async(name, new_name)
+        except OSError:
+            # Not every server answers 404 for a source that is gone.
+            if await self.sizes_of([name]) != [None]:
+                raise
 
     async def _create(self, name: str, data: bytes) -> bool:
         """Write a file with a conditional PUT, and return whether this call made it.
