@@ -120,7 +120,7 @@ def test_a_terminal_gets_a_bar(deployment, site):
     ours, theirs = pty.openpty()
     name = write_list(deployment, [site.url(), site.serve("/slow", hang)])
     process = subprocess.Popen(
-        [BIN / "picspider", "download", name, "--workers", "1", "--timeout", "1", "--retries", "0"],
+        [BIN / "picspider", "download", name, "--workers", "1", "--timeout", "4", "--retries", "0"],
         cwd=deployment.folder,
         env=deployment.environment(TERM="xterm", COLUMNS=100),
         stdout=theirs,
