@@ -49,6 +49,7 @@ def _sample(port: int, number: int) -> SampleInfo:
         key=key,
         has_key=True,
         url=url,
+        host=f"127.0.0.1:{port}",
         list_name="list.csv",
         file=f"{os.urandom(16).hex()}.jpg",
     )
@@ -57,9 +58,12 @@ def _sample(port: int, number: int) -> SampleInfo:
 def _write_catalog(folder: Path, port: int, rows: int) -> None:
     """Make a dataset that has the list's rows. No plan reads its shards, which are one byte."""
     with writing(str(folder / "set"), Lease(), new_spec(Shaping(), has_captions=True)) as dataset:
+        typed_as = dataset.catalog.columns.digest
         for start in range(0, rows, _SHARD):
             samples = [_sample(port, number) for number in range(start, start + _SHARD)]
-            shard = dataset.stage_index(samples, size=1, checksum="", has_captions=True)
+            shard = dataset.stage_index(
+                samples, size=1, checksum="", has_captions=True, typed_as=typed_as
+            )
             stem = dataset.catalog.free_stem()
             (folder / "set" / dataset.name_of(stem)).write_bytes(b"0")
             dataset.commit(lambda: Commit(shards={stem: shard}))  # noqa: B023

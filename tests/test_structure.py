@@ -11,7 +11,7 @@ from tests.support.lists import write_list
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT
 
-LAYERS = """concurrency contract config client imaging pages storage datasets queues parts broker transport worker pipelines middlewares spiders archive
+LAYERS = """concurrency contract config client imaging pages storage placeholders datasets reports queues parts broker transport worker pipelines middlewares spiders archive
 shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()

@@ -98,6 +98,11 @@ class DatasetQueue:
         name, spec = await self._redis.hmget(keys.DATASET + self.id, "name", "spec")
         return (name.decode(), DatasetSpec.model_validate_json(spec)) if spec else None
 
+    async def first_pipelines(self, own: Sequence[str]) -> tuple[str, ...]:
+        """Return the added pipelines of the first worker to ask, which may be this one."""
+        await self._redis.hsetnx(keys.DATASET + self.id, "pipelines", to_json(own))
+        return tuple(from_json(await self._redis.hget(keys.DATASET + self.id, "pipelines")))
+
     async def submit(self, tickets: Sequence[Ticket], rows: Sequence[PendingRow] = ()) -> None:
         """Queue tasks, and note the rows that they stand for as pending."""
         tasks = [{"id": ticket.task_id, "state": ticket.state} for ticket in tickets]

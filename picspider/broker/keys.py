@@ -69,6 +69,7 @@ PAUSE = "picspider:pause:"  # + host: the time before which its backlog is left 
 ANSWERED = "picspider:answered:"  # + host: "route URL" of a request that it answered lately
 HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/health.lua
 
+PLACEHOLDERS = "picspider:shared:placeholders"  # stream: JSON, the latest Verdicts
 SERVICES = "picspider:shared:services:"  # + machine, a hash: pid -> JSON; see presence.py
 
 _SHARED = {name.lower(): key for name, key in globals().items() if name.isupper()}

@@ -20,6 +20,7 @@ class RowCounts(NamedTuple):
     failed: int
     skipped: int
     removed: int  # of the skipped, those that the dataset blocks
+    duplicates: int  # of the skipped, those whose picture an earlier row has
     earlier: int  # of the stored and the failed, those that an earlier run had settled
     unchanged: int  # of the stored, those that their site answered with a 304 in this run
 
@@ -69,6 +70,7 @@ def make_account(tables: Tables) -> RowCounts:
     (counts,) = tables.all("""
         SELECT count(*), count(*) FILTER (status = 'stored'), count(*) FILTER (status = 'failed'),
             count(*) FILTER (status = 'skipped'), count(*) FILTER (reason = 'removed'),
+            count(*) FILTER (reason = 'duplicate'),
             count(*) FILTER (is_earlier), count(*) FILTER (http_code = 304 AND NOT is_earlier)
         FROM account
     """)

@@ -7,21 +7,29 @@ from pathlib import Path
 
 from picspider.bulk import former_ledgers
 from picspider.bulk.account import result_id
+from picspider.bulk.duplicates import Duplicates
 from picspider.bulk.filters import failure_of
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.list_rows import ListRow
 from picspider.bulk.list_table import ListFacts
+from picspider.bulk.placeholders import RunPlaceholders, failure_by
 from picspider.bulk.plan import DatasetPlan, Fetch, RunTerms, with_origin
 from picspider.bulk.refusals import refuse_if_doubtful, refuse_if_most
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.outcomes import Reason, TaskError, is_gone
+from picspider.datasets.catalog import STATE_FOLDER
+from picspider.datasets.columns import ListColumns
 from picspider.datasets.dataset import Dataset
 from picspider.datasets.leases import Lease
 from picspider.datasets.open_shard import OpenShard
-from picspider.datasets.opening import note_end, note_start
+from picspider.datasets.opening import adopt_steps, note_end, note_start
+from picspider.datasets.placeholders import reject_placeholders
 from picspider.datasets.upkeep import Upkeep
 from picspider.imaging.facts import Picture
 from picspider.parts.journal import Outcome
+from picspider.placeholders.verdicts import KnownPlaceholders
+from picspider.reports.gallery import DatasetGallery, Gallery
+from picspider.storage.notes import FINAL_URL_IN_SQL
 from picspider.storage.tables import Tables
 
 CHANGES = ("new", "edited", "changed", "gone", "unlisted", "removed")
@@ -50,15 +58,14 @@ class DatasetTarget:
         state: Path,
         tables: Tables,
         *,
-        has_captions: bool,
+        wanted: DatasetSpec,
         ran_last: bool,
     ) -> None:
         """Open the dataset's state in an output. `ran_last` is whether this list last ran there."""
         self.dataset = dataset
-        self.dataset_location, self.writer = dataset.store.location, lease.id
         self._lease = lease
         self._tables = tables
-        self._has_captions = has_captions
+        self._wanted = wanted
         self._folder = folder = state / "datasets" / str(dataset.spec.id)
         folder.mkdir(parents=True, exist_ok=True)
         for former in former_ledgers.former_folders(state, dataset.spec):
@@ -72,6 +79,14 @@ class DatasetTarget:
         self.ledger = Ledger(folder, tables)
         self._upkeep = Upkeep(dataset, tables)
         self._plan = DatasetPlan(self._upkeep, terms)
+        known = KnownPlaceholders(dataset.store, STATE_FOLDER)
+        self.placeholders = RunPlaceholders(known, folder, tables)
+        before = dataset.catalog.lists.get(terms.list_name or "")
+        self.was_interrupted = bool(
+            before and before.parts == lease.parts and lease.part in before.unfinished
+        )
+        self._duplicates = Duplicates(self._upkeep, is_sync=terms.is_sync)
+        self._expected_columns: ListColumns | None = None
         self._began = time.time()
         self._is_streaming = self._has_started = self._is_planned = False
 
@@ -80,8 +95,14 @@ class DatasetTarget:
         has_any = catalog.shards or catalog.blocks or any(self._folder.glob("*.log"))
         self._is_streaming = not (has_any or self.needs_former_ids)
         if self._is_streaming:
+            adopt_steps(self.dataset, self._wanted.pipelines, self._wanted.drops)
             self._start(gains_captions=True)
         return self._is_streaming
+
+    def expect_columns(self, columns: ListColumns) -> None:
+        if columns != self._expected_columns:
+            self._expected_columns = columns
+            self._plan.declare(columns, is_whole=False)
 
     def fetch_of(self, row: ListRow) -> Fetch:
         message = with_origin(row.message, self._plan.plain_origin)  # type: ignore[arg-type]
@@ -98,12 +119,18 @@ class DatasetTarget:
             refuse_if_doubtful(self._plan, self.dataset, facts)
         self._tables.run("CREATE TABLE resumed AS SELECT serial FROM waiting")
         self._is_planned = True
+        adopt_steps(self.dataset, self._wanted.pipelines, self._wanted.drops)
+        self._plan.declare(facts.columns, is_whole=True)
         if self._tables.value("FROM edits LIMIT 1") or self._tables.value("FROM removals LIMIT 1"):
             self._start(gains_captions=self._plan.count("edit") > 0)
         self.ledger.add(self._failures_by_filters(), is_new=True)
+        self._tables.run("CREATE TABLE duplicate_rows (id VARCHAR)")
+        terms = self._plan.terms
+        if not (self._is_streaming or terms.revalidates or terms.retries_failed):
+            self._duplicates.find_known()
 
     def note_wanted(self, condition: str) -> int:
-        if count := self._plan.note_wanted(condition):
+        if count := self._plan.note_wanted(f"({condition}) AND id NOT IN (FROM duplicate_rows)"):
             self._start(gains_captions=not self.dataset.catalog.shards)
         return count
 
@@ -116,6 +143,23 @@ class DatasetTarget:
         self._upkeep.join(shards, self._folder)
         if self._has_started:
             self._upkeep.repair()
+
+    def show_pictures(self) -> None:
+        self._upkeep.sync()
+        self._tables.run(f"""
+            CREATE OR REPLACE VIEW pictures AS
+            SELECT n, host, url, {FINAL_URL_IN_SQL} AS final_url, sha256, width, height,
+                fetched >= {self._began} OR {self.was_interrupted} AS is_new
+            FROM samples LEFT JOIN (SELECT id, n FROM listed WHERE is_mine) USING (id)
+            WHERE NOT is_vouched_for
+        """)
+
+    def drop_placeholders(self) -> bool:
+        self._upkeep.sync()
+        if reject_placeholders(self._upkeep, self.placeholders.known):
+            self._start(gains_captions=False)
+            self.ledger.add(self._failures_of_the_rejected(), is_new=True)
+        return False
 
     def finish(self) -> None:
         tables, terms = self._tables, self._plan.terms
@@ -131,10 +175,17 @@ class DatasetTarget:
             going = tables.value(
                 "SELECT count(DISTINCT picture_id) FROM held SEMI JOIN gone USING (serial)"
             )
-            refuse_if_most(self._plan, going, self.dataset_location, "None was removed.")
+            refuse_if_most(self._plan, going, self.dataset.store.location, "None was removed.")
             tables.run("INSERT INTO removals FROM gone")
         self._note_changes("gone", "serial IN (FROM gone)")
-        self._note_changes("removed", "serial IN (FROM removals)")
+        self._duplicates.drop()
+        self._note_changes(
+            "removed",
+            f"""serial IN (FROM removals) OR (
+                serial IN (FROM rejected UNION ALL FROM duplicates)
+                AND fetched < {self._began} AND serial NOT IN (FROM resumed)
+            )""",
+        )
         self._upkeep.reconcile()
         self._note_changes("edited", "serial IN (SELECT serial FROM changes WHERE action = 'edit')")
         self._note_changes("unlisted", "serial IN (FROM unlisted)")
@@ -146,7 +197,10 @@ class DatasetTarget:
         if not self._is_planned:  # A first run was stopped before its list was read.
             self._plan.compare(is_only_adding=True)
             tables.run("CREATE TABLE resumed (serial VARCHAR)")
-        tables.run("CREATE TABLE IF NOT EXISTS gone (serial VARCHAR)")
+        tables.run("""
+            CREATE TABLE IF NOT EXISTS gone (serial VARCHAR);
+            CREATE TABLE IF NOT EXISTS duplicate_rows (id VARCHAR);
+        """)
         self.ledger.save("reason IS NOT NULL OR hash_block(sha256) IN (FROM blocks)")
         is_added = f"""
             id IN (SELECT id FROM listed WHERE is_mine)
@@ -177,6 +231,7 @@ class DatasetTarget:
                         ) THEN 'failed'
                         WHEN stored.id IS NOT NULL THEN 'stored'
                         WHEN listed.id IN (FROM blocked_rows) THEN 'blocked'
+                        WHEN listed.id IN (FROM duplicate_rows) THEN 'duplicate'
                     END AS status
                 FROM listed LEFT JOIN stored USING (id) LEFT JOIN checked USING (n) LEFT JOIN (
                     SELECT DISTINCT ON (request)
@@ -195,7 +250,13 @@ class DatasetTarget:
                 'It was removed from the dataset; `picspider dataset allow` lets it in again.'
                     AS detail
             FROM judged WHERE status = 'blocked'
+            UNION ALL BY NAME SELECT id, 0 AS task_result, 'duplicate' AS reason,
+                false AS is_earlier, 'An earlier row has this picture, or one like it.' AS detail
+            FROM judged WHERE status = 'duplicate'
         """)
+
+    def gallery(self) -> Gallery:
+        return DatasetGallery(self.dataset, self._tables)
 
     def _start(self, *, gains_captions: bool) -> None:
         """Note in the catalog that the run has work, before it does any."""
@@ -204,7 +265,7 @@ class DatasetTarget:
             note_start(
                 self.dataset,
                 self._lease,
-                gains_captions=gains_captions and lacks_them and self._has_captions,
+                gains_captions=gains_captions and lacks_them and self._wanted.has_captions,
             )
         self._has_started = True
 
@@ -214,10 +275,20 @@ class DatasetTarget:
             SELECT request, format, width, height, size, held.sha256 FROM changes
             JOIN listed USING (n) JOIN held USING (serial) WHERE action = 'filter'
         """
-        filters = self._plan.terms.filters
+        filters = self._plan.filters_for_samples
         for request, *picture in self._tables.rows(query):
             error = (filters and failure_of(Picture(*picture), filters)) or _OPTED_OUT
             yield request, Outcome(error.reason.result.value, 200, error.reason.value, error.detail)
+
+    def _failures_of_the_rejected(self) -> Iterator[tuple[str, Outcome]]:
+        query = """
+            SELECT request, host, format, width, height, size, samples.sha256
+            FROM samples SEMI JOIN rejected USING (serial) JOIN listed USING (id) WHERE is_mine
+        """
+        for request, host, *facts in self._tables.rows(query):
+            picture = Picture(*facts)
+            if verdict := self.placeholders.known.get(host, picture.sha256):
+                yield request, failure_by(verdict, picture)
 
     def _note_changes(self, change: str, condition: str) -> None:
         self._tables.run(f"""

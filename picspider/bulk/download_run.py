@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from picspider.bulk.list_table import ListTable
@@ -60,6 +61,7 @@ class DownloadRun:
         table: ListTable,
         target: Target,
         progress: RunProgress,
+        pickled_transform: Path | None,
     ) -> None:
         self.has_begun = False  # Something has been planned or fetched, and is to be accounted for.
         self._config = config
@@ -70,6 +72,7 @@ class DownloadRun:
         self._table = table
         self._target = target
         self._progress = progress
+        self._pickled_transform = pickled_transform
         self._pools = [self._new_pool()]
 
     def run(self) -> None:
@@ -78,20 +81,9 @@ class DownloadRun:
             condition = self._read()
             self._target.plan(self._table.facts)
             self.has_begun = True
-            for number in itertools.count(1):
-                wanted = self._target.note_wanted(condition)
-                if number > 1 and not wanted:
-                    break
-                if number > _ROUNDS:
-                    raise ConfigError(
-                        f"{wanted:,} rows were fetched again and again, and were lost each time."
-                    )
-                self._fetch(wanted)
-                self._target.collect()
-                if not self._pools[-1].rows:
-                    break
-                self._pools.append(self._new_pool())
-                condition = "true"
+            self._fetch_all(condition)
+            if not self._config.keep_placeholders and self._find_placeholders():
+                self._fetch_all("true", is_first=False)
             self._target.finish()
         finally:
             for pool in self._pools:
@@ -111,6 +103,7 @@ class DownloadRun:
                 new = NewRows(target.ledger.requests(), self._output.work)
             for rows in from_thread(table.batches(), _LOOK_SECONDS):
                 if rows and new:
+                    target.expect_columns(table.columns_so_far())
                     pool.send(map(target.fetch_of, new.among(rows)))
                     self.has_begun = True
                 table.add(rows or [])
@@ -125,6 +118,39 @@ class DownloadRun:
             self._look()
         table.close(self._tables, is_whole=True)
         return new.was_not_picked if new else "true"
+
+    def _fetch_all(self, condition: str, *, is_first: bool = True) -> None:
+        for number in itertools.count(1):
+            wanted = self._target.note_wanted(condition)
+            if number > 1 or not is_first:
+                if not wanted:
+                    return
+                self._pools.append(self._new_pool())
+            if number > _ROUNDS:
+                raise ConfigError(
+                    f"{wanted:,} rows were fetched again and again, and were lost each time."
+                )
+            self._fetch(wanted)
+            self._target.collect()
+            if not self._pools[-1].rows:
+                return
+            condition = "true"
+
+    def _find_placeholders(self) -> bool:
+        """Try the suspects that no worker has, and return whether rows must be fetched again."""
+        target, cases = self._target, self._output.work / "cases.jsonl"
+        target.placeholders.take_in()
+        if target.was_interrupted or self._pools[0].rows:
+            target.show_pictures()
+            if target.placeholders.write_cases(cases):
+                self._pools.append(pool := self._new_pool())
+                pool.send_cases(cases)
+                pool.send_no_more()
+                while not pool.is_finished:
+                    time.sleep(_LOOK_SECONDS)
+                    pool.look_after()
+                target.placeholders.take_in()
+        return target.drop_placeholders()
 
     def _fetch(self, wanted: int) -> None:
         pool = self._pools[-1]
@@ -144,13 +170,19 @@ class DownloadRun:
         self._progress.show(self._pools[-1])
 
     def _new_pool(self) -> PartPool:
+        dataset, known = self._target.dataset, self._output.work / f"{uuid.uuid4().hex}.known"
+        self._target.placeholders.take_in()
+        self._target.placeholders.write_known(known)
+
         def order_for(**fields: Any) -> PartOrder:
             return PartOrder(
                 inbox=self._output.work / f"{uuid.uuid4().hex}.inbox",
                 journal=self._target.ledger.new_journal(),
                 lock=self._output.workers_lock,
-                dataset=self._target.dataset_location,
-                writer=self._target.writer,
+                dataset=dataset.store.location if dataset else "",
+                writer=dataset.writer if dataset else "",
+                placeholders=known,
+                pickled_transform=self._pickled_transform,
                 **fields,
             )
 

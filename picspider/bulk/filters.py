@@ -1,7 +1,7 @@
 """The filters of a run, applied to pictures that earlier runs have stored."""
 
 from picspider.config import Config
-from picspider.contract.outcomes import TaskError
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging.facts import Picture
 from picspider.imaging.filters import apply_filters
 from picspider.storage.tables import quoted
@@ -10,7 +10,7 @@ from picspider.storage.tables import quoted
 def fails_filters(config: Config) -> str:
     """Return imaging/filters.py's rules as an SQL condition on `width`, `height` and `sha256`."""
     area, short, long = "width * height", "least(width, height)", "greatest(width, height)"
-    rules = [f"{short} < {config.min_side}", f"{area} < {config.min_area}"]
+    rules = [f"{short} < {config.min_side or 0}", f"{area} < {config.min_area}"]
     if config.max_area:
         rules.append(f"{area} > {config.max_area}")
     if config.max_aspect_ratio:
@@ -18,6 +18,14 @@ def fails_filters(config: Config) -> str:
     if config.placeholder_hashes:
         rules.append(f"sha256 IN ({', '.join(map(quoted, config.placeholder_hashes))})")
     return f"coalesce({' OR '.join(rules)}, false)"
+
+
+def would_pass_now(config: Config) -> str:
+    """Return an SQL condition on `outcomes`, for pictures that only an earlier run would refuse."""
+    reasons = [Reason.TOO_SMALL, Reason.AREA, Reason.ASPECT_RATIO]
+    reasons += [Reason.PLACEHOLDER] * config.keep_placeholders
+    is_filtered = f"reason IN ({', '.join(map(quoted, reasons))}) AND width IS NOT NULL"
+    return f"coalesce({is_filtered} AND NOT {fails_filters(config)}, false)"
 
 
 def failure_of(picture: Picture, config: Config) -> TaskError | None:

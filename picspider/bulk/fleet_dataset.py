@@ -63,7 +63,13 @@ class FleetDataset:
         """Carry out the plan. `table_in` gets a folder, and whether format 2's ids are needed."""
         scripts = self._client.queues[PictureTask.spider]
         # The workers' setting counts, since this command may have been run from another folder.
-        reported = (worker.get("datasets") for worker in (await queue_stats(scripts)).workers)
+        workers = (await queue_stats(scripts)).workers
+        reported = (worker.get("datasets") for worker in workers)
+        if (
+            len(pipelines := {tuple(one["pipelines"]) for one in workers if "pipelines" in one})
+            == 1
+        ):
+            wanted = wanted.model_copy(update={"pipelines": pipelines.pop()})
         root = next(filter(None, reported), self._client.config.datasets)
         location = f"{root}/{escape(self._name)}"
         made = present_spec(location)
@@ -90,7 +96,7 @@ class FleetDataset:
         lacks_captions = has_captions and not (dataset.spec.has_captions or dataset.has_named_files)
         if new and not terms.is_mended:
             note_start(dataset, self._lease, gains_captions=lacks_captions)
-        await self._read(table, new, plan.plain_origin)
+        await self._read(table, new, plan)
         table.close(tables, is_whole=True)
         create_outcomes(tables)
         await self._load_pending(upkeep, is_first=new is not None)
@@ -98,6 +104,7 @@ class FleetDataset:
         if not new:
             refuse_if_doubtful(plan, dataset, table.facts)
             self._refuse_if_under_way(tables)
+        plan.declare(table.facts.columns, is_whole=True)
         wanted = plan.note_wanted(new.was_not_picked if new else "true")
         changes = {
             "edited": plan.count("edit"),
@@ -129,9 +136,12 @@ class FleetDataset:
             dataset.store.location, tasks - self._pusher.queued, dataset.catalog.samples, changes
         )
 
-    async def _read(self, table: ListTable, new: NewRows | None, origin: bytes) -> None:
+    async def _read(self, table: ListTable, new: NewRows | None, plan: DatasetPlan) -> None:
+        declared = None
         for rows in table.batches():
             table.add(rows)
+            if new and declared != (columns := table.columns_so_far()):
+                plan.declare(declared := columns, is_whole=False)
             for row in rows:
                 if row.detail and row.is_mine:
                     self._pusher.refuse(row.number, row.detail)
@@ -139,7 +149,7 @@ class FleetDataset:
                 self._task(
                     row.number,
                     str(row.host),
-                    with_origin(row.message or b"", origin),
+                    with_origin(row.message or b"", plan.plain_origin),
                     [getattr(row, name) for name in _ROW_FIELDS],
                 )
                 for row in (new.among(rows) if new else ())

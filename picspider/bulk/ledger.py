@@ -16,7 +16,7 @@ from picspider.storage.tables import DamagedFile, Tables, file_pattern, quoted
 logger = logging.getLogger(__name__)
 
 _NUMBERS = ("task_result", "http_code", "width", "height", "size")
-_TYPES = {"request": "VARCHAR", "time": "DOUBLE"}
+_TYPES = {"request": "VARCHAR", "time": "DOUBLE", "final_url": "VARCHAR"}
 _TYPES |= {name: "BIGINT" if name in _NUMBERS else "VARCHAR" for name in Outcome._fields}
 
 # Asking again would get the same answer. Any other failure may have been a matter of the moment.
@@ -55,6 +55,11 @@ class Ledger:
     def is_empty(self) -> bool:
         """Return whether no earlier run has left anything."""
         return not (self._earlier or self._file.exists())
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Return whether an earlier run was killed before it had saved its outcomes."""
+        return bool(self._earlier)
 
     def new_journal(self) -> Path:
         """Return a path for a journal of this run."""

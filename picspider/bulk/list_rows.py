@@ -89,14 +89,16 @@ class RowMaker:
         is_for_dataset: bool,
         names: Template | None = None,
         needs_former_ids: bool = False,
+        fails_by_cells: bool = False,
     ) -> None:
         self.column_names: dict[str, None] = {}  # in the order first seen
         self.has_secrets = False
-        self.signature = [share, is_for_dataset, needs_former_ids]
+        self.signature = [share, is_for_dataset, needs_former_ids, fails_by_cells]
         self._share = share
         self._is_for_dataset = is_for_dataset
         self._names = names
         self._needs_former_ids = needs_former_ids
+        self._fails_by_cells = fails_by_cells  # The user's own steps may fail a row by those.
         self._renamed = lru_cache(maxsize=1024)(self._note_names)
         self._count = self._place = 0
         self._last_row: tuple[int, str | None] | None = None
@@ -149,6 +151,8 @@ class RowMaker:
         if url != entry.href or sha256 or md5:
             request = _digest([bucket, key, entry.href, sha256, md5], 12)
         cells_id = sample_ids.cells_id(masked(meta) if has_secrets else meta)
+        if self._fails_by_cells:
+            request = _digest([request, cells_id], 12)
         has_key = len(key) != _DERIVED_KEY_LENGTH or key != sample_ids.derived_key(fields["url"])
         former_id = None
         if self._needs_former_ids:

@@ -15,9 +15,11 @@ from pydantic_core import to_json
 from picspider import __version__
 from picspider.bulk.list_rows import ListRow, RowMaker
 from picspider.contract.secrets import masked_text
+from picspider.datasets.columns import ListColumns
 from picspider.lists.credentials import credentials_in
 from picspider.lists.entries import EntryMaker, ListEntry, in_batches
 from picspider.lists.given_back import RowLayout
+from picspider.lists.rows import folded
 from picspider.lists.source import ListSource
 from picspider.storage.tables import Tables, file_pattern
 
@@ -30,6 +32,7 @@ class ListFacts(BaseModel):
     fingerprint: str = ""  # of its files, and of the flags that it was read with
     sizes: list[int] = []
     column_names: list[str] = []
+    columns: ListColumns = ListColumns()
     layout: RowLayout = RowLayout()
     notices: list[str] = []
     rows: int = 0  # in this run's share
@@ -80,6 +83,14 @@ class ListTable:
             self._source.refuse_if_changed()
             yield self._rows.rows(entries)
 
+    def columns_so_far(self) -> ListColumns:
+        """Return what the rows that have been read tell of the list's columns."""
+        # A sample has only its own item of a cell that is paired with the row's pictures.
+        paired, key = self._maker.layout.paired, self._source.options.named.get("key", "key")
+        types = {n: kind for n, kind in self._source.columns.types.items() if n not in paired}
+        names = [name for name in types if folded(name) == folded(key) != "key"]
+        return ListColumns(types=types, key=names[0] if names else None)
+
     def add(self, rows: list[ListRow]) -> None:
         """Add rows to the table."""
         self._waiting += rows
@@ -98,6 +109,7 @@ class ListTable:
                 update={
                     "sizes": [file.size for file in self._source.files],
                     "column_names": list(self._rows.column_names),
+                    "columns": self.columns_so_far(),
                     "layout": self._maker.layout,
                     "notices": self._source.options.notices,
                     "is_whole": is_whole,

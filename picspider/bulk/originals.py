@@ -6,16 +6,22 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from picspider.bulk.filters import fails_filters
+from picspider.bulk.filters import fails_filters, would_pass_now
 from picspider.bulk.former_ledgers import take_over_originals
 from picspider.bulk.ledger import IS_FINAL_FAILURE, Ledger
 from picspider.bulk.list_rows import ListRow
 from picspider.bulk.list_table import ListFacts
 from picspider.bulk.matching import LISTED
+from picspider.bulk.placeholders import RunPlaceholders
 from picspider.bulk.plan import Fetch
 from picspider.config import Config, ConfigError
+from picspider.contract.sample_ids import normal_url
+from picspider.datasets.columns import ListColumns
+from picspider.imaging.facts import Picture
 from picspider.parts.journal import Outcome
 from picspider.parts.order import cannot_write
+from picspider.placeholders.verdicts import KnownPlaceholders
+from picspider.reports.gallery import Gallery, OriginalsGallery
 from picspider.storage.blocking import BlockingStore
 from picspider.storage.tables import Tables
 
@@ -23,7 +29,7 @@ from picspider.storage.tables import Tables
 class Originals:
     """A file for each picture and each record. The ledger says which rows have them."""
 
-    dataset_location = writer = ""
+    dataset = None
 
     def __init__(
         self, config: Config, state: Path, tables: Tables, *, retries_failed: bool
@@ -35,12 +41,18 @@ class Originals:
                 raise ConfigError(cannot_write(location, error)) from None
         take_over_originals(state, state / "originals")
         self.ledger = Ledger(state / "originals", tables)
+        known = KnownPlaceholders(BlockingStore(str(state)), "originals")
+        self.placeholders = RunPlaceholders(known, self.ledger.folder, tables)
+        self.was_interrupted = self.ledger.was_interrupted
         self._config = config
         self._tables = tables
         self._retries_failed = retries_failed
 
     def start_streaming(self) -> bool:
         return True
+
+    def expect_columns(self, columns: ListColumns) -> None:
+        """Do nothing, since a record has its row's cells as they are."""
 
     def fetch_of(self, row: ListRow) -> Fetch:
         return Fetch(row.n, row.request, row.host, row.bucket, row.message)  # type: ignore[arg-type]
@@ -52,7 +64,8 @@ class Originals:
         self._tables.run(f"""
             UPDATE outcomes SET stands = true
             WHERE request IN (SELECT request FROM listed WHERE NOT refresh) AND (
-                ({IS_FINAL_FAILURE} AND NOT {self._retries_failed})
+                ({IS_FINAL_FAILURE} AND NOT {self._retries_failed}
+                    AND NOT {would_pass_now(self._config)})
                 OR (task_result = 1000 AND NOT {fails_filters(self._config)})
             )
         """)
@@ -74,16 +87,61 @@ class Originals:
     def collect(self) -> None:
         """Do nothing, since the workers' files are in their places already."""
 
+    def show_pictures(self) -> None:
+        self._tables.run(f"""
+            CREATE OR REPLACE VIEW pictures AS
+            SELECT n, request, host, decode(message) ->> 'url' AS url, final_url, outcomes.sha256,
+                width, height, is_new OR {self.was_interrupted} AS is_new, file, record
+            FROM outcomes JOIN rows USING (request) SEMI JOIN listed USING (n)
+            WHERE stands AND outcomes.task_result = 1000
+                AND NOT json_exists(decode(message), 'sha256')
+                AND NOT json_exists(decode(message), 'expected_md5')
+        """)
+
+    def drop_placeholders(self) -> bool:
+        """Remove their files and records, so that their rows are fetched again and fail."""
+        if not (verdicts := list(self.placeholders.known)):
+            return False
+        config, tables, is_any = self._config, self._tables, False
+        self.show_pictures()
+        tables.fill("convicted", sha256=[one.sha256 for one in verdicts])
+        tables.fill("refuted", request=[])
+        query = """
+            SELECT request, file, record, host, sha256, url, final_url
+            FROM pictures SEMI JOIN convicted USING (sha256)
+        """
+        for rows in tables.batches(query):
+            covered = [
+                (request, file, record)
+                for request, file, record, host, sha256, url, final_url in rows
+                if (verdict := self.placeholders.known.get(host, sha256))
+                and verdict.covers(normal_url(url), final_url or "")
+            ]
+            for place in filter(None, (config.backup, config.store)):
+                _remove(BlockingStore(place), [file for _, file, _ in covered if file])
+            BlockingStore(config.results).delete(*(record for _, _, record in covered if record))
+            tables.append("refuted", request=[request for request, _, _ in covered])
+            is_any |= bool(covered)
+        tables.run("UPDATE outcomes SET stands = false WHERE request IN (FROM refuted)")
+        return is_any
+
     def finish(self) -> None:
         """Do nothing, since originals are only ever added to."""
 
     def account(self) -> None:
         self.ledger.save()
+        fields = [
+            f"if(reason IS NULL, {name}, NULL) AS {name}" if name in Picture._fields else name
+            for name in Outcome._fields
+        ]
         self._tables.run(f"""
-            CREATE VIEW results AS SELECT request AS id, {", ".join(Outcome._fields)},
+            CREATE VIEW results AS SELECT request AS id, {", ".join(fields)},
                 NOT is_new AS is_earlier, NULL::VARCHAR AS replaces
             FROM outcomes WHERE stands
         """)
+
+    def gallery(self) -> Gallery:
+        return OriginalsGallery(self._tables, BlockingStore(self._config.store))
 
     def _find_records_of_the_interrupted(self) -> None:
         """Settle the requests whose run was killed between their records and its journal."""
@@ -121,3 +179,9 @@ class Originals:
                 "INSERT INTO missing SELECT unnest($requests::VARCHAR[])", requests=missing
             )
         self._tables.run("UPDATE outcomes SET stands = false WHERE request IN (FROM missing)")
+
+
+def _remove(store: BlockingStore, files: list[str]) -> None:
+    store.delete(*files)
+    for folder in {file.rpartition("/")[0] for file in files}:
+        store.remove_empty_folders(folder)

@@ -46,8 +46,12 @@ class _Part:
         self._failed_starts = self._deaths = 0
 
     @property
+    def has_work(self) -> bool:
+        return bool(self.rows or self.order.cases)
+
+    @property
     def is_finished(self) -> bool:
-        return not self.rows or bool(self.status and self.status.is_finished)
+        return not self.has_work or bool(self.status and self.status.is_finished)
 
     def send(self, rows_by_host: Mapping[str, list[PartRow]]) -> None:
         send_rows(self.order.inbox, rows_by_host)
@@ -170,10 +174,14 @@ class PartPool:
         if len(self._rows_by_host) > _HOSTS_COUNTED:
             self._rows_by_host.clear()
 
+    def send_cases(self, path: Path) -> None:
+        """Have one worker try the suspected placeholders in a file. None may have started."""
+        self._parts[0].order.cases = path
+
     def send_no_more(self) -> None:
         """Tell the workers that they have all their rows."""
         for part in self._parts:
-            if part.rows:
+            if part.has_work:
                 part.send({})
 
     def look_after(self) -> None:

@@ -4,13 +4,19 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from picspider.bulk.filters import fails_filters
+from pydantic_core import from_json
+
+from picspider.bulk.filters import fails_filters, would_pass_now
 from picspider.bulk.ledger import IS_FINAL_FAILURE
 from picspider.bulk.list_rows import Share
 from picspider.bulk.matching import Matcher
 from picspider.config import Config
 from picspider.contract.datasets import SampleOrigin
+from picspider.contract.secrets import masked
+from picspider.datasets.columns import ListColumns
 from picspider.datasets.leases import Lease
+from picspider.datasets.opening import declare_columns
+from picspider.datasets.samples import StepInputs
 from picspider.datasets.upkeep import Upkeep
 from picspider.storage.tables import quoted
 
@@ -58,7 +64,7 @@ def with_origin(message: bytes, origin: bytes) -> bytes:
 
 
 class DatasetPlan:
-    """Compares `rows` with the catalog. It fills Upkeep's tables, and changes nothing else.
+    """Compares `rows` with the catalog. It fills Upkeep's tables, and changes no sample.
 
     `changes` has each of this share's rows whose sample is to be dealt with, and its `action`:
 
@@ -74,6 +80,12 @@ class DatasetPlan:
         self.terms = terms
         self.tables = upkeep.tables
         self._upkeep = upkeep
+        is_for_shards = not upkeep.dataset.has_named_files
+        self._filters = terms.filters and (
+            terms.filters.for_shards() if is_for_shards else terms.filters
+        )
+        # Tracking pixels that a dataset has already are no reason to refuse a run with no flag.
+        self.filters_for_samples = self._filters if terms.is_sync else terms.filters
         self.plain_origin = (
             SampleOrigin(list_name=terms.list_name).model_dump_json(exclude_defaults=True).encode()
         )
@@ -89,11 +101,14 @@ class DatasetPlan:
             matcher.match_mended(sorted(terms.may_replace))
         elif not (terms.is_append or is_only_adding):
             matcher.match_what_has_changed(is_sync=terms.is_sync)
+        if self._upkeep.dataset.spec.has_steps:
+            self._fetch_again_what_steps_would_change()
+        passes_now = would_pass_now(self._filters) if self._filters else "false"
         tables.run(f"""
             UPDATE outcomes SET request = listed.request
             FROM listed WHERE outcomes.request = former_id;
             UPDATE outcomes SET stands = true
-            WHERE {IS_FINAL_FAILURE} AND NOT {terms.retries_failed};
+            WHERE {IS_FINAL_FAILURE} AND NOT {terms.retries_failed} AND NOT {passes_now};
             CREATE VIEW blocked_rows AS SELECT id FROM listed WHERE EXISTS (FROM blocks) AND (
                 key_block(key) IN (FROM blocks) OR url_block(url_id) IN (FROM blocks)
                 OR request IN (
@@ -103,6 +118,18 @@ class DatasetPlan:
         """)
         self._note_changes()
         self._note_removals(is_only_adding)
+
+    def declare(self, columns: ListColumns, *, is_whole: bool) -> None:
+        """Commit the types of the list's columns. A failures.csv has too few rows to tell them."""
+        terms = self.terms
+        if not terms.is_mended:
+            declare_columns(
+                self._upkeep.dataset,
+                terms.list_name or "",
+                columns,
+                is_whole=is_whole,
+                is_sync=terms.is_sync,
+            )
 
     def count(self, action: str) -> int:
         """Return how many rows have an action."""
@@ -136,9 +163,10 @@ class DatasetPlan:
     def fetches(self) -> Iterator[list[Fetch]]:
         """Yield the requests of the rows in `wanted`, in the list's order."""
         query = """
-            SELECT n, rows.request, host, rows.bucket, message, serial, action, known.sha256, note
+            SELECT n, rows.request, host, rows.bucket, message, serial, action, known.sha256, note,
+                width, height
             FROM wanted JOIN rows USING (n) LEFT JOIN (
-                SELECT DISTINCT ON (serial) serial, sha256, note
+                SELECT DISTINCT ON (serial) serial, sha256, note, width, height
                 FROM known SEMI JOIN wanted USING (serial)
             ) AS known USING (serial) ORDER BY n
         """
@@ -148,17 +176,37 @@ class DatasetPlan:
                 for n, request, host, bucket, message, *sample in rows
             ]
 
-    def _origin(self, serial: str | None, action: str, sha256: str, note: str) -> bytes:
+    def _origin(
+        self, serial: str | None, action: str, sha256: str, note: str, width: int, height: int
+    ) -> bytes:
         if not serial:
             return self.plain_origin
         origin = SampleOrigin(list_name=self.terms.list_name, replaces=serial)
         if action == "revalidate":
-            origin.sha256, origin.note = sha256, note
+            origin.sha256, origin.note, origin.sides = sha256, note, (width, height)
         return origin.model_dump_json(exclude_defaults=True).encode()
+
+    def _fetch_again_what_steps_would_change(self) -> None:
+        """Replace the samples whose edited cells the user's steps had looked at."""
+        query = """
+            SELECT serial, inputs, message FROM matches JOIN held USING (serial)
+            JOIN listed ON listed.id = matches.id JOIN rows USING (n)
+            WHERE kind = 'edit' AND inputs != '' AND message IS NOT NULL
+        """
+        self.tables.fill("outdated", serial=[])
+        for rows in self.tables.batches(query):
+            serials = [
+                serial
+                for serial, inputs, message in rows
+                if not StepInputs.parse(inputs).are_in(masked(from_json(message).get("meta")))
+            ]
+            self.tables.append("outdated", serial=serials)
+        self.tables.run("UPDATE matches SET kind = 'replace' WHERE serial IN (FROM outdated)")
 
     def _note_changes(self) -> None:
         terms = self.terms
-        is_filtered = fails_filters(terms.filters) if terms.filters else "false"
+        filters = self.filters_for_samples
+        is_filtered = fails_filters(filters) if filters else "false"
         self.tables.run(f"""
             CREATE TABLE unfit AS SELECT serial FROM held
             WHERE ({is_filtered} OR (is_opted_out AND {terms.obeys_opt_outs}))

@@ -15,12 +15,23 @@ from picspider.bulk.dataset_target import CHANGES
 from picspider.bulk.list_rows import Share
 from picspider.bulk.list_table import ListFacts
 from picspider.bulk.manifest import SUFFIXES, write_changes, write_failures, write_manifest
-from picspider.bulk.summary import describe_changes, failure_lines, failures_by_kind
+from picspider.bulk.plan import RunTerms
+from picspider.bulk.summary import (
+    describe_changes,
+    describe_counts,
+    doubt_lines,
+    failure_lines,
+    tally_of,
+)
+from picspider.bulk.targets import Target
 from picspider.config import Config, ConfigError
 from picspider.contract.summaries import DownloadSummary
 from picspider.lists.entries import EntryMaker
 from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
+from picspider.reports.findings import Commands, shown_path
+from picspider.reports.page import Subject, write_page
+from picspider.reports.tallies import keep_tally
 from picspider.storage.layout import escape
 from picspider.storage.tables import Tables
 
@@ -39,6 +50,7 @@ class RunReport:
         dataset: str,
         summary: Path | None,
         share: Share,
+        command: str,
     ) -> None:
         """Refuse a `manifest` or a `summary` now that could not be written after the run."""
         self._config = config.model_copy(update={"store": dataset}) if dataset else config
@@ -50,6 +62,8 @@ class RunReport:
         self._manifests = [manifest] if manifest else self._defaults
         self._failures = Path(config.output, "failures.csv")
         self._changes = Path(config.output, "changes.csv")
+        self._page = Path(config.output, "report.html")
+        self._commands = Commands(command, shown_path(dataset))
         self._started = time.monotonic()
         self._lists = [Path(file.name).resolve() for file in source.files]
         if manifest and not (manifest.suffix in SUFFIXES and self._can_be_written(manifest)):
@@ -70,7 +84,7 @@ class RunReport:
         return bool(self._owners().get(self._failures.name, [""])[0] == self._mark([]))
 
     def write(
-        self, tables: Tables, facts: ListFacts, *, list_name: str | None, samples: int | None
+        self, tables: Tables, facts: ListFacts, target: Target, terms: RunTerms
     ) -> tuple[DownloadSummary, list[str]]:
         """Write the files from `rows` and `results`, and return the summary and its lines."""
         counts = make_account(tables)
@@ -95,11 +109,25 @@ class RunReport:
                 self._failures,
                 failed_rows(tables),
                 facts.column_names,
-                layout=facts.layout.model_copy(update={"list_name": list_name}),
+                layout=facts.layout.model_copy(update={"list_name": terms.list_name}),
                 encrypter=RowEncrypter(Path(config.output, STATE_FOLDER)),
             )
         elif not is_the_list:
             self._failures.unlink(missing_ok=True)
+        tally, dataset = tally_of(tables, counts), target.dataset
+        if dataset and facts.is_whole and counts.is_complete and not terms.is_mended:
+            keep_tally(dataset, terms.list_name or "", *terms.share, tally)
+        subject = Subject(
+            title=self._source.file_name or "A list from a pipe",
+            tally=tally,
+            gallery=target.gallery(),
+            placeholders=target.placeholders.known,
+            commands=self._commands._replace(
+                may_sync=not dataset or (len(dataset.catalog.lists) == 1 and not terms.is_mended)
+            ),
+            flags=dataset.spec.flags() if dataset else (),
+        )
+        alone = write_page(self._page, subject, tables)
         summary = DownloadSummary(
             rows=counts.rows,
             stored=counts.stored,
@@ -107,28 +135,21 @@ class RunReport:
             skipped=counts.skipped,
             earlier=counts.earlier,
             seconds=time.monotonic() - self._started,
-            failures=failures_by_kind(tables) if counts.failed else {},
+            failures=tally.failures,
             location=config.store,
             manifest=str(self._manifests[-1]),
-            samples=samples,
+            samples=dataset.catalog.samples if dataset else None,
             changes=changes,
+            report=str(self._page),
+            hosts_with_one_picture={} if config.keep_placeholders else alone,
         )
         return summary, list(self._lines(tables, counts, summary))
 
     def _lines(self, tables: Tables, counts: RowCounts, summary: DownloadSummary) -> Iterator[str]:
-        remarks = {
-            "An earlier run had settled {:,}.": counts.earlier,
-            "Of the stored, {:,} had not changed.": counts.unchanged,
-            "Rows with no picture: {:,}.": counts.skipped - counts.removed,
-            "Rows that were removed from the dataset, and stay out: {:,}.": counts.removed,
-        }
-        yield (
-            f"{counts.stored:,} stored and {counts.failed:,} failed, of {counts.rows:,} rows, "
-            f"in {summary.seconds:,.1f} s."
-            + "".join(f" {text.format(count)}" for text, count in remarks.items() if count)
-        )
+        yield describe_counts(counts, summary.seconds)
         if summary.samples is not None:
             yield describe_changes(summary.samples, summary.changes)
+        yield from doubt_lines(summary.hosts_with_one_picture)
         yield from failure_lines(tables) if counts.failed else ()
         config = self._config
         files = {"pictures": config.store, "backup": config.backup, "records": config.results}
@@ -136,6 +157,7 @@ class RunReport:
         places["manifest"] = " and ".join(map(str, self._manifests))
         places["changes"] = str(self._changes) if any(summary.changes.values()) else ""
         places["failures"] = str(self._failures) if counts.failed else ""
+        places["report"] = summary.report
         yield from (f"{name:<10}{place}" for name, place in places.items() if place)
 
     def _note_listing(self, tables: Tables, facts: ListFacts) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from picspider.bulk.dataset_target import DatasetTarget, has_work_under_way
 from picspider.bulk.download_run import DownloadRun, interruptible
@@ -38,6 +39,7 @@ class DownloadSession:
     terms: RunTerms
     report: RunReport
     say: Callable[[str], None]
+    pickled_transform: Path | None = None
 
     def to_originals(self) -> DownloadSummary:
         """Store each picture and each record as a file."""
@@ -53,10 +55,12 @@ class DownloadSession:
         terms, lease = self.terms, self.terms.new_lease()
         with self._holding_output(location) as (output, tables):
             is_under_way = partial(has_work_under_way, output.state)
-            with writing(location, lease, wanted, has_work_under_way=is_under_way) as dataset:
+            with writing(
+                location, lease, wanted, has_work_under_way=is_under_way, is_sync=terms.is_sync
+            ) as dataset:
                 target = DatasetTarget(
                     *(dataset, lease, terms, output.state, tables),
-                    has_captions=wanted.has_captions,
+                    wanted=wanted,
                     ran_last=self.report.ran_last,
                 )
                 rows = RowMaker(
@@ -64,6 +68,7 @@ class DownloadSession:
                     is_for_dataset=True,
                     names=self.source.options.name_template,
                     needs_former_ids=target.needs_former_ids,
+                    fails_by_cells=wanted.has_steps,
                 )
                 return self._run(output, tables, target, rows)
 
@@ -86,16 +91,14 @@ class DownloadSession:
             table=table,
             target=target,
             progress=RunProgress(
-                display, self.source, table, None if target.dataset_location else self.config
+                display, self.source, table, None if target.dataset else self.config
             ),
+            pickled_transform=self.pickled_transform,
         )
 
         def write_report() -> DownloadSummary:
             run.account()
-            samples = target.dataset.catalog.samples if isinstance(target, DatasetTarget) else None
-            summary, lines = self.report.write(
-                tables, table.facts, list_name=self.terms.list_name, samples=samples
-            )
+            summary, lines = self.report.write(tables, table.facts, target, self.terms)
             self.say("\n".join(lines))
             return summary
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
+from picspider.bulk.account import RowCounts
 from picspider.contract.outcomes import Reason
+from picspider.reports.tallies import FailureGroup, Tally
 from picspider.storage.tables import Tables
 
-_SHOWN = 10
+_SHOWN, _TALLIED = 10, 100
+_FILTERED = (Reason.TOO_SMALL, Reason.AREA, Reason.ASPECT_RATIO, Reason.PLACEHOLDER)
 # A record's own advice speaks of tasks and settings, where this command has flags.
 _ADVICE = {
     "status 401": "The site wants a login; give it with --header.",
@@ -30,23 +33,62 @@ def describe_changes(samples: int, changes: Mapping[str, int]) -> str:
     return f"The dataset has {samples:,} samples. Changes: {kinds or 'none'}.{advice}"
 
 
-def failures_by_kind(tables: Tables) -> dict[str, int]:
-    """Return how many of `account`'s rows have failed in each way, the commonest first."""
-    query = """
-        SELECT kind, count(*) FROM account WHERE status = 'failed'
-        GROUP BY kind ORDER BY 2 DESC, min(n)
-    """
-    return dict(tables.all(query))
+def describe_counts(counts: RowCounts, seconds: float) -> str:
+    """Return a few sentences on how a run's rows have ended."""
+    remarks = {
+        "An earlier run had settled {:,}.": counts.earlier,
+        "Of the stored, {:,} had not changed.": counts.unchanged,
+        "Rows with no picture: {:,}.": counts.skipped - counts.removed - counts.duplicates,
+        "Rows that were removed from the dataset, and stay out: {:,}.": counts.removed,
+        "Duplicates that were left out: {:,}.": counts.duplicates,
+    }
+    return (
+        f"{counts.stored:,} stored and {counts.failed:,} failed, of {counts.rows:,} rows, "
+        f"in {seconds:,.1f} s."
+        + "".join(f" {text.format(count)}" for text, count in remarks.items() if count)
+    )
+
+
+def doubt_lines(hosts_with_one_picture: Mapping[str, int]) -> Iterator[str]:
+    """Yield a line on each host whose only picture can't be told from a placeholder."""
+    for host, rows in hosts_with_one_picture.items():
+        yield (
+            f"{host} sent the same picture for all {rows:,} of its rows. It may be a placeholder, "
+            "but nothing proves that, so they are kept."
+        )
+
+
+def tally_of(tables: Tables, counts: RowCounts) -> Tally:
+    """Return the counts of `account`, with its failures by their kinds and hosts."""
+    tally = Tally.model_validate(counts._asdict())
+    if counts.failed:
+        tables.run("""
+            CREATE TABLE failure_groups AS
+            SELECT kind, host, count(*) AS size, min(n) AS first, arg_min(detail, n) AS detail,
+                arg_min(is_final, n) AS is_final, id IS NOT NULL AS is_task
+            FROM account WHERE status = 'failed' GROUP BY ALL
+        """)
+        kinds = (
+            "SELECT kind, sum(size) FROM failure_groups GROUP BY kind ORDER BY 2 DESC, min(first)"
+        )
+        groups = f"""
+            SELECT kind, coalesce(host, ''), size FROM failure_groups
+            ORDER BY size DESC, first LIMIT {_TALLIED}
+        """
+        placeholders = f"""
+            SELECT outcomes.sha256, count(*) FROM outcomes JOIN rows USING (request)
+            WHERE is_mine AND outcomes.reason = 'placeholder' AND outcomes.sha256 IS NOT NULL
+            GROUP BY ALL ORDER BY 2 DESC, 1 LIMIT {_TALLIED}
+        """
+        tally.failures = dict(tables.all(kinds))
+        tally.groups = list(map(FailureGroup._make, tables.all(groups)))
+        tally.placeholders = dict(tables.all(placeholders))
+    return tally
 
 
 def failure_lines(tables: Tables) -> Iterator[str]:
     """Yield the failures by their kinds and hosts, with advice, and the rows that are no tasks."""
-    tables.run("""
-        CREATE TABLE failure_groups AS
-        SELECT kind, host, count(*) AS size, min(n) AS first, arg_min(detail, n) AS detail,
-            arg_min(is_final, n) AS is_final
-        FROM account WHERE status = 'failed' AND id IS NOT NULL GROUP BY kind, host
-    """)
+    tables.run("DELETE FROM failure_groups WHERE NOT is_task")
     kinds = tables.all(
         "SELECT kind, sum(size) FROM failure_groups GROUP BY kind ORDER BY 2 DESC, min(first)"
     )
@@ -56,9 +98,11 @@ def failure_lines(tables: Tables) -> Iterator[str]:
         yield from (f"{size:>9,}  {kind:<20}{host}" for kind, host, size, *_ in largest)
         if (others := tables.value("SELECT count(*) FROM failure_groups") - _SHOWN) > 0:
             yield f"{'':>9}  and {others:,} smaller groups"
-        kind, *_, detail, is_final = largest[0]
+        kind, *_, detail, is_final, _ = largest[0]
         again = "Add --retry-failed" if is_final else "Run the command again"
-        yield f"The largest group: {_ADVICE.get(kind, detail)} {again} to try them once more."
+        # A filter's own advice is all that it takes.
+        retry = "" if kind in _FILTERED else f" {again} to try them once more."
+        yield f"The largest group: {_ADVICE.get(kind, detail)}{retry}"
     refused = "FROM rows WHERE is_mine AND reason IS NOT NULL"
     if count := tables.value(f"SELECT count(*) {refused}"):
         yield f"Rows that are not tasks: {count:,}"

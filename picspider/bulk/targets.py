@@ -6,18 +6,29 @@ from typing import Protocol
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.list_rows import ListRow
 from picspider.bulk.list_table import ListFacts
+from picspider.bulk.placeholders import RunPlaceholders
 from picspider.bulk.plan import Fetch
+from picspider.datasets.columns import ListColumns
+from picspider.datasets.dataset import Dataset
+from picspider.reports.gallery import Gallery
 
 
 class Target(Protocol):
     """A dataset, or a store of originals."""
 
     ledger: Ledger
-    dataset_location: str  # "" for originals
-    writer: str
+    placeholders: RunPlaceholders
+    was_interrupted: bool  # An earlier run may have ended before its last look for placeholders.
+
+    @property
+    def dataset(self) -> Dataset | None:
+        """Return the dataset, or None if originals are kept."""
 
     def start_streaming(self) -> bool:
         """Return whether rows may be fetched as they are read, since no plan could object."""
+
+    def expect_columns(self, columns: ListColumns) -> None:
+        """Note the types that the rows so far have, before those rows are fetched."""
 
     def fetch_of(self, row: ListRow) -> Fetch:
         """Return the request of a row that is new."""
@@ -34,6 +45,12 @@ class Target(Protocol):
     def collect(self) -> None:
         """Take in what the workers have left, now that they have finished."""
 
+    def show_pictures(self) -> None:
+        """Make the view `pictures`, which placeholders.py describes."""
+
+    def drop_placeholders(self) -> bool:
+        """Deal with the pictures that are now known to be such. Return whether to fetch again."""
+
     def finish(self) -> None:
         """Do what is left once all has been fetched."""
 
@@ -42,3 +59,6 @@ class Target(Protocol):
 
         It also has `is_earlier`, and `replaces` for a failure that was to replace a sample.
         """
+
+    def gallery(self) -> Gallery:
+        """Return the pictures that the report is to describe."""

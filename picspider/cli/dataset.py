@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,14 +14,13 @@ from picspider.cli import list_options as lists
 from picspider.cli.options import is_confirmed
 from picspider.config import ConfigError
 from picspider.contract.secrets import masked_text
-from picspider.datasets import format_2, inspection, takedowns
-from picspider.datasets.catalog import Catalog
+from picspider.datasets import inspection, takedowns
 from picspider.datasets.leases import Lease
-from picspider.datasets.opening import writing
+from picspider.datasets.opening import reading, writing
 from picspider.datasets.upkeep import keeping_up
 from picspider.lists.rows import ListError, ListOptions, is_url
 from picspider.lists.takedown_lists import named_in
-from picspider.storage.blocking import BlockingStore
+from picspider.reports.dataset_report import write_dataset_report
 
 dataset = typer.Typer(no_args_is_help=True)
 
@@ -52,11 +52,8 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what a dataset holds, and which of its runs are unfinished."""
-    store = BlockingStore(shapes.location_of(location))
-    if not (catalog := Catalog(store)).spec or format_2.has_former_shards(store):
-        with writing(store.location, Lease()) as opened:
-            catalog = opened.catalog
-    facts = inspection.describe(store, catalog)
+    opened = reading(shapes.location_of(location))
+    facts = inspection.describe(opened.store, catalog := opened.catalog)
     if as_json:
         return typer.echo(json.dumps(facts, indent=2, ensure_ascii=False))
     lines = {
@@ -71,6 +68,18 @@ def show(
     }
     _say(*(f"{name:<10}{text}" for name, text in lines.items() if text))
     return _say(*inspection.unfinished_runs(catalog), *["It is complete."] * facts["complete"])
+
+
+@dataset.command()
+def report(
+    location: Location,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("report.html"),
+) -> None:
+    """Write a page that shows what a dataset holds, and how its lists' latest runs ended."""
+    if to.is_dir() or not to.parent.is_dir():
+        raise ConfigError("--to must name a file, in a folder that exists.")
+    write_dataset_report(to, reading(shapes.location_of(location)))
+    _say(str(to.absolute()))
 
 
 @dataset.command()

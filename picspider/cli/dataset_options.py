@@ -1,5 +1,6 @@
 """The options that shape a dataset, which `download`, `push` and `export` share."""
 
+import importlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +12,11 @@ from picspider.bulk.list_rows import Share
 from picspider.bulk.plan import RunTerms
 from picspider.cli.options import validated
 from picspider.config import Config, ConfigError, resolved_location
+from picspider.config.extras import needing_extra
 from picspider.contract import datasets as types
-from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
+from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetSpec, Shaping
 from picspider.datasets.facts import CAPTION_COLUMNS
+from picspider.datasets.opening import new_spec
 from picspider.lists.columns import columns_are
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
@@ -53,6 +56,21 @@ CaptionColumn = Annotated[
 FileNames = Annotated[
     str | None, shaping_option("Write plain files, such as '{SKU}_{n}.{ext}'.", metavar="TEMPLATE")
 ]
+BlurColumn = Annotated[
+    str | None, shaping_option("The column of boxes to blur, each from 0 to 1.", metavar="NAME")
+]
+Transform = Annotated[
+    str | None, shaping_option("Your own step for each sample.", metavar="MODULE:FUNCTION")
+]
+DropIdentical = Annotated[
+    bool, shaping_option("One sample for pictures with the same bytes.", "--drop-identical")
+]
+DropSimilar = Annotated[
+    bool, shaping_option("One sample for pictures that look the same.", "--drop-similar")
+]
+KeepPlaceholders = Annotated[
+    bool, typer.Option("--keep-placeholders", help="Keep sites' stand-ins for missing pictures.")
+]
 IgnoreNoai = Annotated[
     bool, typer.Option("--ignore-noai", help="Keep pictures that are opted out of AI datasets.")
 ]
@@ -83,6 +101,10 @@ def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
         raise ConfigError("--resize-mode needs --resize, and so does --upscale.")
     if shaping.quality != DEFAULT_QUALITY and not shaping.picture_format:
         raise ConfigError("--quality needs --resize or --convert.")
+    if shaping.transform is not None and not re.fullmatch(r"[\w.]+:[\w.<>]+", shaping.transform):
+        raise ConfigError(
+            "--transform takes MODULE:FUNCTION, such as scoring:score for `score` in scoring.py."
+        )
     return shaping
 
 
@@ -113,13 +135,22 @@ def share_of(part: str | None) -> Share:
     return Share(int(numbers[1]), int(numbers[2]))
 
 
-def has_captions(shaping: Shaping, columns: Sequence[str]) -> bool:
+def spec_of(shaping: Shaping, columns: Sequence[str], **others: Any) -> DatasetSpec:
+    """Return the spec of the dataset that a list with these columns would begin."""
     names = {name.casefold() for name in columns}
-    if shaping.caption_column and shaping.caption_column.casefold() not in names:
-        raise ConfigError(
-            f"--caption-column names {shaping.caption_column!r}, but {columns_are(columns)}."
-        )
-    return bool(shaping.caption_column or names.intersection(CAPTION_COLUMNS))
+    for flag, column in (("caption", shaping.caption_column), ("blur", shaping.blur_column)):
+        if column and column.casefold() not in names:
+            raise ConfigError(f"--{flag}-column names {column!r}, but {columns_are(columns)}.")
+    has_captions = bool(shaping.caption_column or names.intersection(CAPTION_COLUMNS))
+    return new_spec(shaping, has_captions=has_captions, **others)
+
+
+def drops_of(*, identical: bool, similar: bool) -> types.Drops:
+    """Return the rule for duplicates that the flags ask for."""
+    if similar:
+        with needing_extra("--drop-similar", "imagehash"):
+            importlib.import_module("imagehash")
+    return "similar" if similar else "identical" if identical else ""
 
 
 def location_of(destination: object) -> str:

@@ -1,7 +1,9 @@
 """`picspider download`."""
 
 import os
+import sys
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +11,12 @@ import typer
 
 from picspider.bulk.download_run import Interrupted
 from picspider.bulk.report import RunReport
+from picspider.bulk.sampling import SampleReport, draw
 from picspider.bulk.session import DownloadSession
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
+from picspider.cli.command_line import command_without_secrets
 from picspider.config import Config, ConfigError, as_list
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE
 from picspider.contract.messages import Fields
@@ -20,9 +24,9 @@ from picspider.contract.records import encode
 from picspider.contract.sample_ids import derived_key
 from picspider.contract.secrets import masked_text
 from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask, key_from_url
-from picspider.datasets.opening import new_spec
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
+from picspider.storage.scratch import scratch_folder
 from picspider.supervision.cores import core_count
 
 # Where a run that ends differs from a service. The environment and `-s` win over these.
@@ -31,6 +35,13 @@ _DEFAULTS = {
     "PICSPIDER_HOST_PATIENCE_SECONDS": "120",
     "PICSPIDER_PROXY_WAIT_SECONDS": "60",
     "LOG_LEVEL": "WARNING",
+}
+# A run with `--sample` writes nothing where a real one would.
+_IN_SCRATCH = {
+    "PICSPIDER_STORE": "{output}/save",
+    "PICSPIDER_RESULTS": "{output}/results",
+    "PICSPIDER_BACKUP": "",
+    "PICSPIDER_SINK": "",
 }
 
 
@@ -50,11 +61,18 @@ def download(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Ask again for 404s and filtered pictures too.")
     ] = False,
-    min_side: Annotated[int | None, typer.Option(min=0, help="Fail smaller pictures.")] = None,
+    min_side: Annotated[
+        int | None, typer.Option(min=0, help="Fail smaller pictures.", show_default="3 in shards")
+    ] = None,
     max_aspect_ratio: Annotated[
         float | None, typer.Option(min=1, help="Fail longer pictures: long side over short.")
     ] = None,
     ignore_noai: shapes.IgnoreNoai = False,
+    keep_placeholders: shapes.KeepPlaceholders = False,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Try N random rows, and estimate the whole list."),
+    ] = None,
     header: lists.HeaderLines = None,
     header_for: lists.HeaderFor = None,
     allow_network: options.AllowedNetworks = None,
@@ -96,6 +114,11 @@ def download(
     caption_column: shapes.CaptionColumn = None,
     shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
     name: shapes.FileNames = None,
+    blur_column: shapes.BlurColumn = None,
+    transform: shapes.Transform = None,
+    pickled_transform: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    drop_identical: shapes.DropIdentical = False,
+    drop_similar: shapes.DropSimilar = False,
     sync: shapes.Sync = False,
     append: shapes.Append = False,
     yes: shapes.Yes = False,
@@ -123,6 +146,7 @@ def download(
         "PICSPIDER_MAX_AREA": max_area,
         "PICSPIDER_MAX_ASPECT_RATIO": max_aspect_ratio,
         "PICSPIDER_OBEY_NOAI": False if ignore_noai else None,
+        "PICSPIDER_KEEP_PLACEHOLDERS": keep_placeholders or None,
         "PICSPIDER_PROXIES": ",".join(proxy) if proxy else None,
         "PICSPIDER_BACKUP": backup,
         "DOWNLOAD_TIMEOUT": timeout,
@@ -152,13 +176,20 @@ def download(
         caption_column=caption_column,
         shard_size=shard_size,
         name=name,
+        blur_column=blur_column,
+        transform=transform,
     )
     location = (
         shapes.location_of(dataset or Path(config.output, "pictures")) if dataset or name else ""
     )
     shapes.check_modes(has_dataset=bool(location), sync=sync, append=append)
+    drops = shapes.drops_of(identical=drop_identical, similar=drop_similar)
     if location:
         _check_dataset(location, config, has_backup=bool(backup))
+    elif drops:
+        raise ConfigError(
+            f"--drop-{drops} needs --dataset or --name; `export` has it for originals."
+        )
 
     defaults: Fields = {"bucket": bucket or DEFAULT_BUCKET}
     if not _has_a_proxy(config):
@@ -183,41 +214,65 @@ def download(
     )
     source = ListSource(path, reading)
     maker = EntryMaker(PictureTask, defaults, reading, derived_key if location else key_from_url)
-    entries = lists.entries_of(source, maker, reading)
-    session = DownloadSession(
-        config=config,
-        overrides=overrides,
-        workers=workers or core_count(),
-        source=source,
-        maker=maker,
-        entries=entries,
-        terms=shapes.terms_of(
-            source,
-            maker,
-            share=share,
-            is_sync=sync,
-            is_append=append,
-            is_confirmed=yes,
-            revalidates=revalidate,
-            retries_failed=retry_failed,
-            obeys_opt_outs=config.obey_noai,
-            filters=config,
-        ),
-        report=RunReport(config, source, maker, manifest, location, summary, share),
-        say=lambda text: typer.echo(masked_text(text)),
+    with lists.naming(source):
+        drawn = draw(source, sample) if sample else None
+    entries = lists.entries_of(source, maker, reading, drawn.rows if drawn else None)
+    terms = shapes.terms_of(
+        source,
+        maker,
+        share=share,
+        is_sync=sync,
+        is_append=append,
+        is_confirmed=yes,
+        revalidates=revalidate,
+        retries_failed=retry_failed,
+        obeys_opt_outs=config.obey_noai,
+        filters=config,
     )
+    report_fields: dict[str, Any] = {
+        "source": source,
+        "maker": maker,
+        "summary": summary,
+        "share": share,
+        "command": command_without_secrets(sys.argv[1:]),
+    }
+    report = RunReport(config=config, manifest=manifest, dataset=location, **report_fields)
     try:
-        with lists.naming(source):
+        with lists.naming(source), ExitStack() as stack:
+            if drawn:
+                scratch, page = (
+                    stack.enter_context(scratch_folder()),
+                    Path(config.output, "sample.html"),
+                )
+                overrides |= _IN_SCRATCH | {"PICSPIDER_OUTPUT": str(scratch / "output")}
+                config, shown = options.load_config(overrides), location
+                location = location and str(scratch / "dataset")
+                report_fields |= {"summary": None, "manifest": None, "dataset": shown}
+                report = SampleReport(drawn, page, config=config, **report_fields)
+            session = DownloadSession(
+                config=config,
+                overrides=overrides,
+                workers=workers or core_count(),
+                source=source,
+                maker=maker,
+                entries=entries,
+                terms=terms,
+                report=report,
+                say=lambda text: typer.echo(masked_text(text)),
+                pickled_transform=pickled_transform,
+            )
             if location:
-                captions = shapes.has_captions(shaping, maker.columns)
-                result = session.to_dataset(location, new_spec(shaping, has_captions=captions))
+                spec = shapes.spec_of(
+                    shaping, maker.columns, pipelines=config.pipelines, drops=drops
+                )
+                result = session.to_dataset(location, spec)
             else:
                 result = session.to_originals()
     except Interrupted as interruption:
         raise typer.Exit(128 + interruption.number) from None
     if summary:
         summary.write_bytes(encode(result))
-    raise typer.Exit(1 if result.failed else 0)
+    raise typer.Exit(1 if result.failed and not sample else 0)
 
 
 def _has_a_proxy(config: Config) -> bool:

@@ -1,6 +1,7 @@
 """`picspider export`."""
 
 from collections import Counter
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,16 +9,20 @@ import typer
 import uvloop
 
 from picspider.archive.arrangement import Arrangement
-from picspider.archive.exporting import export_bucket
+from picspider.archive.bucket_source import BucketSource
+from picspider.archive.dataset_source import DatasetSource
+from picspider.archive.exporting import Export
+from picspider.archive.sources import Source
 from picspider.cli import dataset_options as shapes
 from picspider.cli import options
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetFormat
 from picspider.contract.secrets import masked_text
-from picspider.datasets.opening import is_dataset
+from picspider.datasets.opening import is_dataset, reading
 from picspider.storage.blocking import BlockingStore
 from picspider.storage.commit import TEMPORARY_FOLDER
 from picspider.storage.locations import open_store
+from picspider.storage.scratch import scratch_folder
 from picspider.storage.store import Store
 
 
@@ -28,15 +33,26 @@ def export(
     bucket: Annotated[
         str | None, typer.Option(metavar="NAME", show_default="the only one there is")
     ] = None,
-    format: DatasetFormat = "webdataset",
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="DATASET", help="Read a dataset, not a bucket.")
+    ] = None,
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="SQL", help="With --from: only samples like 'score > 0.3'."),
+    ] = None,
+    format: Annotated[
+        DatasetFormat | None, typer.Option(show_default="that of --from, or webdataset")
+    ] = None,
+    min_side: Annotated[
+        int | None,
+        typer.Option(min=0, help="Leave out smaller pictures.", show_default="3 for a bucket"),
+    ] = None,
     shard_size: shapes.ShardSize = DEFAULT_SHARD_SIZE,
     resize: shapes.Resize = None,
     resize_mode: shapes.ResizeMode = "keep_ratio",
     convert: shapes.Convert = None,
     quality: shapes.Quality = DEFAULT_QUALITY,
-    drop_identical: Annotated[
-        bool, typer.Option("--drop-identical", help="One sample for pictures with the same bytes.")
-    ] = False,
+    drop_identical: shapes.DropIdentical = False,
     caption_column: shapes.CaptionColumn = None,
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the rows of this manifest.jsonl.")
@@ -50,17 +66,26 @@ def export(
     upscale: shapes.Upscale = False,
     keep_exif: shapes.KeepExif = False,
     strip_exif: shapes.StripExif = False,
-    drop_similar: Annotated[
-        bool, typer.Option("--drop-similar", help="One sample for pictures that look the same.")
-    ] = False,
+    drop_similar: shapes.DropSimilar = False,
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Write in a random order.")] = False,
     validation: Annotated[
         float, typer.Option(min=0, max=0.99, metavar="SHARE", help="Of keys, for a second split.")
     ] = 0,
     seed: Annotated[int, typer.Option(help="For --shuffle and --validation.")] = 0,
 ) -> None:
-    """Write a bucket as a dataset. Exits with 1 if some pictures had to be left out."""
+    """Write a bucket or a dataset as a new dataset. Exits with 1 if some pictures are damaged."""
     config = options.load_config(options.parse_overrides(setting, output))
+    if origin and (bucket or manifest or keep_unlisted):
+        raise ConfigError(
+            "--from reads a dataset; --bucket, --manifest and --all are for a bucket."
+        )
+    if where is not None and not (origin and where.strip()):
+        raise ConfigError("--where needs --from, and a condition such as 'score > 0.3'.")
+    earlier = reading(shapes.location_of(origin)) if origin else None
+    if earlier and not earlier.has_named_files:
+        format = format or earlier.spec.shaping.format
+    if min_side is None:
+        min_side = 0 if earlier else config.for_shards().min_side
     shaping = shapes.shaping_of(
         format=format,
         shard_size=shard_size,
@@ -78,18 +103,32 @@ def export(
 
     async def write(store: Store) -> Counter[str]:
         await _check_destination(store, config)
-        try:
-            return await export_bucket(
-                *(config, bucket, store.location, shaping),
-                drop_identical=drop_identical,
-                manifest=manifest,
-                report=lambda line: typer.echo(masked_text(line), err=True),
-                arrangement=Arrangement(shuffle, validation, seed, drop_similar),
-                keep_unlisted=keep_unlisted,
-                ignore_noai=ignore_noai,
-            )
-        finally:
-            await store.remove_empty_folders(TEMPORARY_FOLDER)
+        if earlier and f"{store.location}/".startswith(f"{earlier.store.location}/"):
+            raise ConfigError(f"{store.location} is inside {origin}; name a folder outside it.")
+        with ExitStack() as stack:
+            source: Source
+            if earlier:
+                folder = stack.enter_context(scratch_folder())
+                source = stack.enter_context(closing(DatasetSource(earlier, where, folder, _say)))
+            else:
+                source = BucketSource(
+                    config, bucket, manifest=manifest, keep_unlisted=keep_unlisted, report=_say
+                )
+            try:
+                return await Export(
+                    source=source,
+                    shaping=shaping,
+                    arrangement=Arrangement(shuffle, validation, seed, drop_similar),
+                    drop_identical=drop_identical,
+                    ignore_noai=ignore_noai,
+                    min_side=min_side or 0,
+                    max_pixels=config.max_pixels,
+                    report=_say,
+                    earlier=earlier.spec if earlier else None,
+                    flags=[f"--where {' '.join(where.split())}"] if where else (),
+                ).write_to(store.location)
+            finally:
+                await store.remove_empty_folders(TEMPORARY_FOLDER)
 
     counts = uvloop.run(write(open_store(shapes.location_of(destination))))
     typer.echo(
@@ -97,6 +136,10 @@ def export(
         + (f" Left out: {counts['left out']:,}." if counts["left out"] else "")
     )
     raise typer.Exit(1 if counts["left out"] else 0)
+
+
+def _say(line: str) -> None:
+    typer.echo(masked_text(line), err=True)
 
 
 async def _check_destination(store: Store, config: Config) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,9 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
     """Download a list, which is a path or rows: dicts, URLs or a data frame.
 
     `flags` are the command's, with `_` for `-`. One that may be repeated takes a list, and `header`
-    and `setting` take a dict. Raises ConfigError if it could not run; a row that fails is counted.
+    and `setting` take a dict. `transform` may be a function.
+
+    Raises ConfigError if it could not run; a row that fails is counted.
 
     It runs in its own process, so it leaves the caller's event loop, signals and logging alone.
     """
@@ -44,11 +48,36 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
             )
             rows.seek(0)
             flags["format"] = "jsonl"
+        if callable(transform := flags.get("transform")):
+            flags |= {"transform": _name_of(transform), "pickled_transform": folder / "transform"}
+            flags["pickled_transform"].write_bytes(_pickled(transform))
         summary = Path(flags.pop("summary", None) or folder / "summary")
         arguments = ["download", *_as_arguments(flags | {"summary": summary}), "--", path]
         (folder / "arguments").write_text(json.dumps(arguments))
         _run([sys.executable, "-P", "-c", _COMMAND, str(folder / "arguments")], rows)
         return DownloadSummary(**json.loads(summary.read_bytes()))
+
+
+def _name_of(function: Any) -> str:
+    """Return the name that a dataset knows a transform by."""
+    function = function.func if isinstance(function, partial) else function
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__ or '__main__'}:{named.__qualname__}"
+
+
+def _pickled(function: Any) -> bytes:
+    """Return a function as imaging/editing.py loads it, with the folders of what it imports."""
+    import cloudpickle  # The standard library can't pickle what a notebook defines.
+
+    try:
+        return pickle.dumps(
+            ([str(Path(one).absolute()) for one in sys.path], cloudpickle.dumps(function))
+        )
+    except (pickle.PicklingError, TypeError) as error:
+        raise ConfigError(
+            f"The transform can't be sent to the workers ({error}). Have it open what it needs "
+            "when it is first called."
+        ) from None
 
 
 def _without_bytes(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The options that `download` and `push` share."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ from picspider.contract.sites import refuse_shared_credentials, site_pattern
 from picspider.contract.templates import Template
 from picspider.lists.credentials import credentials_in, of_one_host
 from picspider.lists.entries import ROLES, EntryMaker, ListEntry
-from picspider.lists.rows import ListError, ListOptions, is_url
+from picspider.lists.rows import ListError, ListOptions, Row, is_url
 from picspider.lists.source import ListSource
 
 
@@ -116,10 +116,12 @@ def key_folders(paths: Sequence[str], config: Config) -> list[Path]:
     return [output / STATE_FOLDER for output in outputs]
 
 
-def entries_of(source: ListSource, maker: EntryMaker, reading: ListOptions) -> Iterator[ListEntry]:
-    """Begin to read the list. With a credential for all of it, read and check all of it."""
+def entries_of(
+    source: ListSource, maker: EntryMaker, reading: ListOptions, rows: Iterable[Row] | None = None
+) -> Iterator[ListEntry]:
+    """Begin to read the list, or some `rows` of it. With a credential, first check all of them."""
     with naming(source):
-        entries = maker.entries(source)
+        entries = maker.entries(source if rows is None else rows)
         if (credentials := credentials_in(reading.flags)) and not reading.header_for:
             return of_one_host(entries, credentials[0])
         return entries

@@ -35,7 +35,6 @@ from picspider.contract.tasks import (
     field_names,
     key_from_url,
 )
-from picspider.datasets.opening import new_spec
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
@@ -96,6 +95,9 @@ def push(
     yes: shapes.Yes = False,
     part: shapes.Part = None,
     ignore_noai: shapes.IgnoreNoai = False,
+    keep_placeholders: shapes.KeepPlaceholders = False,
+    blur_column: shapes.BlurColumn = None,
+    transform: shapes.Transform = None,
     url_template: lists.UrlTemplate = None,
     md5_column: lists.Md5Column = None,
     rate: Annotated[
@@ -121,6 +123,10 @@ def push(
         if not dataset:
             raise ConfigError("--ignore-noai needs --dataset.")
         defaults["ignore_noai"] = True
+    if keep_placeholders:
+        if task_type is not PictureTask:
+            raise ConfigError("--keep-placeholders is for pictures.")
+        defaults["keep_placeholders"] = True
     shaping = shapes.shaping_of(
         is_wanted=bool(dataset),
         format=dataset_format,
@@ -134,6 +140,8 @@ def push(
         caption_column=caption_column,
         shard_size=shard_size,
         name=name,
+        blur_column=blur_column,
+        transform=transform,
     )
     if dataset and (task_type is not PictureTask or "/" in dataset):
         raise ConfigError("--dataset takes a name, not a path, and is for pictures.")
@@ -194,7 +202,7 @@ def push(
         await pusher.begin()
         try:
             if dataset and batch and terms:
-                spec = new_spec(shaping, has_captions=shapes.has_captions(shaping, maker.columns))
+                spec = shapes.spec_of(shaping, maker.columns)
                 fleet = FleetDataset(client, pusher, name=dataset, batch=batch, terms=terms)
                 result = await fleet.push(spec, table_in)
             else:

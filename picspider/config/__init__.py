@@ -28,6 +28,7 @@ from pydantic import (
 from redis.connection import parse_url as parse_redis_url
 
 from picspider.config.sentinel_url import SentinelUrl, names_sentinels
+from picspider.contract.datasets import MIN_SIDE_IN_SHARDS
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import START_KEYS
@@ -40,6 +41,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _REDIS_TEMPLATE = "redis://{REDIS_HOST}:{REDIS_PORT}/{REDIS_DB}"
 _REDIS_DEFAULTS = {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": 6379, "REDIS_DB": 0}
+_RECORD_ORDER = 1000  # of the pipeline that writes the record
 _HOST_PATTERN = re.compile(r"[\w*.:\[\]-]+")
 _RATE = re.compile(rf"({_HOST_PATTERN.pattern})\s*=\s*(\d*\.?\d+)")
 _S3_LOCATION = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*")
@@ -72,6 +74,24 @@ def resolved_location(location: str) -> str:
 
 def _as_dict(value: Any) -> Any:
     return json.loads(value or "{}") if isinstance(value, str) else dict(value)
+
+
+def _none_if_blank(value: Any) -> Any:
+    return None if value == "" else value
+
+
+def _added_pipelines(value: Any) -> tuple[str, ...]:
+    """Return the names of the user's own pipelines that get a picture before it is stored."""
+    try:
+        orders = {
+            one if isinstance(one, str) else f"{one.__module__}.{one.__qualname__}": int(order)
+            for one, order in _as_dict(value).items()
+            if order is not None
+        }
+    except (TypeError, AttributeError):
+        raise ValueError("must give each pipeline's name a number") from None
+    names = sorted(orders, key=orders.__getitem__)
+    return tuple(n for n in names if orders[n] <= _RECORD_ORDER and not n.startswith("picspider."))
 
 
 def _says_direct(value: Any) -> bool:
@@ -203,11 +223,15 @@ class Config(BaseModel):
     proxy_wait_seconds: NonNegativeFloat
 
     max_pixels: PositiveInt
-    min_side: NonNegativeInt
+    min_side: Annotated[NonNegativeInt | None, BeforeValidator(_none_if_blank)]
     min_area: NonNegativeInt
     max_area: NonNegativeInt
     max_aspect_ratio: NonNegativeFloat
     placeholder_hashes: Annotated[frozenset[Sha256], _List]
+    keep_placeholders: bool
+    pipelines: Annotated[tuple[str, ...], PlainValidator(_added_pipelines)] = _named(
+        "ITEM_PIPELINES"
+    )
 
     browser: str
     browser_pages: PositiveInt
@@ -246,6 +270,11 @@ class Config(BaseModel):
             raise ConfigError(f"{self.redis_port_file} holds no port. Delete it, or set REDIS_URL.")
         url = _REDIS_TEMPLATE.format_map(_REDIS_DEFAULTS | {"REDIS_PORT": int(port)})
         return self.model_copy(update={"redis_url": url})
+
+    def for_shards(self) -> Self:
+        """Return these settings as they hold for pictures that go into shards."""
+        is_set = self.min_side is not None
+        return self if is_set else self.model_copy(update={"min_side": MIN_SIDE_IN_SHARDS})
 
     def with_login(self) -> Self:
         """Add the token as the password of a Redis that `serve` may have started.

@@ -11,6 +11,11 @@ DatasetFormat = Literal["webdataset", "parquet", "folder"]
 Target = Literal["jpeg", "png", "webp"]
 ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "pad"]
 
+# Which pictures count as duplicates, from the mildest rule to the strictest.
+Drops = Literal["", "identical", "similar"]
+
+# Shards leave out tracking pixels, unless a least side is set.
+MIN_SIDE_IN_SHARDS = 3
 DEFAULT_QUALITY = 95
 DEFAULT_SHARD_SIZE = 10_000
 MAX_SIDE = 16_000
@@ -42,6 +47,8 @@ class Shaping(BaseModel):
     caption_column: str | None = None
     shard_size: int = Field(DEFAULT_SHARD_SIZE, ge=1)
     name: Annotated[str, AfterValidator(_as_name_template)] | None = None
+    blur_column: str | None = None
+    transform: str | None = None
 
     @property
     def picture_format(self) -> Target | None:
@@ -69,6 +76,19 @@ class DatasetSpec(BaseModel):
     # Of every picture in a tar. Decoders go by the bytes, but Hugging Face makes a column of each.
     extension: str | None = None
     export_flags: tuple[str, ...] | None = None  # if `export` made it
+    pipelines: tuple[str, ...] | None = None  # the added ones; None until a run has told
+    drops: Drops = ""
+
+    @property
+    def has_steps(self) -> bool:
+        """Return whether the user's own steps may make a sample, or fail it, by its row's cells."""
+        return bool(self.shaping.blur_column or self.shaping.transform or self.pipelines)
+
+    def flags(self) -> list[str]:
+        """Return the flags that it was made with, but for its format."""
+        shaping = [text for name, text in self.shaping.flags().items() if name != "format"]
+        drops = [f"--drop-{self.drops}"] if self.drops else []
+        return [*shaping, *drops, *(self.export_flags or ())]
 
 
 class SampleOrigin(BaseModel):
@@ -79,6 +99,7 @@ class SampleOrigin(BaseModel):
     # Of that sample's picture, if its site is only asked whether it has changed.
     sha256: str | None = None
     note: str = ""
+    sides: tuple[int, int] | None = None
 
 
 def cell_text(value: Any) -> str:

@@ -157,12 +157,18 @@ class PictureTask(Task):
     )
     opted_out: bool = Field(False, description="Its page opts it out of AI datasets.")
     ignore_noai: bool = Field(False, description="Its batch's dataset takes it though opted out.")
+    keep_placeholders: bool = Field(False, description="Keep it even if it is its site's stand-in.")
 
     origin: SkipJsonSchema[SampleOrigin | None] = Field(None, alias="sampleOrigin")
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:
         return {"url": url, "bucket": DEFAULT_BUCKET, "key": key_from_url(url)}
+
+    @property
+    def vouches_for_its_picture(self) -> bool:
+        """Return whether what it brings is wanted, even if that is a placeholder."""
+        return bool(self.sha256 or self.expected_md5 or self.keep_placeholders)
 
     @cached_property
     def target(self) -> Url:

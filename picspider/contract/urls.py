@@ -59,6 +59,14 @@ def parse_url(text: str, *, base: Url | None = None) -> Url:
     return Url(scheme + host + path, scheme + host, host, hostname.strip("[]"), credentials or "")
 
 
+def host_of(text: str) -> str:
+    """Return a URL's host, with any port, or "" if it is no http(s) URL."""
+    try:
+        return parse_url(text).host
+    except TaskError:
+        return ""
+
+
 def without_password(url: str) -> str:
     return _PASSWORD.sub(r"\1@", with_readable_logins(url)) if "@" in url else url
 

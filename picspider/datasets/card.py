@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from picspider import __version__
-from picspider.contract.datasets import DatasetSpec, Shaping
+from picspider.contract.datasets import DatasetSpec
 from picspider.contract.secrets import masked_text
-from picspider.datasets.catalog import Catalog, Shard
+from picspider.datasets.catalog import Shard
+from picspider.datasets.columns import DatasetColumns, as_feature
 from picspider.datasets.facts import COLUMNS
 from picspider.imaging.formats import EXTENSIONS
-from picspider.storage.blocking import BlockingStore
 
 _SHARD_FILES = {
     "webdataset": ["*.tar"],
@@ -22,18 +22,10 @@ _SHARD_FILES = {
 }
 
 
-def update_card(store: BlockingStore, catalog: Catalog) -> None:
-    """Make the card true of the catalog. Whoever writes it last looks again."""
-    written = None
-    while catalog.spec and not catalog.spec.shaping.name and written != catalog.version:
-        written = catalog.version
-        for name, text in _card_files(catalog.spec, catalog.shards).items():
-            if store.get(name) != text.encode():
-                store.put(name, text.encode())
-        catalog.refresh()
-
-
-def _card_files(spec: DatasetSpec, shards: Mapping[str, Shard]) -> dict[str, str]:
+def card_files(
+    spec: DatasetSpec, shards: Mapping[str, Shard], columns: DatasetColumns
+) -> dict[str, str]:
+    """Return the text of each of the card's files, by its name."""
     shaping, counts = spec.shaping, defaultdict[str, list[int]](list)
     for stem, shard in sorted(shards.items()):
         counts[stem.rpartition("/")[0]].append(shard.samples)
@@ -48,15 +40,16 @@ def _card_files(spec: DatasetSpec, shards: Mapping[str, Shard]) -> dict[str, str
         {"split": name or "train", "path": [f"{name}/{one}".lstrip("/") for one in patterns]}
         for name in splits
     ]
-    features = _features(shaping, spec.extension or "jpg", spec.has_captions)
+    features = _features(spec, columns)
     loading = {
         "configs": [{"config_name": "default", "description": contents, "data_files": files}],
         "dataset_info": {"features": features},
     }
     # JSON is YAML too.
-    yaml = "".join(f"{name}: {json.dumps(value)}\n" for name, value in loading.items())
-    flags = [*(text for name, text in shaping.flags().items() if name != "format")]
-    flags += spec.export_flags or ()
+    yaml = "".join(
+        f"{name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in loading.items()
+    )
+    flags = spec.flags()
     text = "\n".join(
         [
             f"---\n{yaml}---\n\n# Pictures in the format {shaping.format}\n",
@@ -77,15 +70,20 @@ def _card_files(spec: DatasetSpec, shards: Mapping[str, Shard]) -> dict[str, str
     return {"README.md": masked_text(text)}
 
 
-def _features(shaping: Shaping, extension: str, has_captions: bool) -> list[dict[str, Any]]:
-    columns = [{"name": name, "dtype": kind} for name, kind in COLUMNS.items()]
-    if shaping.format == "folder":  # Its loader takes JSON text for a string, whatever it is told.
-        return [one | {"dtype": "string"} if one["dtype"] == "json" else one for one in columns]
-    if shaping.format == "parquet":
-        return columns
+def _features(spec: DatasetSpec, columns: DatasetColumns) -> list[dict[str, Any]]:
+    format = spec.shaping.format
+    facts = [{"name": name, "dtype": kind} for name, kind in COLUMNS.items()]
+    if format == "folder":  # Its loader takes JSON text for a string, whatever it is told.
+        return [one | {"dtype": "string"} if one["dtype"] == "json" else one for one in facts]
+    own = [
+        {"name": name, **as_feature(kind, in_json=format != "parquet")}
+        for name, kind in columns.types.items()
+    ]
+    if format == "parquet":
+        return facts + own
     return [
-        {"name": extension, "dtype": "image"},
-        *([{"name": "txt", "dtype": "string"}] if has_captions else []),
-        {"name": "json", "struct": [one for one in columns if one["dtype"] != "image"]},
+        {"name": spec.extension or "jpg", "dtype": "image"},
+        *([{"name": "txt", "dtype": "string"}] if spec.has_captions else []),
+        {"name": "json", "struct": [one for one in facts if one["dtype"] != "image"] + own},
         *({"name": name, "dtype": "string"} for name in ("__key__", "__url__")),
     ]

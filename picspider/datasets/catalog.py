@@ -15,7 +15,9 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from picspider.config import ConfigError
+from picspider.contract.column_types import ColumnType
 from picspider.contract.datasets import DatasetSpec
+from picspider.datasets.columns import DatasetColumns, ListColumns
 from picspider.storage.blocking import BlockingStore
 
 STATE_FOLDER = ".picspider"
@@ -41,6 +43,8 @@ class Shard(BaseModel):
     lists: list[str]  # the names of those that brought its samples
     has_former_ids: bool = False
     is_damaged: bool = False
+    columns: dict[str, ColumnType] = {}  # what its values need, beyond the lists' own types
+    typed_as: str = ""  # the digest of the dataset's columns when it was written
 
 
 class ListState(BaseModel):
@@ -66,6 +70,7 @@ class Commit(BaseModel):
     spec: DatasetSpec | None = None
     shards: dict[str, Shard | None] = {}  # by their stems, such as `00012` or `train/00012`
     lists: dict[str, ListState | None] = {}
+    columns: dict[str, ListColumns | None] = {}  # by the names of their lists
     blocks: dict[str, bool | None] = {}  # as blocks.py names them
     # The pushes that have ended. A sample of one can only come from a Redis that was rolled back.
     ended_pushes: list[str] = []
@@ -78,6 +83,7 @@ class Catalog:
         self._store = store
         self._state = Commit()
         self.shards: dict[str, Shard] = {}
+        self._columns: DatasetColumns | None = None
         if checkpoint := store.get(_CHECKPOINT):
             with suppress(ValidationError):  # The log has all that it had.
                 self._apply(Commit.model_validate_json(checkpoint))
@@ -96,6 +102,17 @@ class Catalog:
     @property
     def lists(self) -> dict[str, ListState]:
         return {name: state for name, state in self._state.lists.items() if state}
+
+    @property
+    def list_columns(self) -> dict[str, ListColumns]:
+        return {name: one for name, one in sorted(self._state.columns.items()) if one}
+
+    @property
+    def columns(self) -> DatasetColumns:
+        if not self._columns:
+            needs = (shard.columns for shard in self.shards.values())
+            self._columns = DatasetColumns(list(self.list_columns.values()), needs)
+        return self._columns
 
     @property
     def blocks(self) -> set[str]:
@@ -157,6 +174,8 @@ class Catalog:
         state.version, state.spec = commit.version, commit.spec or state.spec
         state.shards |= commit.shards
         state.lists |= commit.lists
+        state.columns |= commit.columns
+        self._columns = None
         state.blocks |= commit.blocks
         state.ended_pushes += commit.ended_pushes
         for stem, shard in commit.shards.items():
@@ -187,6 +206,11 @@ def machine_lock(store: BlockingStore, folder: str = STATE_FOLDER) -> Iterator[N
         yield
     finally:
         os.close(descriptor)
+
+
+def number_of(stem: str) -> int:
+    """Return a shard's number within its split."""
+    return int(stem.rpartition("/")[2])
 
 
 def _file_of(version: int) -> str:

@@ -5,12 +5,16 @@ reader only ever sees whole shards, and whoever finds a committed shard still st
 """
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from picspider.contract.datasets import DatasetSpec
+from picspider.contract.records import encode
 from picspider.datasets.blocks import is_blocked
 from picspider.datasets.catalog import STATE_FOLDER, Catalog, Commit, ListState, Shard, machine_lock
+from picspider.datasets.columns import DatasetColumns
 from picspider.datasets.formats import FORMATS
 from picspider.datasets.index import encode_index
 from picspider.datasets.named_files import read_files, write_files
@@ -21,6 +25,14 @@ from picspider.storage.blocking import BlockingStore
 INDEXES, STAGED = f"{STATE_FOLDER}/index", f"{STATE_FOLDER}/staged"
 # A lost index is made anew from its shard, but plain files say nothing of their rows.
 _SPARE_INDEXES = f"{STATE_FOLDER}/spare-index"
+
+
+class TypedSamples(NamedTuple):
+    """A shard's samples with their columns in the dataset's types, and those fields of a Shard."""
+
+    infos: list[SampleInfo]
+    columns: DatasetColumns
+    fields: dict[str, Any]
 
 
 class Dataset:
@@ -75,8 +87,40 @@ class Dataset:
         with self.store.readable(self.name_of(stem), is_folder=self.format.is_folder) as path:
             yield from whole(self.format.read(path, infos))
 
-    def add(self, shard: OpenShard, split: str = "") -> None:
-        """Commit an open shard under the lowest free number, without what is blocked."""
+    def few_samples(self, stem: str, infos: Sequence[SampleInfo]) -> Iterator[Sample]:
+        """Yield some of a shard's samples, unchecked, and read as little else as may be."""
+        store, name = self.store, self.name_of(stem)
+        if self.has_named_files:
+            yield from read_files(store, infos)
+        elif store.is_local or self.format.has_schema:
+            with store.readable(name, is_folder=self.format.is_folder) as path:
+                yield from self.format.read(path, infos)
+        elif self.format.is_folder:
+            yield from (Sample(info, store.get(f"{name}/{info.file}") or b"") for info in infos)
+        else:
+            from picspider.storage.s3_files import S3Files  # It needs the `s3` extra.
+
+            bucket, _, key = f"{store.location}/{name}".removeprefix("s3://").partition("/")
+            files = S3Files(bucket)
+            for info in infos:
+                yield Sample(info, files.read(key, info.start, info.start + info.length))
+
+    def typed(self, infos: Sequence[SampleInfo]) -> TypedSamples:
+        """Return a shard's samples as they must be, once it is among the dataset's."""
+        columns = self.catalog.columns
+        if self.has_named_files:
+            return TypedSamples(list(infos), columns, {})
+        samples = [from_json(info.facts) for info in infos]
+        columns = columns.including(needs := columns.needs_of(samples))
+        texts = (encode(columns.applied_to(facts)).decode() for facts in samples)
+        typed = [
+            info if text == info.facts else info._replace(facts=text)
+            for info, text in zip(infos, texts, strict=True)
+        ]
+        return TypedSamples(typed, columns, {"columns": needs, "typed_as": columns.digest})
+
+    def add(self, shard: OpenShard, split: str = "") -> list[str]:
+        """Commit an open shard without what is blocked, and return its stem if it has one."""
         self.catalog.refresh()
         blocks = self.catalog.blocks
         is_clean = not (blocks and any(is_blocked(info, blocks) for info in shard.infos))
@@ -84,14 +128,17 @@ class Dataset:
             entry = self._stage(shard)
         else:
             entry = self.stage(one for one in shard.samples() if not is_blocked(one.info, blocks))
-        if entry:
-            with machine_lock(self.store):
-                commit = self.catalog.commit(
-                    lambda: Commit(shards={self.catalog.free_stem(split): entry})
-                )
-            # Outside the lock, since on S3 it is a copy, which other workers need not wait for.
-            for stem in commit.shards if commit else ():
-                self._move_in(stem, entry)
+        if not entry:
+            return []
+        with machine_lock(self.store):
+            commit = self.catalog.commit(
+                lambda: Commit(shards={self.catalog.free_stem(split): entry})
+            )
+        assert commit
+        # Outside the lock, since on S3 it is a copy, which other workers need not wait for.
+        (stem,) = commit.shards
+        self._move_in(stem, entry)
+        return [stem]
 
     def stage(self, samples: Iterable[Sample]) -> Shard | None:
         """Write samples as one shard that is not committed yet. Return None if there are none."""
@@ -122,16 +169,21 @@ class Dataset:
         *,
         new_stem: str = "",
         broken_lists: Iterable[str] = (),
+        unchanged: Mapping[str, Shard] | None = None,
     ) -> bool:
         """Commit a staged shard, or none, in another's place. Return False if that has changed.
 
-        `broken_lists` have lost samples, and so are unfinished again.
+        `broken_lists` have lost samples, and so are unfinished again. Nothing is committed if
+        any of the shards in `unchanged` has changed.
         """
         new_stem = new_stem or stem
 
         def change() -> Commit | None:
             shards, lists = self.catalog.shards, self.catalog.lists
-            is_same = stem in shards and shards[stem].index == old.index
+            is_same = all(
+                name in shards and shards[name].index == shard.index
+                for name, shard in {stem: old, **(unchanged or {})}.items()
+            )
             if not is_same or (new_stem != stem and new_stem in shards):
                 return None
             return Commit(
@@ -184,9 +236,14 @@ class Dataset:
                 ),
             )
             return entries[-1]
-        source = f"{STAGED}/{self.name_of(name)}"
+        source, typed = f"{STAGED}/{self.name_of(name)}", self.typed(shard.infos)
+        common |= typed.fields
         with self.store.staging() as folder:
-            path, infos, size, checksum = self.format.write(shard, folder / "shard")
+            if typed.infos != shard.infos:
+                pictures = (sample.picture for sample in shard.samples())
+                shard = OpenShard(folder, self.spec)
+                shard.append(map(Sample, typed.infos, pictures), may_overfill=True)
+            path, infos, size, checksum = self.format.write(shard, folder / "shard", typed.columns)
             # An open shard stays until the commit, so that a kill before then loses nothing.
             (self.store.copy_in if path == shard.tar else self.store.move_in)(source, path)
         return self.stage_index(infos, source=source, size=size, checksum=checksum, **common)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from picspider.contract.secrets import masked
 from picspider.imaging.facts import Picture, PictureCopy
 
+Facts = dict[str, Any]
+
 CAPTION_COLUMNS = ("caption", "text", "alt")
 # In Parquet's order, with the types that Hugging Face's cards use.
 COLUMNS = {
@@ -18,6 +20,7 @@ COLUMNS = {
     **dict.fromkeys(("bucket", "original_format"), "string"),
     "original_size": "int64",
     "exif": "json",
+    "final_url": "string",
 }
 
 
@@ -44,8 +47,9 @@ def facts_of(
     original: Picture,
     copy: PictureCopy,
     *,
+    final_url: str | None,
     has_captions: bool,
-) -> dict[str, Any]:
+) -> Facts:
     """Return a sample's facts, without secrets. Pictures that are alike give it several rows."""
     captions = "\n".join(dict.fromkeys(row.caption for row in rows if row.caption))
     facts = {
@@ -62,5 +66,6 @@ def facts_of(
         "original_format": original.format,
         "original_size": original.size,
         "exif": copy.exif,
+        "final_url": final_url,
     }
     return dict(masked(facts))

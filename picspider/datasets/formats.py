@@ -4,7 +4,7 @@ import errno
 import os
 import tarfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ import xxhash
 from pydantic_core import from_json
 
 from picspider.contract.records import encode
-from picspider.datasets.facts import COLUMNS
+from picspider.datasets.columns import DatasetColumns
+from picspider.datasets.facts import COLUMNS, Facts
 from picspider.datasets.open_shard import OpenShard, files_beside
-from picspider.datasets.samples import Facts, Sample, SampleInfo
+from picspider.datasets.samples import Sample, SampleInfo
 from picspider.imaging.formats import EXTENSIONS
 
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
@@ -47,9 +48,10 @@ class ShardFormat(ABC):
 
     suffix = ""
     is_folder = False
+    has_schema = False  # Its file names the types of the columns, and not only their values.
 
     @abstractmethod
-    def write(self, shard: OpenShard, path: Path) -> WrittenShard:
+    def write(self, shard: OpenShard, path: Path, columns: DatasetColumns) -> WrittenShard:
         """Finish an open shard, at a free path if it needs another."""
 
     @abstractmethod
@@ -66,7 +68,7 @@ class TarFormat(ShardFormat):
 
     suffix = ".tar"
 
-    def write(self, shard: OpenShard, path: Path) -> WrittenShard:
+    def write(self, shard: OpenShard, path: Path, columns: DatasetColumns) -> WrittenShard:
         return WrittenShard(shard.tar, shard.infos, *shard.end_tar())
 
     def read(self, path: Path, infos: Sequence[SampleInfo]) -> Iterator[Sample]:
@@ -90,7 +92,7 @@ class FolderFormat(ShardFormat):
 
     is_folder = True
 
-    def write(self, shard: OpenShard, path: Path) -> WrittenShard:
+    def write(self, shard: OpenShard, path: Path, columns: DatasetColumns) -> WrittenShard:
         path.mkdir()
         infos = []
         with (path / "metadata.jsonl").open("wb") as metadata:
@@ -101,8 +103,7 @@ class FolderFormat(ShardFormat):
                 files = {info.file: picture, **files_beside(info, has_captions=shard.has_captions)}
                 for name, data in files.items():
                     (path / name).write_bytes(data)
-                columns = _as_columns(info) | {"caption": info.caption or ""}
-                metadata.write(encode({"file_name": info.file, **columns}) + b"\n")
+                metadata.write(encode({"file_name": info.file, **_as_line(info)}) + b"\n")
         return WrittenShard(path, infos, *measure(path))
 
     def read(self, path: Path, infos: Sequence[SampleInfo]) -> Iterator[Sample]:
@@ -122,26 +123,26 @@ class ParquetFormat(ShardFormat):
     """A Parquet file, with the pictures' bytes in a column."""
 
     suffix = ".parquet"
+    has_schema = True
 
-    def write(self, shard: OpenShard, path: Path) -> WrittenShard:
+    def write(self, shard: OpenShard, path: Path, columns: DatasetColumns) -> WrittenShard:
         import pyarrow.parquet
 
-        kinds = {"image": "binary", "json": "string"}
-        schema = pyarrow.schema({name: kinds.get(kind, kind) for name, kind in COLUMNS.items()})
-        infos, rows, size = list[SampleInfo](), [], 0
-        with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        infos, rows, pictures, size = list[SampleInfo](), [], [], 0
+        with pyarrow.parquet.ParquetWriter(path, columns.as_table([], image=[]).schema) as writer:
             for info, picture in shard.samples():
                 infos.append(info._replace(file="", start=len(infos)))
-                rows.append(_as_columns(info) | {"image": picture})
+                rows.append(from_json(info.facts))
+                pictures.append(picture)
                 size += len(picture)
                 if size >= _ROW_GROUP_BYTES or len(infos) == len(shard.infos):
-                    writer.write_table(pyarrow.Table.from_pylist(rows, schema))
-                    rows, size = [], 0
+                    writer.write_table(columns.as_table(rows, image=pictures))
+                    rows, pictures, size = [], [], 0
         return WrittenShard(path, infos, *measure(path))
 
     def read(self, path: Path, infos: Sequence[SampleInfo]) -> Iterator[Sample]:
         by_place = {info.start: info for info in infos}
-        for place, row in _parquet_rows(path, ["image"]):
+        for place, row in _parquet_rows(path, ["image"], by_place.keys()):
             if place in by_place:
                 yield Sample(by_place[place], row["image"] or b"")
 
@@ -170,7 +171,10 @@ def measure(path: Path) -> tuple[int, str]:
     return size, digest.hexdigest()
 
 
-def _parquet_rows(path: Path, columns: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _parquet_rows(
+    path: Path, columns: list[str], wanted: Set[int] | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the rows with their places, from the row groups that have any of those wanted."""
     import pyarrow.parquet
 
     try:
@@ -178,8 +182,11 @@ def _parquet_rows(path: Path, columns: list[str]) -> Iterator[tuple[int, dict[st
     except (pyarrow.ArrowException, OSError) as error:
         _raise_unless_damage(error)
         return
-    first = 0
+    end = 0
     for group in range(file.num_row_groups):
+        first, end = end, end + file.metadata.row_group(group).num_rows
+        if wanted is not None and wanted.isdisjoint(range(first, end)):
+            continue
         try:
             table = file.read_row_group(group, columns, use_threads=False)
         except (pyarrow.ArrowException, OSError) as error:
@@ -187,7 +194,6 @@ def _parquet_rows(path: Path, columns: list[str]) -> Iterator[tuple[int, dict[st
         else:
             for at in range(0, len(table), _PICTURES_AT_ONCE):
                 yield from enumerate(table.slice(at, _PICTURES_AT_ONCE).to_pylist(), first + at)
-        first += file.metadata.row_group(group).num_rows
 
 
 def _raise_unless_damage(error: Exception) -> None:
@@ -196,7 +202,8 @@ def _raise_unless_damage(error: Exception) -> None:
         raise error
 
 
-def _as_columns(info: SampleInfo) -> Facts:
-    """Return a sample's facts, some as JSON text, since rows need not agree on their columns."""
-    facts: Facts = from_json(info.facts)
-    return facts | {name: encode(facts.get(name)).decode() for name in _AS_JSON_TEXT}
+def _as_line(info: SampleInfo) -> Facts:
+    """Return a sample's facts for `metadata.jsonl`, whose readers guess each file's types."""
+    facts = {name: value for name, value in from_json(info.facts).items() if name in COLUMNS}
+    texts = {name: facts.get(name) or "" for name in ("caption", "final_url")}
+    return facts | texts | {name: encode(facts.get(name)).decode() for name in _AS_JSON_TEXT}

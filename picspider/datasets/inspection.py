@@ -7,6 +7,7 @@ from picspider.datasets.catalog import Catalog, Commit, Shard
 from picspider.datasets.formats import measure
 from picspider.datasets.index import decode_index
 from picspider.datasets.leases import live_leases
+from picspider.datasets.publishing import mend_damaged
 from picspider.datasets.upkeep import Upkeep
 from picspider.storage.blocking import BlockingStore
 
@@ -25,14 +26,13 @@ def describe(store: BlockingStore, catalog: Catalog) -> dict[str, Any]:
         for name, state in sorted(catalog.lists.items())
     ]
     damaged = sorted(stem for stem, shard in catalog.shards.items() if shard.is_damaged)
-    flags = [text for name, text in catalog.spec.shaping.flags().items() if name != "format"]
     return {
         "location": store.location,
         "format": "files" if catalog.spec.shaping.name else catalog.spec.shaping.format,
         "samples": catalog.samples,
         "shards": 0 if catalog.spec.shaping.name else len(shards),
         "bytes": sum(shard.size for shard in shards),
-        "flags": [*flags, *(catalog.spec.export_flags or ())],
+        "flags": catalog.spec.flags(),
         "lists": lists,
         "blocks": len(catalog.blocks),
         "damaged": damaged,
@@ -60,6 +60,7 @@ def check(upkeep: Upkeep) -> Iterator[str]:
         # A shard that another writer has replaced meanwhile only seems to be damaged.
         if faults and _mark(upkeep, stem, shard):
             yield from faults
+    yield from (f"{name} was damaged, and is mended." for name in mend_damaged(dataset))
     upkeep.sync()
     doubled = upkeep.tables.value("SELECT count(*) - count(DISTINCT id) FROM samples")
     if doubled:

@@ -86,8 +86,7 @@ class OpenShard:
         """Add samples until it is full, and return the first that it had no room for."""
         with _opened_at(self.tar, self.size) as tar, _opened_at(self._log, self._log_size) as log:
             for sample in samples:
-                needed = len(sample.picture) + 2 * len(sample.info.facts) + _SLACK_BYTES
-                is_too_large = self.infos and self.size + needed > MAX_SHARD_BYTES
+                is_too_large = self.infos and self.size + most_bytes_of(sample) > MAX_SHARD_BYTES
                 if (self.is_full or is_too_large) and not may_overfill:
                     return sample
                 info, span = self._members_of(sample)
@@ -150,6 +149,11 @@ class OpenShard:
         self._hash.update(span)
         self.size += len(span)
         self._log_size += line_size
+
+
+def most_bytes_of(sample: Sample) -> int:
+    """Return how much a sample can add to a shard."""
+    return len(sample.picture) + 2 * len(sample.info.facts) + _SLACK_BYTES
 
 
 def files_beside(info: SampleInfo, *, has_captions: bool) -> dict[str, bytes]:

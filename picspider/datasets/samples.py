@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json
 
@@ -15,12 +15,11 @@ from picspider.contract.secrets import masked, masked_text
 from picspider.contract.signatures import unsigned
 from picspider.contract.tasks import PictureTask, key_from_url
 from picspider.contract.templates import Template
-from picspider.datasets.facts import SourceRow, caption_in
+from picspider.contract.urls import host_of
+from picspider.datasets.facts import Facts, SourceRow, caption_in
 from picspider.datasets.names import ANY_EXTENSION, name_of
 from picspider.imaging.facts import Picture
 from picspider.imaging.formats import EXTENSIONS
-
-Facts = dict[str, Any]
 
 
 class SampleInfo(NamedTuple):
@@ -42,18 +41,22 @@ class SampleInfo(NamedTuple):
     key: str | None = None
     has_key: bool = False  # The list gave the key; it was not derived from the URL.
     url: str | None = None
+    host: str = ""
     md5: str | None = None  # as the list expected it
+    is_vouched_for: bool = False  # Its row named its hash, or asked to keep placeholders.
     list_name: str | None = None  # "" for a list with no name, and None if it is not known
     former_id: str | None = None  # until a list has claimed a sample of format 2
     replaces: str | None = None  # the serial of a sample that is to go, now that this one is safe
     is_opted_out: bool = False
     note: str = ""  # a PictureNote, for asking the site whether it has changed
     aliases: Sequence[str] = ()  # the blocks that match the other rows of an export's sample
-    added: Sequence[str] = ()  # the names in its `meta` that pipelines added
+    added: Sequence[str] = ()  # the columns that the user's steps added, changed or removed
+    inputs: str = ""  # a StepInputs, if those steps looked at any of its row's cells
+    fingerprint: str = ""  # of its stored picture, in a dataset that drops similar ones
     # What is stored of it, beside its picture.
     stored_format: str = ""
     caption: str | None = None
-    facts: str = "{}"  # JSON
+    facts: str = "{}"  # its JSON, which has its columns too
     name: str | None = None  # the one that `--name` gives it, which another file may have taken
     name_id: str | None = None  # that name, whatever the picture's format
     # Where its picture is.
@@ -69,6 +72,28 @@ class SampleInfo(NamedTuple):
 
 
 BLANK_INFO = SampleInfo(serial="", fetched=0, format="", width=0, height=0, size=0, sha256="")
+
+
+class StepInputs(NamedTuple):
+    """The cells that a sample's picture or its added columns were made from."""
+
+    names: list[str] | None  # None for all of them
+    digest: str
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Any] | None, names: Iterable[str] | None) -> Self:
+        """Return those of a row's masked cells."""
+        names = None if names is None else sorted(names)
+        chosen = {n: cell for n, cell in (cells or {}).items() if names is None or n in names}
+        return cls(names, sample_ids.cells_id(chosen))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*from_json(text))
+
+    def are_in(self, cells: Mapping[str, Any] | None) -> bool:
+        """Return whether a row's masked cells would give the same sample."""
+        return self == self.of(cells, self.names)
 
 
 class Sample(NamedTuple):
@@ -107,6 +132,7 @@ def of_task(info: SampleInfo, task: PictureTask, cells_id: str, spec: DatasetSpe
         picture_id=sample_ids.picture_id(task.bucket, task.key, url),
         cells_id=cells_id,
         url_id=sample_ids.url_id(url),
+        host=task.target.host,
         has_key=task.key != sample_ids.derived_key(task.url),
         list_name=task.origin.list_name if task.origin else None,
         former_id=None,
@@ -123,6 +149,7 @@ def of_source_row(info: SampleInfo, bucket: str, row: SourceRow) -> SampleInfo:
         picture_id=sample_ids.picture_id(bucket, key, url),
         cells_id=sample_ids.cells_id(masked(row.meta)),
         url_id=sample_ids.url_id(url),
+        host=host_of(row.url),
         has_key=has_key,
     )
 
@@ -146,7 +173,7 @@ def with_name(
 
 
 def edited(info: SampleInfo, task: PictureTask, spec: DatasetSpec) -> SampleInfo:
-    """Return a sample's info with a row's present cells. What pipelines added stays."""
+    """Return a sample's info with a row's present cells. What the user's steps did stays."""
     cells = masked(task.meta)
     cells_id = sample_ids.cells_id(cells)
     if info.url is None:
@@ -158,11 +185,15 @@ def edited(info: SampleInfo, task: PictureTask, spec: DatasetSpec) -> SampleInfo
     )
     if not is_same_row:
         facts = from_json(info.facts)
-        added = {name: facts["meta"][name] for name in info.added if name not in (cells or ())}
-        meta = (cells or {}) | added or None
+        # A column that the list has gained takes the place of one that a step only added.
+        read = StepInputs.parse(info.inputs).names if info.inputs else []
+        added = [n for n in info.added if read is None or n in read or n not in (cells or ())]
+        before = facts["meta"] or {}
+        own = {n: cell for n, cell in (cells or {}).items() if n in before or n not in added}
+        meta = own | {name: before[name] for name in added if name in before} or None
         caption = caption_in(meta, spec.shaping.caption_column)
         facts |= {"meta": meta, "caption": caption}
-        info = info._replace(caption=caption, facts=encode(facts).decode(), added=list(added))
+        info = info._replace(caption=caption, facts=encode(facts).decode(), added=added)
     return of_task(info, task, cells_id, spec)
 
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from picspider.contract.secrets import masked
 from picspider.datasets.catalog import Shard
 from picspider.datasets.dataset import Dataset
-from picspider.datasets.facts import SourceRow
+from picspider.datasets.facts import Facts, SourceRow
 from picspider.datasets.formats import measure
 from picspider.datasets.open_shard import checksum_of
-from picspider.datasets.samples import Facts, SampleInfo, info_of, of_source_row
+from picspider.datasets.samples import SampleInfo, info_of, of_source_row
+from picspider.storage.notes import PictureNote
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,9 @@ def info_by_facts(facts: Facts) -> SampleInfo:
     """Return all that can be known of a sample from its facts alone."""
     row = SourceRow(facts["key"], facts["url"], facts["caption"], facts["meta"])
     # When it was fetched is not among its facts. It was not now, and must not count as new.
-    return of_source_row(info_of(masked(facts)), facts["bucket"], row)._replace(fetched=0)
+    info = of_source_row(info_of(masked(facts)), facts["bucket"], row)._replace(fetched=0)
+    final_url = facts.get("final_url") or row.url
+    return info if final_url == row.url else info._replace(note=str(PictureNote(final_url)))
 
 
 def scan_shard(dataset: Dataset, name: str) -> ScannedShard:
@@ -55,9 +58,8 @@ def rebuild_index(dataset: Dataset, stem: str, shard: Shard) -> bool:
         if checksum == shard.checksum:
             list_name = shard.lists[0] if len(shard.lists) == 1 else None
             infos = [info._replace(list_name=list_name) for info in infos]
-            new = dataset.stage_index(
-                infos, size=size, checksum=checksum, has_captions=shard.has_captions
-            )
+            same = shard.model_dump(include={"has_captions", "columns", "typed_as"})
+            new = dataset.stage_index(infos, size=size, checksum=checksum, **same)
     if is_replaced := dataset.replace(stem, shard, new, broken_lists=() if new else shard.lists):
         outcome = "It was made anew." if new else "Its rows are fetched again."
         logger.warning("The index of shard %s is missing or damaged. %s", stem, outcome)

@@ -1,38 +1,41 @@
-"""Changing what a dataset holds. Every edit, removal and repair is a rewriting of its shards."""
+"""Changing what a dataset holds, and keeping its shards whole, full and numbered without gaps."""
 
 import itertools
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from picspider.contract.tasks import PictureTask
-from picspider.datasets.card import update_card
-from picspider.datasets.catalog import Shard, machine_lock
+from picspider.datasets.catalog import Shard, machine_lock, number_of
 from picspider.datasets.dataset import INDEXES, STAGED, Dataset
 from picspider.datasets.index import decode_index
 from picspider.datasets.leases import Lease, live_leases
 from picspider.datasets.named_files import read_files
 from picspider.datasets.open_shard import OpenShard, checksum_of
 from picspider.datasets.opening import writing
+from picspider.datasets.publishing import publish
+from picspider.datasets.refilling import Refill
+from picspider.datasets.rewriting import Change, ShardRewriter
 from picspider.datasets.sample_table import SampleTable
 from picspider.datasets.samples import Sample, SampleInfo, edited
 from picspider.storage.scratch import scratch_folder
 from picspider.storage.tables import Tables
 
-logger = logging.getLogger(__name__)
-
 _FEW = 10
 # Of the samples that stand for one row, the one in the first shard stays.
-_UNWANTED = """
-    WITH superseded AS (SELECT serial FROM samples WHERE serial IN (SELECT replaces FROM samples)),
+UNWANTED = """
+    WITH superseded AS (
+        SELECT serial FROM samples
+        WHERE serial IN (SELECT replaces FROM samples ANTI JOIN rejected USING (serial))
+    ),
+    leaving AS (FROM removals UNION ALL FROM rejected UNION ALL FROM duplicates),
     standing AS (FROM samples ANTI JOIN superseded USING (serial)),
     doubled AS (SELECT id FROM standing GROUP BY id HAVING count(*) > 1)
     SELECT shard, serial FROM samples
-    WHERE serial IN (FROM superseded) OR serial IN (FROM blocked) OR serial IN (FROM removals)
+    WHERE serial IN (FROM superseded) OR serial IN (FROM blocked) OR serial IN (FROM leaving)
     UNION SELECT shard, serial FROM standing SEMI JOIN doubled USING (id) JOIN shards USING (shard)
     QUALIFY row_number() OVER (
-        PARTITION BY id ORDER BY serial IN (FROM removals), length(stem), stem, serial
+        PARTITION BY id ORDER BY serial IN (FROM leaving), length(stem), stem, serial
     ) > 1
 """
 
@@ -40,14 +43,19 @@ _UNWANTED = """
 class Upkeep:
     """Keeps a dataset in order. It needs a lease, and its calls block and raise OSError.
 
-    Before `reconcile`, a caller may fill two tables: `removals` with the serials of samples that
-    are to go, and `edits` with the serials of others and the tasks of their new rows.
+    Before `reconcile`, a caller may put the serials of samples in these tables:
+
+        edits        with the tasks of their new rows
+        removals     those that are to go
+        duplicates   those that go as if they had never come, so that others take their places
+        rejected     the same, and the samples that they were to replace stay
     """
 
     def __init__(self, dataset: Dataset, tables: Tables) -> None:
         self.dataset = dataset
         self.tables = tables
         self.samples = SampleTable(dataset, tables)
+        self._rewriter = ShardRewriter(dataset, self.samples, tables)
         self._store, self._catalog = dataset.store, dataset.catalog
         self._is_ready = False
 
@@ -58,6 +66,8 @@ class Upkeep:
             self._is_ready = True
             self.tables.run("""
                 CREATE TABLE removals (serial VARCHAR);
+                CREATE TABLE duplicates (serial VARCHAR);
+                CREATE TABLE rejected (serial VARCHAR);
                 CREATE TABLE edits (serial VARCHAR, message BLOB);
             """)
 
@@ -66,7 +76,7 @@ class Upkeep:
         with self._alone():
             self.tidy()
             for stem, shard in self.find_damaged().items():
-                self._rewrite(stem, shard, is_damaged=True)
+                self._rewriter.rewrite(stem, shard, is_damaged=True)
         self.sync()
 
     def find_damaged(self) -> dict[str, Shard]:
@@ -129,15 +139,22 @@ class Upkeep:
     def reconcile(self) -> None:
         """Make the edits and removals, and drop what is doubled, replaced or blocked."""
         with self._alone():
+            if not self.dataset.has_named_files:
+                self._refill()
             while self._rewrite_what_differs():
                 pass
-            self.tables.run("DELETE FROM removals")
+            self.tables.run("DELETE FROM removals; DELETE FROM duplicates; DELETE FROM rejected")
             if self.dataset.has_named_files:
                 self._give_files_their_names()
             else:
                 self._close_gaps()
             self.tidy()
-        update_card(self._store, self._catalog)
+        publish(self.dataset)
+
+    def annotate(self, stem: str, shard: Shard, change: Change) -> None:
+        """Change what a shard's index says of its samples, unless it has been replaced."""
+        with self._alone():
+            self._rewriter.rewrite(stem, shard, change)
 
     def tidy(self) -> None:
         """Finish the moves that killed writers left undone, and remove their other files."""
@@ -175,26 +192,40 @@ class Upkeep:
         shard.remove()
         return OpenShard(shard.tar.parent, self.dataset.spec)
 
+    def _refill(self) -> None:
+        """Fill the places of the duplicates and the rejected, from the last shards."""
+        self.sync()
+        stems = self.tables.all("""
+            SELECT DISTINCT stem FROM samples JOIN shards USING (shard)
+            WHERE serial IN (FROM rejected UNION ALL FROM duplicates)
+        """)
+        if stems:
+            self.tables.run(f"CREATE OR REPLACE TABLE unwanted AS {UNWANTED} ORDER BY shard")
+            Refill(self.dataset, self._rewriter, self.tables, {stem for (stem,) in stems}).run()
+
     def _rewrite_what_differs(self) -> bool:
         """Rewrite each shard that has something to change, and return whether any had."""
         self.sync()
         self.tables.run(f"""
             CREATE OR REPLACE TABLE to_do AS
-            SELECT shard, serial, NULL::BLOB AS message FROM ({_UNWANTED})
+            SELECT shard, serial, NULL::BLOB AS message FROM ({UNWANTED})
             UNION ALL SELECT shard, serial, message FROM samples JOIN edits USING (serial)
             ORDER BY shard
         """)
         touched = {shard for (shard,) in self.tables.rows("SELECT DISTINCT shard FROM to_do")}
         has_captions, done, is_any = self.dataset.spec.has_captions, [], False
         for stem, shard in sorted(self._catalog.shards.items()):
-            if shard.index in touched or shard.has_captions != has_captions:
+            is_typed = (
+                self.dataset.has_named_files or shard.typed_as == self._catalog.columns.digest
+            )
+            if shard.index in touched or shard.has_captions != has_captions or not is_typed:
                 query = (
                     "SELECT serial, message FROM to_do WHERE shard = $shard ORDER BY message DESC"
                 )
                 # A removal, whose message is null, comes last and so wins over an edit.
                 changes = dict(self.tables.all(f"{query} NULLS LAST", shard=shard.index))
                 is_any = True
-                done += [shard.index] * self._rewrite(stem, shard, self._changer(changes))
+                done += [shard.index] * self._rewriter.rewrite(stem, shard, self._changer(changes))
         self.tables.fill("rewritten", shard=done)
         self.tables.run("""
             DELETE FROM edits
@@ -202,9 +233,7 @@ class Upkeep:
         """)
         return is_any
 
-    def _changer(
-        self, messages: dict[str, bytes | None]
-    ) -> Callable[[SampleInfo], SampleInfo | None]:
+    def _changer(self, messages: dict[str, bytes | None]) -> Change:
         def change(info: SampleInfo) -> SampleInfo | None:
             if info.serial not in messages:
                 return info
@@ -217,70 +246,6 @@ class Upkeep:
 
         return change
 
-    def _rewrite(
-        self,
-        stem: str,
-        shard: Shard,
-        change: Callable[[SampleInfo], SampleInfo | None] = lambda info: info,
-        *,
-        is_damaged: bool = False,
-        is_moved: bool = False,
-        new_stem: str = "",
-    ) -> bool:
-        """Replace a shard with one of its whole samples, as a function changes or drops them.
-
-        Return False if another writer has replaced it first.
-        """
-        dataset = self.dataset
-        if not (data := dataset.index_of(shard)):
-            self.samples.forget(shard.index)
-            return False
-        old = decode_index(data)
-        kept = {info.serial: new for info in old if (new := change(info))}
-        lost: list[SampleInfo] = []
-        is_same = all(
-            info.serial in kept and _shown(info) == _shown(kept[info.serial]) for info in old
-        )
-        if (
-            is_same
-            and not (is_damaged or is_moved)
-            and shard.has_captions == dataset.spec.has_captions
-        ):
-            dataset.finish_move(stem, shard)
-            fields = shard.model_dump(exclude={"source"})
-            entry: Shard | None = dataset.stage_index(list(kept.values()), **fields)
-        else:
-            missing = {info.serial: info for info in old if info.serial in kept}
-
-            def samples() -> Iterator[Sample]:
-                for info, picture in dataset.whole_samples(stem, shard, old) if kept else ():
-                    if missing.pop(info.serial, None):
-                        yield Sample(kept[info.serial], picture)
-
-            entry, lost = dataset.stage(samples()), list(missing.values())
-        broken = {info.list_name for info in lost if info.list_name is not None}
-        if not dataset.replace(stem, shard, entry, new_stem=new_stem, broken_lists=broken):
-            return False
-        if lost:
-            what = lost[0].file if dataset.has_named_files else dataset.name_of(stem)
-            logger.warning(
-                "%s/%s is missing or damaged. Samples that their lists must fetch again: %d.",
-                *(self._store.location, what, len(lost)),
-            )
-        self._retire(shard.index, old)
-        return True
-
-    def _retire(self, index: str, infos: Sequence[SampleInfo]) -> None:
-        """Remove an index that is not in the catalog, and its plain files that no sample has."""
-        if self.dataset.has_named_files and infos:
-            self.sync()
-            self.tables.fill("retired", file=[info.file for info in infos])
-            unused = self.tables.all("FROM retired EXCEPT SELECT file FROM samples")
-            self._store.delete(*(file for (file,) in unused))
-            for folder in {file.rpartition("/")[0] for (file,) in unused} - {""}:
-                self._store.remove_empty_folders(folder)
-        self.dataset.remove_index(index)
-
     def _remove_stray_index(self, name: str) -> None:
         infos: list[SampleInfo] = []
         for copy in self.dataset.copies_of_index(name) if self.dataset.has_named_files else ():
@@ -288,7 +253,9 @@ class Upkeep:
                 infos = infos or decode_index(self._store.get(copy) or b"")
         # Its writer may not have lived to make a file, and someone else has since.
         files = read_files(self._store, infos)
-        self._retire(name, [info for info, data in files if checksum_of(data) == info.checksum])
+        self._rewriter.retire(
+            name, [info for info, data in files if checksum_of(data) == info.checksum]
+        )
 
     def _close_gaps(self) -> None:
         """Move the last shards into the places of those that have gone."""
@@ -299,13 +266,15 @@ class Upkeep:
             moves = [
                 (last, free)
                 for split in splits
-                for last in [max((s for s in shards if s.rpartition("/")[0] == split), key=_order)]
-                if _order(free := self._catalog.free_stem(split)) < _order(last)
+                for last in [
+                    max((s for s in shards if s.rpartition("/")[0] == split), key=number_of)
+                ]
+                if number_of(free := self._catalog.free_stem(split)) < number_of(last)
             ]
             if not moves:
                 return
             last, free = moves[0]
-            self._rewrite(last, shards[last], is_moved=True, new_stem=free)
+            self._rewriter.rewrite(last, shards[last], is_moved=True, new_stem=free)
             self.sync()
 
     def _give_files_their_names(self) -> None:
@@ -320,7 +289,7 @@ class Upkeep:
             before = self.tables.value("SELECT count(*) FROM samples WHERE file != name")
             shards = dict(self._catalog.shards)
             for stem in {row[0] for row, size in zip(hopeful, sizes, strict=True) if size is None}:
-                self._rewrite(stem, shards[stem], is_moved=True)
+                self._rewriter.rewrite(stem, shards[stem], is_moved=True)
             self.sync()
             if self.tables.value("SELECT count(*) FROM samples WHERE file != name") >= before:
                 return
@@ -353,12 +322,3 @@ def keeping_up(location: str, *, megabytes: int = 400) -> Iterator[Upkeep]:
 def is_most(count: int, total: int) -> bool:
     """Return whether so many pictures would go that a mistake is likelier than an intention."""
     return count > _FEW and count * 2 > total
-
-
-def _shown(info: SampleInfo) -> tuple[str | None, ...]:
-    """Return what a reader of the dataset sees of a sample, beside its picture."""
-    return (info.name,) if info.name else (info.facts,)
-
-
-def _order(stem: str) -> int:
-    return int(stem.rpartition("/")[2])

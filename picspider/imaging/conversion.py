@@ -14,6 +14,7 @@ from picspider.imaging.decoding import (
     opens_in_plain_pillow,
     read_header,
 )
+from picspider.imaging.editing import SampleEdit
 from picspider.imaging.facts import PictureCopy
 from picspider.imaging.frames import colours_of, first_frame
 from picspider.imaging.pixels import Pixels
@@ -69,22 +70,46 @@ class Conversion(NamedTuple):
         copy = self.copy_of(data, read_header(data, format, self.max_pixels))
         return copy.data, copy.width, copy.height
 
-    def copy_of(self, data: bytes, header: PictureHeader, *, check: bool = False) -> PictureCopy:
+    def copy_of(
+        self,
+        data: bytes,
+        header: PictureHeader,
+        *,
+        check: bool = False,
+        edit: SampleEdit | None = None,
+    ) -> PictureCopy:
         """Return the copy, decoding at most once. An animation gives its first frame.
 
         Damage raises TaskError. A picture that needs no change is decoded only with `check`.
         """
         with as_damage(header.format, self.max_pixels):
             exif = self._exif_of(data, header) if self.keep_exif else None
-            if (kept := self._without_encoding(data, header)) is not None:
+            kept = self._without_encoding(data, header)
+            as_it_is = kept and PictureCopy(kept, header.format, header.width, header.height, exif)
+            if as_it_is and not edit:
                 if check:
                     decode(data, header, self.max_pixels)
-                return PictureCopy(kept, header.format, header.width, header.height, exif)
+                return as_it_is
             pixels = self._decoded_and_resized(data, header).in_srgb().upright(header.orientation)
-            if self.size and self.mode == "pad":
+            unedited = pixels
+            if edit:
+                pixels = edit.blurred(pixels, self._place_of_whole(header, pixels.size))
+            if self.size and self.mode == "pad" and pixels.size != (self.size, self.size):
                 pixels = pixels.padded(self.size)
+            if edit:
+                pixels = edit.transformed(pixels.on_white() if self.format == "jpeg" else pixels)
+            if as_it_is and pixels is unedited:
+                return as_it_is
             format = self._format_for(header, has_alpha=pixels.has_alpha)
             return PictureCopy(pixels.encoded(format, self.quality), format, *pixels.size, exif)
+
+    def _place_of_whole(self, header: PictureHeader, size: tuple[int, int]) -> Box:
+        """Return where the whole picture lies, in the pixels of a copy of that size."""
+        if not (self.size and self.mode == "center_crop"):
+            return 0, 0, *size
+        scale = self.size / min(header.width, header.height)
+        width, height = header.width * scale, header.height * scale
+        return (self.size - width) / 2, (self.size - height) / 2, width, height
 
     def _format_for(self, header: PictureHeader, *, has_alpha: bool = False) -> Target:
         if self.format or header.format in get_args(Target):

@@ -22,7 +22,7 @@ def apply_filters(picture: Picture, config: Config, expected_hash: str | None = 
             Reason.PLACEHOLDER,
             "The picture is listed in PICSPIDER_PLACEHOLDER_HASHES; the real one is gone.",
         )
-    if short_side < config.min_side:
+    if short_side < (config.min_side or 0):
         raise TaskError(
             Reason.TOO_SMALL,
             f"The picture is {picture.width} x {picture.height}; "

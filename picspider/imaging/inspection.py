@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
+from picspider.imaging.editing import SampleEdit
 from picspider.imaging.facts import Picture, PictureCopy
 
 # A JPEG within these bounds takes a few milliseconds, and a thread would add more than it saves.
@@ -25,6 +27,10 @@ class PictureInspector:
         self._max_pixels = max_pixels
         self._light = ThreadPoolExecutor(2, thread_name_prefix="decode")
         self._heavy = ThreadPoolExecutor(1, thread_name_prefix="decode-heavy")
+        # One, so that a user's function need not be safe for threads.
+        self._transforming = ThreadPoolExecutor(1, thread_name_prefix="transform")
+        # Callers of `inspect_and_edit` wait here. With two, the next picture is always ready.
+        self.editing = asyncio.Semaphore(2)
 
     async def inspect(self, data: bytes) -> Picture:
         """Return the facts of a whole picture, and raise TaskError for anything else."""
@@ -53,14 +59,35 @@ class PictureInspector:
         threads = self._heavy if heavy else self._light
         return await in_thread(threads, self._examine, data, header, conversion)
 
+    async def inspect_and_edit(
+        self,
+        data: bytes,
+        conversion: Conversion,
+        edit: SampleEdit,
+        admit: Callable[[Picture], None],
+    ) -> tuple[Picture, PictureCopy]:
+        """Do the same for a copy that is edited. `admit` may refuse the picture before that."""
+
+        def examine() -> tuple[Picture, PictureCopy]:
+            header = read_header(data, format_of(data), self._max_pixels)
+            admit(picture := _picture_of(data, header))
+            return picture, conversion.copy_of(data, header, check=True, edit=edit)
+
+        threads = self._transforming if edit.has_transform else self._heavy
+        return await asyncio.get_running_loop().run_in_executor(threads, examine)
+
     def _examine(
         self, data: bytes, header: PictureHeader, conversion: Conversion | None
     ) -> tuple[Picture, PictureCopy | None]:
         copy = conversion.copy_of(data, header, check=True) if conversion else None
         if not copy:
             decode(data, header, self._max_pixels)
-        digest = hashlib.sha256(data).hexdigest()
-        return Picture(header.format, header.width, header.height, len(data), digest), copy
+        return _picture_of(data, header), copy
+
+
+def _picture_of(data: bytes, header: PictureHeader) -> Picture:
+    digest = hashlib.sha256(data).hexdigest()
+    return Picture(header.format, header.width, header.height, len(data), digest)
 
 
 def _is_quick(conversion: Conversion | None) -> bool:

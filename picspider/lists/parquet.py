@@ -6,7 +6,9 @@ from typing import Any, BinaryIO
 import pyarrow
 import pyarrow.parquet
 
+from picspider.contract import column_types
 from picspider.lists.cells import is_text
+from picspider.lists.column_watch import ColumnWatch
 from picspider.lists.rows import ListError, ListOptions, Row, folded
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 1024 * 1024
@@ -15,7 +17,9 @@ _VALUES_THAT_TELL = 32
 _LONGEST_UNMARKED_TEXT = 16 * 1024  # on average. Such a column is not read at all.
 
 
-def parquet_rows(file: BinaryIO, options: ListOptions) -> tuple[Iterator[Row], int]:
+def parquet_rows(
+    file: BinaryIO, options: ListOptions, columns: ColumnWatch
+) -> tuple[Iterator[Row], int]:
     """Return the rows, without their columns of bytes, and how many there are."""
 
     def rows() -> Iterator[Row]:
@@ -27,6 +31,8 @@ def parquet_rows(file: BinaryIO, options: ListOptions) -> tuple[Iterator[Row], i
             for batch in table.reader.iter_batches(
                 at_once, range(table.num_row_groups), list(sizes), use_threads=False
             ):
+                if not number:
+                    columns.note({field.name: _column_type(field.type) for field in batch.schema})
                 for cells in _as_dicts(batch):
                     number += 1
                     yield Row(number, cells)
@@ -57,6 +63,27 @@ def _wanted_columns(table: Any, options: ListOptions) -> dict[int, int]:
                 continue
         sizes[index] = size
     return sizes
+
+
+def _column_type(kind: Any) -> column_types.ColumnType:
+    """Return an Arrow type as a column's. Where that has none like it, its values will tell."""
+    types = pyarrow.types
+    if types.is_dictionary(kind):
+        return _column_type(kind.value_type)
+    if types.is_struct(kind):
+        return {field.name: _column_type(field.type) for field in kind}
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return [_column_type(kind.value_type)]
+    if types.is_timestamp(kind):
+        return column_types.UTC_TIME if kind.tz else column_types.TIME
+    if types.is_date(kind):
+        return column_types.DATE
+    if types.is_floating(kind):
+        return "float64" if types.is_float64(kind) else "float32"
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return str(kind)
+    is_text = "string" in str(kind) or "binary" in str(kind)
+    return column_types.TEXT if is_text and not types.is_nested(kind) else column_types.NULL
 
 
 def _starts_with_text(table: Any, index: int) -> bool:

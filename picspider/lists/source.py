@@ -10,11 +10,13 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.secrets import masked_text
+from picspider.lists.column_watch import ColumnWatch
 from picspider.lists.delimited import delimited_rows
 from picspider.lists.files import ListFile, files_of
 from picspider.lists.json_documents import is_document, rows_within
@@ -40,6 +42,7 @@ class ListSource:
         self.name = first if len(self.paths) == 1 else "The list"
         self.files: list[ListFile] = []  # once reading has begun
         self.options = options
+        self.columns = ColumnWatch()
         self._estimate: int | None = None
         self._rows_read = 0
         self._text: TextIO | None = None
@@ -152,10 +155,11 @@ class ListSource:
         if kind == "parquet":
             from picspider.lists.parquet import parquet_rows
 
-            return parquet_rows(file, self.options)
+            return parquet_rows(file, self.options, self.columns)
         from picspider.lists.xlsx import workbook_rows
 
-        return workbook_rows(file, self.options)
+        rows, count = workbook_rows(file, self.options)
+        return self.columns.passing(rows, is_text=False), count
 
     def _text_rows(self, file: TextIO, name: str, files: ExitStack) -> Iterator[Row]:
         start = file.read(_CHUNK).removeprefix("\ufeff")
@@ -168,16 +172,17 @@ class ListSource:
             start += file.read(MAX_TASK_BYTES)
         chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
         named_as = self.options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
+        typed = partial(self.columns.passing, is_text=False)
         may_be_one = has_objects and named_as not in ("jsonl", "ndjson")
         if may_be_one and is_document(start, self.options, is_all=len(start) < MAX_TASK_BYTES):
             copy: Any = files.enter_context(tempfile.TemporaryFile())
-            return rows_within(chunks, copy, self.options)
+            return typed(rows_within(chunks, copy, self.options))
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
-            return document_rows(chunks, in_array=in_array)
+            return typed(document_rows(chunks, in_array=in_array))
         lines = numbered_lines(start, file, self._note_open_end)
         if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
-            return line_rows(lines)
-        return delimited_rows(lines, named_as, self.options)
+            return typed(line_rows(lines))
+        return self.columns.passing(delimited_rows(lines, named_as, self.options), is_text=True)
 
     def _close_unchanged(self) -> None:
         try:

@@ -19,6 +19,8 @@ class DeliveryMiddleware(WorkerMiddleware):
                 "The call may have been delivered before its worker stopped, so it was not sent "
                 "again; ask the API whether it took effect.",
             )
+        if delivery and delivery.sample and delivery.sample.dataset.refusal:
+            raise TaskError(Reason.PIPELINE, delivery.sample.dataset.refusal)
 
     def process_response(self, request: Request, response: Response) -> Response:
         # Before the spider, so that the next claim is on its way while it works.

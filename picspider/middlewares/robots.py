@@ -14,8 +14,9 @@ from picspider.contract.urls import Proxy, Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.robots_file import PARSED_BYTES, RobotsFile
 from picspider.transport.failures import FetchError
-from picspider.transport.handler import target_of
+from picspider.transport.handler import route_named_in, target_of
 from picspider.transport.options import FetchOptions
+from picspider.worker.side_requests import PROBE_FOR
 
 _ORIGINS_KEPT = 2000
 _KEPT_SECONDS = 3600
@@ -39,7 +40,10 @@ class RobotsMiddleware(WorkerMiddleware):
         )
 
     async def process_request(self, request: Request) -> None:
-        if delivery_of(request) and target_of(request).host:
+        if is_probe := PROBE_FOR in request.meta:
+            route = route_named_in(request) or self.worker.side_requests.route_of_probe(request)
+            FetchOptions.of(request).route = route
+        if (is_probe or delivery_of(request)) and target_of(request).host:
             FetchOptions.of(request).before_redirect = partial(self._check, request)
             await self._check(request, target_of(request))
 

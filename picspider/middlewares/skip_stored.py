@@ -92,6 +92,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         if not task.revalidate:
             delivery.stored = copy
             return Response(final_url, body=copy.body, request=request)
+        delivery.entry.former = picture
         if _ask_if_changed(request, note):
             delivery.entry.unconfirmed = copy
         return None

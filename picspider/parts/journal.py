@@ -37,9 +37,10 @@ class Outcome(NamedTuple):
         return cls._make((*start, None, None, picture_name_in(data["src"]) or None, *facts, name))
 
 
-def journal_line(request: str, outcome: Outcome) -> bytes:
+def journal_line(request: str, outcome: Outcome, final_url: str = "") -> bytes:
     """Return the line that notes an outcome. Of a request's lines, the latest counts."""
-    return to_json({"request": request, "time": time.time(), **outcome._asdict()}) + b"\n"
+    start = {"request": request, "time": time.time(), "final_url": masked_text(final_url)}
+    return to_json(start | outcome._asdict()) + b"\n"
 
 
 class Journal:

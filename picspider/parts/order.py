@@ -24,6 +24,14 @@ class PartOrder(BaseModel):
     date: str
     dataset: str = ""  # its location; "" if originals are kept
     writer: str = ""  # the id of the command's lease on it
+    placeholders: Path  # the verdicts of earlier runs
+    cases: Path | None = None  # lines of JSON: a Case that is to be tried, and one of its tasks
+    pickled_transform: Path | None = None
+
+    @property
+    def verdicts(self) -> Path:
+        """Return the file that the worker's own verdicts go to."""
+        return self.journal.with_suffix(".verdicts")
 
     @classmethod
     def of_this_process(cls) -> "PartOrder | None":

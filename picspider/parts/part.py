@@ -5,9 +5,12 @@ import fcntl
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from picspider.config import Config, ConfigError
 from picspider.datasets.catalog import Catalog
@@ -15,13 +18,20 @@ from picspider.datasets.dataset import Dataset
 from picspider.datasets.samples import Sample
 from picspider.datasets.sink import OpenDataset
 from picspider.imaging.conversion import Conversion
+from picspider.imaging.editing import load_transform
 from picspider.parts.order import PartOrder, PartStatus, cannot_write
 from picspider.parts.queue import PartQueue
 from picspider.parts.shards import PartShards
+from picspider.placeholders.trial import Case
+from picspider.placeholders.verdicts import Verdict, as_lines, verdicts_in
 from picspider.storage.blocking import BlockingStore
 
 _LOOK_SECONDS, _LOOKS_FOR_A_STATUS = 0.025, 10
 _HOSTS_SHOWN = 3
+_CASES_AT_ONCE = 64
+_CASE_LINE = TypeAdapter(tuple[Case, str])
+
+_CaseTrier = Callable[[Case, bytes], Awaitable[None]]
 
 
 class ListPart:
@@ -38,6 +48,8 @@ class ListPart:
         with suppress(OSError):  # Some cluster file systems have no locks.
             fcntl.flock(os.open(order.lock, os.O_RDONLY), fcntl.LOCK_SH)
         self._output = config.output
+        self._order = order
+        self._has_cases = bool(order.cases)
         self._shards: PartShards | None = None
         self._dataset: OpenDataset | None = None
         with self._ending_if_unwritable(config.output):
@@ -47,7 +59,12 @@ class ListPart:
             dataset = Dataset(store, Catalog(store), order.writer)
             self._shards = PartShards(dataset, order.journal.parent, config.host_patience_seconds)
             conversion = Conversion.of(dataset.spec.shaping, config.max_pixels)
-            self._dataset = OpenDataset(order.dataset, dataset.spec, conversion, self._write)
+            name = dataset.spec.shaping.transform
+            with self._ending_if_unwritable(config.output):
+                transform = load_transform(name, order.pickled_transform) if name else None
+            self._dataset = OpenDataset(
+                order.dataset, dataset.spec, conversion, self._write, transform
+            )
 
     @property
     def takes_tasks(self) -> bool:
@@ -56,11 +73,27 @@ class ListPart:
     @property
     def is_finished(self) -> bool:
         """Return whether all its rows have finished, and its full shards are committed."""
-        return self.queue.is_drained and not (self._shards and self._shards.is_busy)
+        is_busy = self._has_cases or (self._shards and self._shards.is_busy)
+        return self.queue.is_drained and not is_busy
 
-    def chores(self, report: Callable[[], Mapping[str, Any]]) -> list[Coroutine[Any, Any, None]]:
+    def chores(
+        self, report: Callable[[], Mapping[str, Any]], try_case: _CaseTrier
+    ) -> list[Coroutine[Any, Any, None]]:
         """Return the loops that are to run beside the tasks."""
-        return [self._keep_telling(report), *([self._keep_committing()] if self._shards else [])]
+        loops = [self._keep_telling(report)]
+        loops += [self._keep_committing()] if self._shards else []
+        loops += [self._try_cases(self._order.cases, try_case)] if self._order.cases else []
+        return loops
+
+    def known_placeholders(self) -> Iterator[Verdict]:
+        """Yield the verdicts of earlier runs, and of this part's earlier workers."""
+        for path in (self._order.placeholders, self._order.verdicts):
+            yield from verdicts_in(path.read_bytes() if path.exists() else b"")
+
+    async def publish_verdict(self, verdict: Verdict) -> None:
+        """Leave a verdict for the command."""
+        with self._ending_if_unwritable(self._output), self._order.verdicts.open("ab") as file:
+            file.write(b"\n" + as_lines([verdict]))
 
     async def open_dataset(self, location: str) -> OpenDataset | None:
         return self._dataset
@@ -72,6 +105,17 @@ class ListPart:
         assert self._shards
         with self._ending_if_unwritable(self._output):
             await self._shards.add(sample)
+
+    async def _try_cases(self, path: Path, try_case: _CaseTrier) -> None:
+        async def take_turns(lines: Iterator[bytes]) -> None:
+            for line in lines:
+                case, message = _CASE_LINE.validate_json(line)
+                await try_case(case, message.encode())
+
+        with path.open("rb") as file:
+            await asyncio.gather(*(take_turns(file) for _ in range(_CASES_AT_ONCE)))
+        self._has_cases = False
+        await asyncio.Event().wait()  # A chore that ends would keep the worker's loop spinning.
 
     async def _keep_committing(self) -> None:
         assert self._shards and self._dataset

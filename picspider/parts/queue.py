@@ -97,8 +97,11 @@ class PartQueue(MemoryQueue):
         row = self._rows[receipt.record["task_id"]]
         name = None if self._order.dataset else receipt.record_name
         outcome = Outcome.of_record(receipt.record, name)
+        # With the facts of a refused picture, a later run knows whether its own filters take it.
+        noted = outcome._replace(**receipt.refused._asdict()) if receipt.refused else outcome
+        final_url = "" if self._order.dataset else receipt.record["data"].get("final_url", "")
         with self._writing():
-            self._journal.add(journal_line(row.request, outcome))
+            self._journal.add(journal_line(row.request, noted, final_url))
             self._marks.finish(row.number)
         del self._rows[receipt.record["task_id"]]
         self._window.remove(row.host, row.size)

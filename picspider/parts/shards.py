@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from picspider.concurrency.batching import Batcher
 from picspider.datasets.blocks import is_blocked
-from picspider.datasets.card import update_card
+from picspider.datasets.columns import ColumnTyper
 from picspider.datasets.dataset import Dataset
 from picspider.datasets.open_shard import OpenShard
+from picspider.datasets.publishing import publish
 from picspider.datasets.samples import Sample
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class PartShards:
         self._spec = dataset.spec
         self._blocks = dataset.catalog.blocks
         self._folder = folder
+        self._typer = ColumnTyper(dataset.catalog.columns)
         # S3 comes back by itself, and a full disk does not.
         self._patience = 0 if dataset.store.is_local else patience
         self._open = OpenShard(folder, self._spec)
@@ -77,7 +79,7 @@ class PartShards:
     def _append(self, samples: list[Sample]) -> list[_FullShard]:
         """Append and flush samples, and return the shards that they have filled."""
         full: list[_FullShard] = []
-        rest: Iterator[Sample] = iter(samples)
+        rest: Iterator[Sample] = map(self._typer, samples)
         while True:
             left_over = self._open.append(rest)
             self._open.flush()
@@ -109,6 +111,7 @@ class PartShards:
         shard = OpenShard.recover(full.tar, self._spec)
         # What is left of a damaged one is joined with the short ones, at the end.
         if len(shard.infos) == full.samples:
-            self._dataset.add(shard)
+            stems = self._dataset.add(shard)
             shard.remove()
-        update_card(self._dataset.store, self._dataset.catalog)
+            publish(self._dataset, stems)
+            self._typer = ColumnTyper(self._dataset.catalog.columns)

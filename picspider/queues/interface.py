@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from picspider.contract.recipients import Recipients
 from picspider.contract.records import Record
 from picspider.contract.sites import SiteRules
+from picspider.imaging.facts import Picture
 from picspider.queues.tickets import Ticket
 from picspider.queues.verdicts import HostJudge
 
@@ -49,6 +50,7 @@ class Receipt(NamedTuple):
     recipients: Recipients = Recipients()
     dataset_batch: str | None = None  # its batch, if the record is left to a dataset's packer
     sample: Sequence[Any] | None = None  # where that is spooled, and its task's state and message
+    refused: Picture | None = None  # the picture that a filter has failed
     gone: str | None = None  # the serial of a sample whose picture its site no longer has
 
 

@@ -13,10 +13,8 @@ from picspider.spiders.base import FINAL_PRIORITY, QueueSpider
 from picspider.storage.notes import PictureNote
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.data_handler import DataUrlDownloadHandler
-from picspider.transport.options import FetchOptions
+from picspider.transport.options import PICTURE_ACCEPT, FetchOptions
 
-# It names no format, since a CDN that is offered WebP or AVIF sends that in place of the original.
-_ACCEPT = "image/*,*/*;q=0.8"
 _VALIDATORS = ("Last-Modified", "ETag")
 
 
@@ -35,7 +33,7 @@ class PictureSpider(QueueSpider[PictureTask]):
     def request_for(self, task: PictureTask) -> Request:
         request = super().request_for(task)
         options = FetchOptions.of(request)
-        options.only_good_body, options.accept = True, _ACCEPT
+        options.only_good_body, options.accept = True, PICTURE_ACCEPT
         if not task.target.host:
             options.data_url = task.url
         return request

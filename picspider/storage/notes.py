@@ -12,6 +12,8 @@ from wsgiref.handlers import format_date_time
 MAX_NOTE_LENGTH = 1900
 
 _NONE = "-"
+# Of a column `note`. It is "" where there was no redirect.
+FINAL_URL_IN_SQL = f"coalesce(nullif(split_part(note, ' ', 1), '{_NONE}'), '')"
 _AS_THEY_ARE = '"/:+=,'
 _LIKE_A_NUMBER = re.compile(r"[-+\d_]+")
 

@@ -58,10 +58,11 @@ class Tables:
 
     def fill(self, table: str, **columns: Sequence[str]) -> None:
         """Make or replace a table whose columns hold text."""
-        import pyarrow
+        self.run_with(f"CREATE OR REPLACE TABLE {table} AS FROM given", _as_text(columns))
 
-        given = {name: pyarrow.array(cells, pyarrow.string()) for name, cells in columns.items()}
-        self.run_with(f"CREATE OR REPLACE TABLE {table} AS FROM given", pyarrow.table(given))
+    def append(self, table: str, **columns: Sequence[str]) -> None:
+        """Add rows to a table whose columns hold text."""
+        self.run_with(f"INSERT INTO {table} BY NAME FROM given", _as_text(columns))
 
     def close(self) -> None:
         if self._connection:
@@ -94,6 +95,13 @@ class Tables:
         except RuntimeError as error:
             # DuckDB wraps what a signal's handler raises during a query.
             raise (error.__cause__ or error) from None
+
+
+def _as_text(columns: dict[str, Sequence[str]]) -> Any:
+    import pyarrow
+
+    arrays = {name: pyarrow.array(cells, pyarrow.string()) for name, cells in columns.items()}
+    return pyarrow.table(arrays)
 
 
 def quoted(text: object) -> str:

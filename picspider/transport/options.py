@@ -12,6 +12,8 @@ from picspider.transport.attempt import Detours, Route
 from picspider.transport.budget import ByteReservation
 from picspider.transport.render_options import RenderOptions, RenderResult
 
+# It names no format, since a CDN that is offered WebP or AVIF sends that in place of the original.
+PICTURE_ACCEPT = "image/*,*/*;q=0.8"
 # The route of a request that nobody has given one. It is direct, and known by its identity.
 UNDECIDED = Route()
 

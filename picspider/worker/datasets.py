@@ -9,14 +9,19 @@ from cachetools import LRUCache, TTLCache
 from redis.exceptions import RedisError
 
 from picspider.broker.datasets import DatasetQueue, datasets_due
+from picspider.broker.placeholders import SharedVerdicts
 from picspider.broker.queue import RedisQueue
 from picspider.concurrency.batching import Batcher
 from picspider.concurrency.cancelling import cancel_all
 from picspider.config import ConfigError
+from picspider.contract.datasets import DatasetSpec
+from picspider.datasets.opening import describe_pipelines
 from picspider.datasets.samples import Sample
 from picspider.datasets.sink import OpenDataset
 from picspider.datasets.spool import SamplePlace, SegmentWriter
 from picspider.imaging.conversion import Conversion
+from picspider.imaging.editing import load_transform
+from picspider.placeholders.verdicts import Verdict
 from picspider.storage.layout import escape
 from picspider.storage.results import ResultStore
 from picspider.storage.watched import WatchedStore
@@ -66,15 +71,34 @@ class WorkerDatasets:
     async def _open_all(self, ids: list[str]) -> list[OpenDataset | None]:
         scripts = self._queue.scripts
         for dataset_id in set(ids) - self._open.keys():
-            if found := await DatasetQueue(scripts, dataset_id).describe():
+            queue = DatasetQueue(scripts, dataset_id)
+            if found := await queue.describe():
                 name, spec = found
-                conversion = Conversion.of(spec.shaping, scripts.config.max_pixels)
-                write = partial(self._spool, SegmentWriter(self._root.store, escape(name)))
-                self._open[dataset_id] = OpenDataset(name, spec, conversion, write)
+                if spec.pipelines is None:
+                    pipelines = await queue.first_pipelines(scripts.config.pipelines)
+                    spec = spec.model_copy(update={"pipelines": pipelines})
+                self._open[dataset_id] = await self._with_steps(name, spec)
         return [self._open.get(dataset_id) for dataset_id in ids]
+
+    async def _with_steps(self, name: str, spec: DatasetSpec) -> OpenDataset:
+        config = self._queue.scripts.config
+        write = partial(self._spool, SegmentWriter(self._root.store, escape(name)))
+        dataset = OpenDataset(name, spec, Conversion.of(spec.shaping, config.max_pixels), write)
+        if spec.pipelines != config.pipelines:
+            return dataset._replace(refusal=describe_pipelines(name, spec, config.pipelines))
+        try:
+            function = spec.shaping.transform
+            transform = await asyncio.to_thread(load_transform, function) if function else None
+        except ConfigError as error:
+            return dataset._replace(refusal=f"{error} Mend that, and start the worker again.")
+        return dataset._replace(transform=transform)
 
     async def _spool(self, segments: SegmentWriter, sample: Sample) -> SamplePlace:
         return await self._root.watch(segments.add(sample))
+
+    async def _placeholders(self) -> list[Verdict]:
+        scripts = self._queue.scripts
+        return [] if scripts.config.keep_placeholders else await SharedVerdicts(scripts.redis).all()
 
     async def _pack_or_warn(self, dataset_id: str) -> None:
         try:
@@ -82,7 +106,9 @@ class WorkerDatasets:
                 if dataset := await self.open(dataset_id):
                     queue = DatasetQueue(self._queue.scripts, dataset_id)
                     location = f"{self._root.store.location}/{escape(dataset.name)}"
-                    packer = Packer(queue, location, dataset.spec, self._results)
+                    packer = Packer(
+                        queue, location, dataset.spec, self._results, self._placeholders
+                    )
                     await packer.run(self._queue.worker_id)
         except (OSError, ConfigError) as error:
             if dataset_id not in self._logged:

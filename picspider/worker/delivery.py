@@ -1,7 +1,8 @@
 """A task in a worker's hands."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeVar
 
 import attrs
@@ -65,6 +66,7 @@ class StoreEntry:
     name: str = ""  # of the picture that is stored there
     unconfirmed: CheckedPicture | None = None  # that picture, while its site is asked about it
     note: PictureNote = PictureNote()  # noqa: RUF009
+    former: Picture | None = None  # that picture's facts, if the task is to revalidate it
 
 
 # No dataclass, since `dataclasses.asdict(item)` would go into it.
@@ -86,6 +88,7 @@ class Delivery:
     # What the pipelines write, and where.
     stored: CheckedPicture | None = None  # the picture in the store, if it answers the task
     checked: CheckedPicture | None = None  # what is, or is about to be, in the store
+    refused: Picture | None = None  # one that a filter has failed, or that is a placeholder
     screenshot: bytes = b""
     sink: Sink | None = None  # what takes its picture in the place of the store
     sample: SampleSink | None = None  # that same sink, if it is a dataset's
@@ -162,6 +165,19 @@ class Delivery:
         """Keep the task from being taken for stuck for at least that much longer."""
         if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
             self.deadline.reschedule(max(when, asyncio.get_running_loop().time() + seconds))
+
+    @contextmanager
+    def in_line(self) -> Iterator[None]:
+        """Keep the time that the task waits for its turn from counting as being stuck."""
+        deadline, loop = self.deadline, asyncio.get_running_loop()
+        left = deadline and not deadline.expired() and (deadline.when() or 0) - loop.time()
+        if deadline and left and left > 0:
+            deadline.reschedule(None)
+        try:
+            yield
+        finally:
+            if deadline and left and left > 0:
+                deadline.reschedule(loop.time() + left)
 
     def release(self) -> None:
         """Free the memory that the task held, and wake those who wait for it."""

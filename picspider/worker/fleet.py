@@ -9,12 +9,14 @@ from redis.exceptions import RedisError
 
 from picspider.broker import connection, diagnosis
 from picspider.broker.children import ChildTasks
+from picspider.broker.placeholders import SharedVerdicts
 from picspider.broker.queue import RedisQueue
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.spills import keep_spilling
 from picspider.config import Config
 from picspider.contract.tasks import Task
 from picspider.datasets.sink import OpenDataset
+from picspider.placeholders.verdicts import Verdict
 from picspider.storage.results import ResultStore
 from picspider.storage.store import Store
 from picspider.storage.watched import WatchedStore
@@ -34,6 +36,7 @@ class FleetMember:
         self.redis = connection.connect(config)
         self.queue = RedisQueue(QueueScripts(self.redis, config, spider, start_key, task_type))
         self.children = ChildTasks(self.queue)
+        self._verdicts = SharedVerdicts(self.redis)
         self._config = config
         self._callbacks: CallbackSender | None = None
         self._datasets: WorkerDatasets | None = None
@@ -45,7 +48,7 @@ class FleetMember:
         return any(chore and chore.is_busy for chore in (self._callbacks, self._datasets))
 
     def chores(
-        self, results: Store, datasets: WatchedStore | None
+        self, results: Store, datasets: WatchedStore | None, learn: Callable[[list[Verdict]], None]
     ) -> list[Coroutine[Any, Any, None]]:
         """Return the loops that are to run beside the tasks."""
         scripts = self.queue.scripts
@@ -56,8 +59,13 @@ class FleetMember:
         ]
         if datasets:
             self._datasets = WorkerDatasets(self.queue, datasets, ResultStore(results))
-            loops.append(self._datasets.keep_packing())
+            loops += [self._datasets.keep_packing(), self._verdicts.keep_learning(learn)]
         return loops
+
+    async def publish_verdict(self, verdict: Verdict) -> None:
+        """Tell the other workers of a placeholder."""
+        if verdict.is_placeholder:
+            await self._verdicts.add(verdict)
 
     async def join(self, heartbeat: Callable[[], Awaitable[None]]) -> None:
         """Check Redis and take a lease, unless that is done. Raises RedisError."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple, TypeVar
@@ -11,12 +11,16 @@ from typing import NamedTuple, TypeVar
 from picspider.broker.datasets import DatasetQueue, PackingPlan, Push, SpooledSample
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.records import Record, encode, today
-from picspider.datasets.card import update_card
+from picspider.datasets.catalog import STATE_FOLDER
+from picspider.datasets.columns import ColumnTyper
 from picspider.datasets.open_shard import OpenShard
-from picspider.datasets.opening import note_end
+from picspider.datasets.opening import adopt_steps, note_end
+from picspider.datasets.placeholders import reject_placeholders
+from picspider.datasets.publishing import publish
 from picspider.datasets.samples import Sample
 from picspider.datasets.spool import Segments
 from picspider.datasets.upkeep import Upkeep, is_most, keeping_up
+from picspider.placeholders.verdicts import KnownPlaceholders, Verdict
 from picspider.queues.tickets import TaskState, Ticket
 from picspider.storage.blocking import BlockingStore
 from picspider.storage.results import ResultStore, task_id_in
@@ -43,18 +47,24 @@ class Packer:
     """Packs one dataset for as long as that is this worker's duty, and there is work."""
 
     def __init__(
-        self, queue: DatasetQueue, location: str, spec: DatasetSpec, results: ResultStore
+        self,
+        queue: DatasetQueue,
+        location: str,
+        spec: DatasetSpec,
+        results: ResultStore,
+        placeholders: Callable[[], Awaitable[list[Verdict]]],
     ) -> None:
         self._queue = queue
         self._location = location
         self._spec = spec
         self._results = results
+        self._placeholders = placeholders
+        self._verdicts: list[Verdict] = []
         self._segments = Segments(BlockingStore(location))
         # One thread, so that closing waits for a step that was cancelled.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="pack")
         self._closing = ExitStack()
         self._upkeep: Upkeep | None = None
-        self._has_replaced = False
 
     async def run(self, worker: str) -> None:
         """Pack until nothing is left. Raises RedisError, OSError and ConfigError."""
@@ -71,6 +81,8 @@ class Packer:
             self._thread.shutdown(wait=False)
 
     async def _carry_out(self, plan: PackingPlan) -> None:
+        if plan.ended_pushes or (plan.samples and plan.is_ending):
+            self._verdicts = await self._placeholders()
         if plan.records:
             await self._queue.pack_records(plan.records, self._write_records)
         if plan.samples:
@@ -132,7 +144,8 @@ class Packer:
 
         with dataset.store.staging() as folder:
             shard = OpenShard(folder, dataset.spec)
-            if left_over := shard.append(samples()):  # The shard has reached its limit in bytes.
+            if left_over := shard.append(map(ColumnTyper(dataset.catalog.columns), samples())):
+                # The shard has reached its limit in bytes.
                 del serials[left_over.info.serial]
                 by_place.clear()
             wanted = upkeep.wanted_of([shard])
@@ -140,12 +153,11 @@ class Packer:
                 return _Sorted(unwanted, [])
             if by_place:
                 return self._sort_lost(upkeep, list(by_place.values()))
-            dataset.add(shard)
-        self._has_replaced |= any(info.replaces for info in shard.infos)
-        if is_ending and self._has_replaced:
+            stems = dataset.add(shard)
+        publish(dataset, stems)
+        if is_ending:
+            self._reject_placeholders(upkeep)
             upkeep.reconcile()
-            self._has_replaced = False
-        update_card(dataset.store, dataset.catalog)
         return _Sorted(list(serials.values()), [])
 
     def _sort_lost(self, upkeep: Upkeep, missing: list[SpooledSample]) -> _Sorted:
@@ -170,16 +182,25 @@ class Packer:
             )
         elif push.is_sync:
             upkeep.tables.fill("removals", serial=gone)
+        self._reject_placeholders(upkeep)
         upkeep.reconcile()
-        self._has_replaced = False
         if not is_cancelled:
             note_end(dataset, push.lease, is_sync=push.is_sync, push=push.lease.id)
+
+    def _reject_placeholders(self, upkeep: Upkeep) -> None:
+        """Have the samples go that were written before they were known for placeholders."""
+        if self._verdicts:
+            upkeep.sync()
+            found = reject_placeholders(upkeep, self._verdicts)
+            KnownPlaceholders(upkeep.dataset.store, STATE_FOLDER).add(found)
 
     def _open(self) -> Upkeep:
         if not self._upkeep:
             opening = keeping_up(self._location, megabytes=_TABLE_MEGABYTES)
             self._upkeep = self._closing.enter_context(opening)
             self._upkeep.tidy()
+            if self._upkeep.dataset.spec.id == self._spec.id:
+                adopt_steps(self._upkeep.dataset, self._spec.pipelines)
         return self._upkeep
 
     def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:

@@ -66,6 +66,7 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
             repeatable=not delivery.was_sent,
             dataset_batch=delivery.sample and ticket.state["batch"],
             sample=place and (place, ticket.state, ticket.message.decode(errors="replace")),
+            refused=delivery.refused if error else None,
             gone=_sample_that_is_gone(delivery, record),
         )
     )

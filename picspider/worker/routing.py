@@ -80,6 +80,13 @@ class Router:
     def choose(self, delivery: Delivery | None, url: Url) -> Route | None:
         """Return the route for a task's request to a URL, or None while no pooled proxy works."""
         asker = _Asker(delivery.task, delivery.ticket) if delivery else _Asker(None, None)
+        return self._choose(asker, url)
+
+    def choose_for(self, task: Task, url: Url) -> Route | None:
+        """Return the same for a task that is in no worker's hands."""
+        return self._choose(_Asker(task, None), url)
+
+    def _choose(self, asker: _Asker, url: Url) -> Route | None:
         own = _need_of(asker.task)
         need = self._need(own, url)
         first = self._route(need, asker, url)

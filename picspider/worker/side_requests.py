@@ -5,6 +5,7 @@ They pass no queue, so they get their route here, and wait here for their site's
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,8 @@ from picspider.worker.slots import DownloadSlots
 
 # In a request's `meta`: the delivery on whose behalf it is made, or None.
 MADE_FOR = "picspider_made_for"
+# In the `meta` of a request for a made-up address: the task whose route it takes.
+PROBE_FOR = "picspider_probe_for"
 
 _PROXY_POLL_SECONDS = 0.25
 _EXCUSE_EVERY_SECONDS = 0.25
@@ -81,6 +84,11 @@ class SideRequests:
         options = FetchOptions.of(request)
         if delivery := request.meta.get("job"):
             self._router.assign(delivery, request)
+        if PROBE_FOR in request.meta:
+            async with self._slot_for_probe(target_of(request).host):
+                options.route = route_named_in(request) or self.route_of_probe(request)
+                yield
+            return
         # robots.txt comes with the route of its task, which has had its turn.
         has_route = options.route is not UNDECIDED and MADE_FOR not in request.meta
         if delivery or has_route or not request.url.startswith("http"):
@@ -103,6 +111,26 @@ class SideRequests:
             if has_slot:
                 self._slots.end_side_request(url.host)
                 self._on_free_slot()
+
+    def route_of_probe(self, request: Request) -> Route:
+        """Return the route that a probe's task would take to it. Raises TaskError."""
+        if not (route := self._router.choose_for(request.meta[PROBE_FOR], target_of(request))):
+            raise TaskError(Reason.PROXY, NO_WORKING_PROXY)
+        return route
+
+    @asynccontextmanager
+    async def _slot_for_probe(self, host: str) -> AsyncIterator[None]:
+        # It counts before it has its slot, or the host's backlog would take each that came free.
+        self._slots.start_side_request(host)
+        try:
+            while seconds := await self._queue.take_turn(
+                host, Counter(self._slots.busy) - Counter([host]), needs_slot=True
+            ):
+                await self._sleep(seconds)
+            yield
+        finally:
+            self._slots.end_side_request(host)
+            self._on_free_slot()
 
     async def _route(self, made_for: Delivery | None, url: Url) -> Route:
         if made_for and made_for.attempt.is_proxy_named and made_for.attempt.route:

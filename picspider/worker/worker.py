@@ -16,6 +16,7 @@ from picspider.contract.tasks import PictureTask, Task
 from picspider.imaging.inspection import PictureInspector
 from picspider.parts.order import PartOrder
 from picspider.parts.part import ListPart
+from picspider.placeholders.trial import Case
 from picspider.queues.interface import Capacity, Queue
 from picspider.queues.tickets import Ticket
 from picspider.storage.locations import open_store
@@ -31,6 +32,7 @@ from picspider.worker.delivery import Delivery
 from picspider.worker.fleet import FleetMember
 from picspider.worker.idling import IdleSignal
 from picspider.worker.intake import Intake
+from picspider.worker.placeholders import PlaceholderWatch
 from picspider.worker.routing import Router
 from picspider.worker.side_requests import SideRequests
 from picspider.worker.slots import DownloadSlots
@@ -81,6 +83,13 @@ class Worker:
             on_free_slot=self.intake.refill,
             is_stopping=lambda: self.stopping,
         )
+        self.placeholders = PlaceholderWatch(
+            crawler,
+            config,
+            self.queue,
+            publish=self.role.publish_verdict,
+            in_background=self.in_background,
+        )
         self.on_connect: list[Callable[[], Awaitable[None]]] = []
         self._crawler = crawler
         self._on_ticket = on_ticket
@@ -128,9 +137,10 @@ class Worker:
         # These outlive this call: the lease must be renewed while the last downloads finish.
         loops = [self.in_background(store.run()) for store in self._stores.values()]
         if isinstance(self.role, FleetMember):
-            chores = self.role.chores(self.results.store, self._datasets)
+            chores = self.role.chores(self.results.store, self._datasets, self.placeholders.learn)
         else:
-            chores = self.role.chores(self.report)
+            self.placeholders.learn(self.role.known_placeholders())
+            chores = self.role.chores(self.report, self._try_case)
         loops += map(self.in_background, [*self.intake.loops(), *chores])
         if self.proxies:
             loops.append(self.in_background(self.proxies.run()))
@@ -184,6 +194,7 @@ class Worker:
         return {
             "paused_by": [store.setting for store in down],
             "write_errors": {store.setting: store.cause for store in down},
+            "pipelines": self.config.pipelines,
             "datasets": self.config.datasets,
             "offline": outage and {"part": outage.part, "seconds": round(outage.seconds)},
             "proxies": self.proxies.size if self.proxies else 0,
@@ -212,6 +223,11 @@ class Worker:
     def release(self, ticket: Ticket) -> None:
         self.slots.drop(ticket)
         self.intake.refill()
+
+    async def _try_case(self, case: Case, message: bytes) -> None:
+        if self.proxies:
+            await self.proxies.loaded.wait()
+        await self.placeholders.try_case(case, PictureTask.from_message(message))
 
     def _has_idled(self, seconds: float) -> bool:
         idle_seconds = 0 if self.role.is_busy else self.intake.idle_seconds

@@ -97,7 +97,8 @@ def samples_in(folder):
         assert len(found) == len(path.read_bytes().splitlines())
         samples += found
     for path in sorted(folder.glob("*.parquet")):
-        for row in pyarrow.parquet.read_table(path).to_pylist():
+        table = pyarrow.parquet.read_table(path)
+        for row in table.to_pylist() if "image" in table.column_names else ():
             samples.append(row | {"picture": row["image"], "meta": json.loads(row["meta"])})
     return samples
 
@@ -123,4 +124,4 @@ def all_files(folder):
 
 
 def shard_numbers(folder):
-    return sorted(int(path.stem) for path in folder.glob("[0-9]*"))
+    return sorted({int(path.name[:5]) for path in folder.glob("[0-9]*")})

@@ -2,6 +2,7 @@
 -- Its hash has these:
 --
 --   name, spec
+--   pipelines: those of its first worker, while its spec names none
 --   records    how many at the head of that list are being packed, so that a worker who takes over
 --              from a dead one writes the same file
 --   packer     the worker who does that

@@ -1,0 +1,41 @@
+"""Telling the types of a list's columns, as its rows go by."""
+
+from collections.abc import Iterator, Mapping
+
+from picspider.contract.column_types import NULL, TEXT, ColumnType, joined, type_in_text, type_of
+from picspider.contract.secrets import is_secret_column
+from picspider.lists.cells import plain
+from picspider.lists.rows import Row
+
+_MOST_COLUMNS = 1000
+
+
+class ColumnWatch:
+    """Keeps, for each column, a type that holds its values in all of a list's files so far."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, ColumnType] = {}
+
+    @property
+    def types(self) -> dict[str, ColumnType]:
+        """Return the types, without the columns that samples never have."""
+        # A copy first, since another thread may be reading the list.
+        found = self._types.copy().items()
+        return {name: kind for name, kind in found if not is_secret_column(name, kind)}
+
+    def note(self, types: Mapping[str, ColumnType]) -> None:
+        """Take in the types that a file states."""
+        for name, kind in types.items():
+            if name in self._types or len(self._types) < _MOST_COLUMNS:
+                self._types[name] = joined(self._types.get(name, NULL), kind)
+
+    def passing(self, rows: Iterator[Row], *, is_text: bool) -> Iterator[Row]:
+        """Yield a file's rows, and note their cells. `is_text` is for a file that has no types."""
+        types = self._types
+        for row in rows:
+            for name, cell in () if row.problem else row.cells.items():
+                if (known := types.get(name)) != TEXT:
+                    kind = type_in_text(cell) if is_text else type_of(plain(cell))
+                    if kind != known:
+                        self.note({name: kind})
+            yield row
