@@ -24,7 +24,7 @@ test-fleet: fleet-tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m "fleet and not long" $(ARGS)
 
 # The fault drill, and the other tests that take longest.
-test-long: fleet-tools
+test-long: fleet-tools .tools/model/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m long $(ARGS)
 
 test-tools: test-programs .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed .venv/.compiled
@@ -94,6 +94,12 @@ wheels:
 .tools/datasets/.installed:
 	@$(VENV) .tools/datasets
 	@$(call install,.tools/datasets) datasets==5.2.0 pillow
+	@touch $@
+
+# For the docs' example of a transform, which downloads its model from Hugging Face.
+.tools/model/.installed:
+	@$(PYTHON) -m venv .tools/model
+	@.tools/model/bin/pip install --quiet -e . torch==2.13.0 transformers
 	@touch $@
 
 CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels -c conda-forge --prefix

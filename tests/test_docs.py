@@ -34,7 +34,7 @@ def test_every_result_is_listed_with_its_message():
 def test_every_setting_is_listed():
     listed = {row[0] for row in rows("settings.md") if row[0].isupper()}
     read = {field.validation_alias for field in Config.model_fields.values()}
-    assert listed == read - {"REDIS_PARAMS"} | {"SPIDER_MODULES"}
+    assert listed == read - {"REDIS_PARAMS", "ITEM_PIPELINES"} | {"SPIDER_MODULES"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -77,7 +77,8 @@ def test_new_columns_are_written_with_no_request_and_what_pipelines_added_stays(
         ["url,label,score,caption", *(f"{url},cat,0.5,a cat" for url in urls)],
         "list.csv",
     )
-    assert (kept.changes(None, status=1), kept.fetched) == ({"edited": 2}, [])
+    changes = kept.changes(None, *pipeline, status=1, PYTHONPATH=ROOT)
+    assert (changes, kept.fetched) == ({"edited": 2}, [])
     meta = {"label": "cat", "score": "0.5", "caption": "a cat", "checked": True}
     assert [(one["meta"], one["txt"]) for one in samples_in(kept.folder)] == [(meta, b"a cat")] * 2
 

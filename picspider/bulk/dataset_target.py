@@ -12,7 +12,7 @@ from picspider.bulk.filters import failure_of
 from picspider.bulk.ledger import Ledger
 from picspider.bulk.list_rows import ListRow
 from picspider.bulk.list_table import ListFacts
-from picspider.bulk.placeholders import RunPlaceholders, failure_by
+from picspider.bulk.placeholders import RunPlaceholders
 from picspider.bulk.plan import DatasetPlan, Fetch, RunTerms, with_origin
 from picspider.bulk.refusals import refuse_if_doubtful, refuse_if_most
 from picspider.contract.datasets import DatasetSpec
@@ -278,7 +278,7 @@ class DatasetTarget:
         filters = self._plan.filters_for_samples
         for request, *picture in self._tables.rows(query):
             error = (filters and failure_of(Picture(*picture), filters)) or _OPTED_OUT
-            yield request, Outcome(error.reason.result.value, 200, error.reason.value, error.detail)
+            yield request, Outcome.of_refusal(error, Picture(*picture))
 
     def _failures_of_the_rejected(self) -> Iterator[tuple[str, Outcome]]:
         query = """
@@ -288,7 +288,7 @@ class DatasetTarget:
         for request, host, *facts in self._tables.rows(query):
             picture = Picture(*facts)
             if verdict := self.placeholders.known.get(host, picture.sha256):
-                yield request, failure_by(verdict, picture)
+                yield request, Outcome.of_refusal(verdict.failure, picture)
 
     def _note_changes(self, change: str, condition: str) -> None:
         self._tables.run(f"""

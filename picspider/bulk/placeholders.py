@@ -12,12 +12,10 @@ from typing import Any
 from pydantic_core import to_json
 
 from picspider.contract.sample_ids import normal_url
-from picspider.imaging.facts import Picture
-from picspider.parts.journal import Outcome
 from picspider.placeholders.addresses import Sighting
 from picspider.placeholders.evidence import OTHERS_KEPT, SIGHTINGS_KEPT
 from picspider.placeholders.trial import Case
-from picspider.placeholders.verdicts import KnownPlaceholders, Verdict, as_lines, verdicts_in
+from picspider.placeholders.verdicts import KnownPlaceholders, as_lines, verdicts_in
 from picspider.storage.tables import Tables
 
 _MOST_CASES = 10_000
@@ -100,13 +98,6 @@ class RunPlaceholders:
             ANTI JOIN tried USING (host, sha256) WHERE is_new OR old = all_old
         """)
         return bool(self._tables.value("FROM repeated LIMIT 1"))
-
-
-def failure_by(verdict: Verdict, picture: Picture) -> Outcome:
-    """Return the outcome of a request whose picture a verdict covers."""
-    error = verdict.failure
-    failure = Outcome(error.reason.result.value, 200, error.reason.value, error.detail)
-    return failure._replace(**picture._asdict())
 
 
 def _as_sighting(fields: Any) -> Sighting:

@@ -156,8 +156,7 @@ def declare_columns(
         changed = {name: one for name, one in lists.items() if one != declared.get(name)}
         return Commit(columns=changed) if changed else None
 
-    if not dataset.has_named_files:
-        dataset.commit(change)
+    dataset.commit(change)
 
 
 def note_end(dataset: Dataset, lease: Lease, *, is_sync: bool = False, push: str = "") -> None:

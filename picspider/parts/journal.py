@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic_core import to_json
 
+from picspider.contract.outcomes import TaskError
 from picspider.contract.records import Record
 from picspider.contract.secrets import masked_text
 from picspider.imaging.facts import Picture
@@ -35,6 +36,12 @@ class Outcome(NamedTuple):
             return cls(*start, error["reason"], masked_text(error["detail"]), record=name)
         facts = map(data.get, Picture._fields)
         return cls._make((*start, None, None, picture_name_in(data["src"]) or None, *facts, name))
+
+    @classmethod
+    def of_refusal(cls, error: TaskError, picture: Picture) -> Self:
+        """Return the outcome of a picture that was fetched, and is not wanted."""
+        reason = error.reason
+        return cls(reason.result.value, 200, reason.value, error.detail, **picture._asdict())
 
 
 def journal_line(request: str, outcome: Outcome, final_url: str = "") -> bytes:

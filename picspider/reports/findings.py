@@ -21,7 +21,7 @@ _REMEDIES = {
     "status 429": ("The site asks for less haste.", "--per-host 4"),
     Reason.TIMEOUT: ("They may need longer.", "--timeout 90"),
     Reason.DNS: ("If these hosts exist, the resolver was overloaded.", "--concurrency 64"),
-    Reason.PLACEHOLDER: ("Their sites sent a stand-in, shown below.", "--keep-placeholders"),
+    Reason.PLACEHOLDER: ("Their sites sent a stand-in for them.", "--keep-placeholders"),
     Reason.TOO_SMALL: ("They are tracking pixels, or under --min-side.", "--min-side 0"),
     Reason.OPTED_OUT: ("Their sites opt them out of AI datasets.", "--retry-failed --ignore-noai"),
     Reason.NOT_A_PICTURE: ("Their sites sent something else, such as a page.", "--retry-failed"),

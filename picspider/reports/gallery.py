@@ -90,8 +90,9 @@ class OriginalsGallery:
     def exhibits(self, names: Sequence[str]) -> Iterator[Exhibit]:
         self._tables.fill("exhibited", name=names)
         for name, file, columns in self._tables.all(f"""
-            SELECT name, url_id, shown FROM gallery SEMI JOIN exhibited USING (name)
-            JOIN rows ON n = name::BIGINT WHERE url_id IS NOT NULL AND size <= {_LARGEST_SHOWN}
+            SELECT name, gallery.url_id, shown FROM gallery SEMI JOIN exhibited USING (name)
+            JOIN rows ON n = name::BIGINT
+            WHERE gallery.url_id IS NOT NULL AND size <= {_LARGEST_SHOWN}
         """):
             if picture := self._store.get(file):
                 yield Exhibit(name, picture, caption_in(from_json(columns), None) or "")

@@ -6,7 +6,7 @@ from typing import Any
 
 from itemadapter import ItemAdapter
 
-from picspider.contract.outcomes import Reason, is_gone
+from picspider.contract.outcomes import Reason, TaskError, is_gone
 from picspider.contract.records import Record, build_record, encode
 from picspider.contract.tasks import PictureTask
 from picspider.items import error_of
@@ -54,6 +54,11 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
         return terms
     except OSError as failure:
         return put_off_for_sink(delivery, failure)
+    except TaskError as refusal:
+        if error or not delivery.sample:
+            raise
+        fields["error"], fields["data"] = refusal.detached(), {}
+        return await write_record(worker, fields)
     ticket, place = delivery.ticket, delivery.sample and delivery.sample.place
     return Done(
         Receipt(

@@ -20,7 +20,8 @@ for folder in sys.stdin:
         splits = {name: list(split) for name, split in datasets.load_dataset(folder.strip()).items()}
     except Exception:
         splits = traceback.format_exc()
-    print(json.dumps(splits, default=lambda image: image.convert("RGB").size), flush=True)
+    shown = lambda one: one.isoformat() if hasattr(one, "isoformat") else one.convert("RGB").size
+    print(json.dumps(splits, default=shown), flush=True)
 """
 
 
@@ -108,7 +109,8 @@ def _samples_of(files):
     for stem in [name.removesuffix(".json") for name in files if name.endswith(".json")]:
         facts = json.loads(files[f"{stem}.json"])
         assert files.get(f"{stem}.txt", b"").decode() in ("", facts["caption"])
-        samples.append(facts | {"picture": files[f"{stem}.jpg"], "txt": files.get(f"{stem}.txt")})
+        picture = files.get(f"{stem}.jpg") or files[f"{stem}.png"]
+        samples.append(facts | {"picture": picture, "txt": files.get(f"{stem}.txt")})
     return samples
 
 
