@@ -1,6 +1,7 @@
 """`picspider dataset`, and the parts of a dataset that it rests on."""
 
 import hashlib
+import sys
 import threading
 
 import pytest
@@ -11,8 +12,10 @@ from picspider.datasets import catalog, leases, open_shard
 from picspider.datasets.catalog import Catalog, Commit, ListState
 from picspider.datasets.leases import Lease, holding
 from picspider.datasets.open_shard import OpenShard
-from picspider.datasets.opening import new_spec
+from picspider.datasets.opening import new_spec, writing
+from picspider.datasets.rewriting import ShardRewriter
 from picspider.datasets.samples import BLANK_INFO, Sample
+from picspider.datasets.upkeep import keeping_up
 from picspider.storage.blocking import BlockingStore
 from tests.support.datasets import all_files, picture_at, rows_in, shard_numbers
 from tests.support.following import KeptDataset, numbered
@@ -174,3 +177,20 @@ def test_which_writers_may_work_side_by_side(tmp_path, monkeypatch):
         assert is_refused(list_name="b") and not is_refused(list_name="b", machine="far")
         monkeypatch.setattr(leases, "_EXPIRY_SECONDS", 0)
         assert not is_refused(list_name="a")
+
+
+def test_a_replaced_sample_stays_replaced_wherever_a_kill_falls(tmp_path, monkeypatch):
+    """The third of these replaces the second, which replaces the first, in a later shard."""
+    spec = new_spec(Shaping(shard_size=1), has_captions=False)
+    with writing(str(tmp_path / "set"), Lease(), spec) as dataset:
+        for serial, replaces in (("second", "first"), ("first", None), ("third", "second")):
+            info = BLANK_INFO._replace(serial=serial, picture_id=serial, replaces=replaces)
+            (shard := OpenShard(tmp_path, spec)).append([Sample(info, b"picture")])
+            dataset.add(shard)
+    with keeping_up(str(tmp_path / "set")) as upkeep, monkeypatch.context() as patch:
+        patch.setattr(ShardRewriter, "retire", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            upkeep.reconcile()
+    with keeping_up(str(tmp_path / "set")) as upkeep:
+        upkeep.reconcile()
+        assert upkeep.tables.all("SELECT serial FROM samples") == [("third",)]

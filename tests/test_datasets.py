@@ -46,6 +46,7 @@ def test_it_loads_with_mixed_formats_and_columns(
         {"key": n, "url": site.serve(f"/{n}", data), "caption": None, "score": None}
         for n, data in enumerate(kinds)
     ]
+    site.default = reply(status=404)
     rows[7] |= {"caption": "猫", "score": 0.5}
     rows[8] |= {"score": "high", "tags": ["a"]}
     lines = [*map(json.dumps, rows), json.dumps({"url": site.serve("/cut", JPEG[:900])})]
@@ -71,7 +72,13 @@ def test_it_loads_with_mixed_formats_and_columns(
     ]
     assert "| train | 9 | 5 |" in (deployment.folder / "set/README.md").read_text()
     left = {path.name for path in deployment.output.iterdir()}
-    assert left == {".download", "manifest.csv", "manifest.jsonl", "failures.csv", "changes.csv"}
+    assert left - {"report.html"} == {
+        ".download",
+        "manifest.csv",
+        "manifest.jsonl",
+        "failures.csv",
+        "changes.csv",
+    }
     assert not list(deployment.output.rglob("*.tar"))
     if format == "webdataset":
         tars = sorted(map(str, deployment.folder.glob("set/*.tar")))

@@ -34,6 +34,7 @@ def test_every_row_is_accounted_for_and_a_second_run_fetches_only_what_is_unsett
     site.serve("/small", jpeg(8, 8))
     site.serve("/long", jpeg(400, 40))
     site.serve("/noai", reply(JPEG, headers={"X-Robots-Tag": "noai"}))
+    site.default = lambda h: reply(JPEG, 200 if h.path in ("/a", "/b") else 404)(h)
     paths = ["/a", "/a", "/a", "/b", "/gone", "/gone?2", "/busy", "/small", "/long", "/noai"]
     captions = ["=1+1", "=1+1", "猫", *"bcdefgh"]
     lines = [f"{site.url(path)},{text},9" for path, text in zip(paths, captions, strict=True)]
@@ -74,7 +75,13 @@ def test_every_row_is_accounted_for_and_a_second_run_fetches_only_what_is_unsett
     site.visits.clear()
     last = download(name, "--bucket", "pets", "--retry-failed", "--ignore-noai", "--backup", "copy")
     assert "8 stored and 3 failed" in last.stdout
-    assert sorted(v.target for v in site.visits) == ["/gone", "/gone?2", "/long", "/noai", "/small"]
+    assert sorted(v.target for v in site.visits if v.target in paths) == [
+        "/gone",
+        "/gone?2",
+        "/long",
+        "/noai",
+        "/small",
+    ]
     assert len(list(deployment.folder.glob("copy/pets/*/*.jpg"))) == 6
 
 

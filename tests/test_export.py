@@ -16,7 +16,7 @@ from picspider.contract.datasets import Shaping
 from picspider.datasets.open_shard import OpenShard
 from picspider.datasets.opening import new_spec
 from picspider.datasets.samples import BLANK_INFO, Sample
-from tests.support.datasets import keys_in, numbered_rows, shards_in
+from tests.support.datasets import keys_in, numbered_rows, shard_paths, shards_in
 from tests.support.lists import write_list
 from tests.support.pictures import JPEG, jpeg, noise, png, saved
 from tests.support.site import Site, reply
@@ -43,7 +43,7 @@ def export(deployment, folder, *arguments):
     result = deployment.run("export", folder, *arguments)
     assert result.returncode == 0, result.stderr
     assert {file: file.read_bytes() for file in deployment.files("save")} == before
-    return sorted(folder.glob("0*"))
+    return shard_paths(folder)
 
 
 def test_shards_load_in_webdataset(downloaded, tmp_path):

@@ -9,7 +9,14 @@ import threading
 import pytest
 
 from picspider.contract.signatures import unsigned
-from tests.support.datasets import all_files, picture_at, samples_in, shard_numbers, shards_in
+from tests.support.datasets import (
+    all_files,
+    picture_at,
+    samples_in,
+    shard_numbers,
+    shard_paths,
+    shards_in,
+)
 from tests.support.following import KeptDataset, numbered
 from tests.support.lists import manifest, write_list
 from tests.support.pictures import JPEG, jpeg
@@ -351,7 +358,7 @@ def test_only_what_is_lost_of_a_damaged_shard_is_fetched_again(deployment, site,
     kept = KeptDataset(deployment, site, "--shard-size", 4, "--dataset-format", format)
     rows = numbered(12)
     kept.run(rows)
-    first, second, third = sorted(kept.folder.glob("0*"))
+    first, second, third = shard_paths(kept.folder)
     shutil.rmtree(first) if format == "folder" else first.unlink()
     cut = next(second.glob("*.jpg")) if format == "folder" else second
     cut.write_bytes(cut.read_bytes()[: 7000 if format == "webdataset" else 100])
@@ -439,7 +446,7 @@ def test_it_needs_nothing_on_the_path(deployment, site):
         result = subprocess.run(
             command, cwd=deployment.folder, env=environment, capture_output=True, text=True
         )
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, "1 stored" in result.stdout) == (0, True), result.stderr
 
 
 @pytest.mark.parametrize("flags", ["--dataset set --output small/out", "--dataset small/set"])

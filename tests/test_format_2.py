@@ -4,11 +4,12 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing, suppress
+from operator import itemgetter
 
 import pytest
 
 from tests.support import release
-from tests.support.datasets import all_files, picture_at, pictures_by_address, rows_in
+from tests.support.datasets import picture_at, pictures_by_address, rows_in, samples_in
 from tests.support.datasets import shard_numbers as numbers_in
 from tests.support.following import KeptDataset, numbered
 from tests.support.processes import counts_of, wait_for
@@ -27,16 +28,23 @@ def run_former(kept, former, rows, *flags, status=0):
 
 
 @pytest.mark.parametrize("kind", ["webdataset", "parquet", "folder"])
-def test_a_dataset_is_taken_over_and_then_follows_its_list(deployment, site, former, kind):
+def test_a_dataset_is_taken_over_and_then_follows_its_list(
+    deployment, site, former, hugging_face, kind
+):
     kept = KeptDataset(deployment, site, "--dataset-format", kind, "--shard-size", 3)
     site.serve("/7.jpg", reply(status=404))
     rows = numbered(8)
     run_former(kept, former, rows, status=1)
-    before = {path: data for path, data in all_files(kept.folder).items() if "/0000" in str(path)}
-    before = {path: data for path, data in before.items() if ".picspider" not in path.parts}
+    before = samples_in(kept.folder)
 
     assert (kept.changes(None, status=1), kept.fetched, kept.rows) == ({}, [], rows[:7])
-    assert before and all(path.read_bytes() == data for path, data in before.items())
+    # Each sample is as it was, and has gained its columns.
+    for old, new in zip(
+        *(sorted(one, key=itemgetter("key")) for one in (before, samples_in(kept.folder))),
+        strict=True,
+    ):
+        assert new.items() >= (old | {"input_caption": old["caption"]}).items()
+    assert len(hugging_face(kept.folder)["train"]) == 7
 
     rows[0], rows[1] = ("k00", "/0.jpg", "mended"), ("k01", "/other.jpg", "caption 1")
     changes = kept.changes([*rows[:6], *numbered(1, 8)], "--sync")

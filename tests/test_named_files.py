@@ -31,7 +31,10 @@ def test_names_and_failures_that_are_mended_and_given_back(deployment, download,
         "C,,,,",
         "D,,htp://oops,,",
     ]
-    flags, folder = ["--name", "{SKU}_{n}.{ext}"], deployment.output / "pictures"
+    flags, folder = (
+        ["--name", "{SKU}_{n}.{ext}", "--keep-placeholders"],
+        deployment.output / "pictures",
+    )
     result = download(write_list(deployment, rows, "shop.csv"), *flags)
     assert "4 stored and 2 failed" in result.stdout and "no picture: 1" in result.stdout
     files = files_in(folder)

@@ -152,7 +152,7 @@ class RowMaker:
             request = _digest([bucket, key, entry.href, sha256, md5], 12)
         cells_id = sample_ids.cells_id(masked(meta) if has_secrets else meta)
         if self._fails_by_cells:
-            request = _digest([request, cells_id], 12)
+            request += cells_id
         has_key = len(key) != _DERIVED_KEY_LENGTH or key != sample_ids.derived_key(fields["url"])
         former_id = None
         if self._needs_former_ids:

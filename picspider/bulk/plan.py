@@ -103,6 +103,7 @@ class DatasetPlan:
             matcher.match_what_has_changed(is_sync=terms.is_sync)
         if self._upkeep.dataset.spec.has_steps:
             self._fetch_again_what_steps_would_change()
+            self._pass_on_failures_of_sites()
         passes_now = would_pass_now(self._filters) if self._filters else "false"
         tables.run(f"""
             UPDATE outcomes SET request = listed.request
@@ -202,6 +203,23 @@ class DatasetPlan:
             ]
             self.tables.append("outdated", serial=serials)
         self.tables.run("UPDATE matches SET kind = 'replace' WHERE serial IN (FROM outdated)")
+
+    def _pass_on_failures_of_sites(self) -> None:
+        """Give an edited row the failure that it had, unless the user's steps had caused that.
+
+        Where there are steps, a request's id ends with that of its row's cells.
+        """
+        self.tables.run(f"""
+            CREATE TABLE inherited AS
+            SELECT DISTINCT ON (listed.request) outcomes.* REPLACE (listed.request AS request)
+            FROM listed JOIN outcomes ON listed.request[:24] = outcomes.request[:24]
+            WHERE listed.request NOT IN (SELECT request FROM outcomes)
+                AND reason != 'dropped' AND {IS_FINAL_FAILURE}
+            ORDER BY time DESC;
+            DELETE FROM outcomes WHERE request[:24] IN (SELECT request[:24] FROM inherited)
+                AND request NOT IN (SELECT request FROM listed);
+            INSERT INTO outcomes FROM inherited;
+        """)
 
     def _note_changes(self) -> None:
         terms = self.terms

@@ -38,6 +38,13 @@ UNWANTED = """
         PARTITION BY id ORDER BY serial IN (FROM leaving), length(stem), stem, serial
     ) > 1
 """
+# A sample outlasts the one that it replaces, or a kill in between would bring that one back.
+_READY_TO_GO = f"""
+    FROM ({UNWANTED}) WHERE serial NOT IN (
+        SELECT serial FROM samples ANTI JOIN rejected USING (serial)
+        WHERE replaces IS NOT NULL AND replaces IN (SELECT serial FROM samples)
+    )
+"""
 
 
 class Upkeep:
@@ -200,7 +207,7 @@ class Upkeep:
             WHERE serial IN (FROM rejected UNION ALL FROM duplicates)
         """)
         if stems:
-            self.tables.run(f"CREATE OR REPLACE TABLE unwanted AS {UNWANTED} ORDER BY shard")
+            self.tables.run(f"CREATE OR REPLACE TABLE unwanted AS {_READY_TO_GO} ORDER BY shard")
             Refill(self.dataset, self._rewriter, self.tables, {stem for (stem,) in stems}).run()
 
     def _rewrite_what_differs(self) -> bool:
@@ -208,7 +215,7 @@ class Upkeep:
         self.sync()
         self.tables.run(f"""
             CREATE OR REPLACE TABLE to_do AS
-            SELECT shard, serial, NULL::BLOB AS message FROM ({UNWANTED})
+            SELECT shard, serial, NULL::BLOB AS message FROM ({_READY_TO_GO})
             UNION ALL SELECT shard, serial, message FROM samples JOIN edits USING (serial)
             ORDER BY shard
         """)

@@ -127,3 +127,9 @@ def all_files(folder):
 
 def shard_numbers(folder):
     return sorted({int(path.name[:5]) for path in folder.glob("[0-9]*")})
+
+
+def shard_paths(folder):
+    """The shards, without the files beside them."""
+    found = [path for path in sorted(folder.glob("0*")) if path.suffix in ("", ".tar")]
+    return found or sorted(folder.glob("0*.parquet"))
