@@ -57,6 +57,7 @@ bench-scale: fleet-tools
 	$(BIN)/python -m benchmarks.drill --tasks 200000 --kills 100
 	$(BIN)/python -m benchmarks.long_dataset
 	$(BIN)/python -m benchmarks.big_plan
+	$(BIN)/python -m benchmarks.duplicates
 	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.many_hosts
 

@@ -19,7 +19,7 @@ DATE, TIME, UTC_TIME = "date32", "timestamp[us]", "timestamp[us, tz=UTC]"
 # An int64 that a float64 would round, so that it is never joined with one.
 LARGE_INT = "large int64"
 
-_EXACT_IN_A_FLOAT = 2**53
+_EXACT_IN_A_FLOAT, _DIGITS_IN_A_FLOAT = 2**53, 15
 _RANGES = {
     **{f"int{bits}": range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for bits in (8, 16, 32)},
     **{f"uint{bits}": range(2**bits) for bits in (8, 16, 32, 64)},
@@ -62,7 +62,7 @@ def type_in_text(text: str) -> ColumnType:
     if not text:
         return NULL
     if _INTEGER.fullmatch(text):
-        return type_of(int(text))
+        return "int64" if len(text) <= _DIGITS_IN_A_FLOAT else type_of(int(text))
     if _FRACTION.fullmatch(text):
         return "float64"
     return "bool" if text in _BOOLEANS else TEXT

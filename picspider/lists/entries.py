@@ -170,14 +170,18 @@ class EntryMaker:
         columns, others, urls = {}, {}, {}
         for name, cell in row.cells.items():
             value = columns[name] = plain(cell)
-            holds_urls = _folded(name) in roles.urls
-            may_hold_urls = holds_urls or roles.may_hold_urls(_folded(name))
+            column = _folded(name)
+            holds_urls = column in roles.urls
+            may_hold_urls = holds_urls or roles.may_hold_urls(column)
             found = urls_in(cell) if may_hold_urls else []
-            is_address = not found[0].startswith("data:") if found else is_meant_as_url(cell)
-            if holds_urls or (may_hold_urls and is_address):
+            if may_hold_urls and not holds_urls:
+                holds_urls = not found[0].startswith("data:") if found else is_meant_as_url(cell)
+            if holds_urls:
                 self._url_columns[name] = None
                 # What is no URL becomes a task all the same, so that the failure names it.
                 urls[name] = [url for url in found or [value] if not is_blank(url)]
+                if found == [cell] and cell.startswith("http"):
+                    continue
                 if found and len(found) >= len(items_in(cell)):
                     columns[name] = "|".join(shown_url(u) if is_data_url(u) else u for u in found)
             else:

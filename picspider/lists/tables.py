@@ -52,9 +52,10 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
     width = len(given) or len(names)
     # A table that starts in column B has a margin, not a column.
     unnamed = [name for name, cell in zip(names, given, strict=False) if cell == ""]
+    names_in_header = list(map(folded, header))
     for number, cells, problem in itertools.chain(body, filled):
         # Files that were joined have the header again.
-        if header and len(cells) == len(header) and all(map(_is_same_name, cells, header)):
+        if header and len(cells) == len(header) and all(map(_is_named, cells, names_in_header)):
             continue
         if len(cells) > width and not problem:
             problem = (
@@ -74,8 +75,8 @@ def names_urls(name: str) -> bool:
     return bool(_NAMES_A_URL.fullmatch(name)) and len(name.rstrip(" 0123456789").split()) < 3
 
 
-def _is_same_name(one: Any, other: Any) -> bool:
-    return folded(one) == folded(other)
+def _is_named(cell: Any, folded_name: str) -> bool:
+    return folded(cell) == folded_name
 
 
 def _trimmed(line: Line) -> Line:
