@@ -45,6 +45,9 @@ def test_files_whose_columns_differ_give_one_schema(deployment, site, hugging_fa
         "mixed": [1, 2],
         "score": pyarrow.array([0.5, None], pyarrow.float32()),
         "hash": [2**62 + 1, -5],
+        "bits": pyarrow.array([1, 2**63 + 5], pyarrow.uint64()),
+        "Twin": [1, 2],
+        "twin": [3, 4],
         "WIDTH": [640, 480],
         "when": [datetime(2020, 1, 2, 3, 4, 5, tzinfo=UTC), None],
         "day": [date(2020, 1, 2), None],
@@ -71,6 +74,8 @@ def test_files_whose_columns_differ_give_one_schema(deployment, site, hugging_fa
         "hash": ("int64", [2**62 + 1, -5, *[None] * 4]),
         "input_WIDTH": ("int64", [640, 480, *[None] * 4]),
         "boxes": ("list<element: list<element: double>>", [[], [], *[[[0.5, 1]]] * 2, None, None]),
+        "input_Twin": ("int64", [1, 2, *[None] * 4]),
+        "input_input_twin": ("int64", [3, 4, *[None] * 4]),
         "digits": ("string", [None, None, "123", "123", None, None]),
         "code": ("string", [*[None] * 4, "00123", "456"]),
         "count": ("int64", [*[None] * 4, 7, None]),
@@ -95,6 +100,7 @@ def test_files_whose_columns_differ_give_one_schema(deployment, site, hugging_fa
     for samples in [own] if format == "folder" else [own, loaded]:
         for name, (_, values) in expected.items():
             assert [one.get(name) for one in samples] == values, name
+        assert int(samples[1]["bits"]) == 2**63 + 5
         assert samples[2]["parts"] == second["parts"]
     if format == "webdataset":
         command = [

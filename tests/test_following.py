@@ -473,3 +473,62 @@ def test_a_full_disk_gives_one_sentence_and_a_rerun_goes_on(deployment, site, fl
     assert len(said) == 1 and "No space left on device); free some space" in said[0], said
     assert json.loads((deployment.folder / "second.json").read_text())["samples"] == 100
     assert len(site.visits) < 190
+
+
+def test_mending_one_of_a_keys_failures_replaces_only_that_picture(kept, deployment, site):
+    kept.run([("k", "/back.jpg", "back")])
+    kept.run([("k", "/front.jpg", "front"), ("k", "/back.jpg", "back")])
+    for path in ("/bad1.jpg", "/bad2.jpg"):
+        site.serve(path, reply(status=404))
+    kept.run([("k", "/bad1.jpg", "front"), ("k", "/bad2.jpg", "back")], status=1)
+    failures = deployment.output / "failures.csv"
+    failures.write_bytes(failures.read_bytes().replace(b"/bad2", b"/new"))
+    kept.run(None, name=failures, status=1)
+    assert kept.rows == [("k", "/front.jpg", "front"), ("k", "/new.jpg", "back")]
+
+
+@pytest.mark.parametrize("flags", [["--shard-size", 2], ["--name", "{key}-{caption}.{ext}"]])
+def test_an_interrupted_edit_can_be_undone(deployment, site, flags):
+    kept, rows = KeptDataset(deployment, site, *flags), numbered(6)
+    kept.run(rows)
+    site.serve("/new3.jpg", hang)
+    edited = [(key, f"/new{path[1:]}", caption) for key, path, caption in rows[:4]]
+    run = deployment.start("download", kept.write(edited + rows[4:]), *kept.flags, "--per-host", 1)
+    wait_for(lambda: site.visits_to("/new3.jpg"))
+    wait_for(
+        lambda: (
+            sum(
+                path.read_bytes().count(b"}")
+                for path in deployment.output.rglob("*.jsonl")
+                if ".download" in path.parts
+            )
+            == 3
+        )
+    )
+    run.stop()
+    # The first key has both pictures now, and the others are as they were.
+    rows.append((*edited[0][:2], "another"))
+    assert (kept.run(rows)["stored"], kept.show()["samples"]) == (7, 7)
+    assert kept.fetched in ([], ["/new0.jpg"])
+    kept.command("remove", "--key", "k05", "--yes")
+    assert (kept.run(rows)["stored"], kept.fetched) == (6, [])
+    pictures = [path.read_bytes() for path in kept.folder.glob("*.jpg")]
+    pictures += [one["picture"] for one in samples_in(kept.folder)]
+    assert sorted(pictures) == sorted(picture_at(path) for key, path, _ in rows if key != "k05")
+
+
+def test_a_list_that_is_cut_in_a_cell_edits_nothing(kept, deployment):
+    kept.run(rows := numbered(3))
+    path = deployment.folder / "list.csv"
+    whole = path.read_text()
+    path.write_text(whole[: whole.index("caption 1") + 3])
+    assert "cut short" in kept.run(None, status=2)
+    assert kept.rows == rows
+    path.write_text(whole[: whole.index("caption 2") + 3])
+    assert kept.changes(None) == {"edited": 1}
+
+
+def test_show_notices_a_missing_shard(kept):
+    kept.run(numbered(2))
+    (kept.folder / "00000.tar").unlink()
+    assert (kept.show()["damaged"], kept.show()["complete"]) == (["00000"], False)

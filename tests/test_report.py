@@ -69,6 +69,8 @@ def test_it_shows_the_run_and_each_command_acts_on_its_finding(kept, deployment,
         == text.split("Yield")[1][:60]
     )
 
+    assert shown(deployment.folder / "report.html")[2] == commands
+
     def after(flag, *more):
         (command,) = {one for one in commands if flag in one}
         result = deployment.run(*shlex.split(command)[1:], *more)

@@ -104,6 +104,11 @@ def test_a_transform_changes_drops_or_fails_a_row_and_sees_its_edits(kept, deplo
         "BETTER",
         "KEPT NOW",
     ]
+    assert run(["drop", "kept now"], "two", status=1)["changes"]["gone"] == 1
+    assert (
+        kept.run(None, "--transform", "steps:judge", "--resize", 8, "--sync", status=1)["samples"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -171,6 +171,11 @@ class DatasetTarget:
         tables.fill(
             "gone", serial=[one for one, *failure in tables.rows(revalidated) if is_gone(*failure)]
         )
+        tables.run("""
+            INSERT INTO gone SELECT serial FROM changes SEMI JOIN outdated USING (serial)
+            JOIN listed USING (n) JOIN outcomes USING (request)
+            WHERE stands AND reason IN ('dropped', 'bad_field')
+        """)
         if terms.is_sync:
             going = tables.value(
                 "SELECT count(DISTINCT picture_id) FROM held SEMI JOIN gone USING (serial)"

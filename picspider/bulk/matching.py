@@ -8,7 +8,7 @@ It reads the tables `rows`, `samples` and `waiting`, and makes these:
     spare     the held samples that no row stands for
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from picspider.contract.sample_ids import NO_CELLS
 from picspider.storage.tables import Tables
@@ -34,8 +34,13 @@ class Matcher:
             CREATE VIEW known AS
             SELECT *, false AS is_waiting FROM samples
             UNION ALL SELECT *, true FROM waiting ANTI JOIN samples USING (serial);
+        """)
+        self._undo_replacements_of_listed_samples()
+        self._tables.run(f"""
             CREATE TABLE dropped AS
-            SELECT replaces AS serial FROM known WHERE replaces IS NOT NULL UNION FROM blocked;
+            SELECT replaces AS serial FROM known
+            WHERE replaces IS NOT NULL AND serial NOT IN (FROM rejected UNION ALL FROM unlinked)
+            UNION FROM blocked UNION FROM rejected;
             CREATE VIEW held AS
             SELECT *, coalesce({is_own}, false) AS is_own
             FROM known ANTI JOIN dropped USING (serial);
@@ -67,16 +72,44 @@ class Matcher:
         """)
         self._replace(["bucket", "cells_id"], "NOT has_key AND cells_id IN (FROM telling_cells)")
 
-    def match_mended(self, may_replace: Sequence[str]) -> None:
+    def match_mended(self, may_replace: Mapping[str, int]) -> None:
         """Match the rows of a failures.csv, which says nothing of the rows that it lacks."""
         if not self._note_spare_rows():
             return
         # A row with several pictures comes back whole, with those that were stored.
         several = "place IN (SELECT place FROM listed GROUP BY place HAVING count(*) > 1)"
         self._pair("edit", ["picture_id"], rows=several)
-        self._tables.fill("replaceable", serial=may_replace)
-        for columns in (["bucket", "key"], ["name_id"], ["bucket", "cells_id"]):
-            self._pair("replace", columns, samples="serial IN (FROM replaceable)")
+        numbers = list(map(str, may_replace.values()))
+        self._tables.fill("replaceable", serial=list(may_replace), number=numbers)
+        self._tables.run("""
+            CREATE OR REPLACE TABLE spare AS
+            SELECT spare.*, number::BIGINT AS number FROM spare JOIN replaceable USING (serial)
+        """)
+        for columns in (["name_id"], ["key", "cells_id"], ["key"], ["cells_id"]):
+            self._pair("replace", ["number", "bucket", *columns])
+
+    def _undo_replacements_of_listed_samples(self) -> None:
+        """Keep the samples that an interrupted run was replacing, if the list has them again."""
+        tables = self._tables
+        tables.run("""
+            CREATE TABLE replacing AS
+            SELECT new.serial, new.id, new.replaces, old.id AS old_id
+            FROM (FROM known WHERE replaces IS NOT NULL) AS new
+            JOIN known AS old ON old.serial = new.replaces WHERE old.id != new.id
+        """)
+        if not tables.value("FROM replacing LIMIT 1"):
+            return
+        tables.run("""
+            INSERT INTO unlinked SELECT serial FROM replacing
+            WHERE old_id IN (SELECT id FROM listed)
+        """)
+        # What was to take such a sample's place goes, and so does what was to take that one's.
+        while tables.value("""
+            INSERT INTO rejected SELECT serial FROM replacing ANTI JOIN listed USING (id)
+            ANTI JOIN rejected USING (serial)
+            WHERE serial IN (FROM unlinked) OR replaces IN (FROM rejected)
+        """):
+            pass
 
     def _note_spare_rows(self) -> bool:
         if not self._tables.value("SELECT 1 FROM spare LIMIT 1"):

@@ -1,6 +1,6 @@
 """The plan: what must be fetched, edited and removed for a dataset to follow a list."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class RunTerms:
     retries_failed: bool = False
     obeys_opt_outs: bool = True
     filters: Config | None = None  # None where they are the workers' own
-    may_replace: Collection[str] | None = None  # None unless the list is a failures.csv
+    may_replace: Mapping[str, int] | None = None  # None unless the list is a failures.csv
     owns_unnamed: bool = False  # It brought the samples whose list format 2 did not note.
 
     @property
@@ -98,9 +98,10 @@ class DatasetPlan:
         matcher = Matcher(tables)
         matcher.match_the_same(is_own + " OR list_name IS NULL" * terms.owns_unnamed)
         if terms.may_replace is not None:
-            matcher.match_mended(sorted(terms.may_replace))
+            matcher.match_mended(terms.may_replace)
         elif not (terms.is_append or is_only_adding):
             matcher.match_what_has_changed(is_sync=terms.is_sync)
+        tables.run("CREATE TABLE outdated (serial VARCHAR)")
         if self._upkeep.dataset.spec.has_steps:
             self._fetch_again_what_steps_would_change()
             self._pass_on_failures_of_sites()
@@ -194,7 +195,6 @@ class DatasetPlan:
             JOIN listed ON listed.id = matches.id JOIN rows USING (n)
             WHERE kind = 'edit' AND inputs != '' AND message IS NOT NULL
         """
-        self.tables.fill("outdated", serial=[])
         for rows in self.tables.batches(query):
             serials = [
                 serial

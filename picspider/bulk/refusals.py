@@ -101,7 +101,8 @@ def _refuse_unreadable(plan: DatasetPlan, dataset: Dataset, facts: ListFacts) ->
             f"Row {number} can't be read, so its samples can't be told from those that are to go. "
             f"{detail} {_UNCHANGED} Mend it, or add --yes."
         )
-    could_lose = removes or plan.count("replace")
+    is_shorter = plan.count("edit") and tables.value("FROM unlisted LIMIT 1")
+    could_lose = removes or plan.count("replace") or is_shorter
     if could_lose and facts.ends_within_a_line and _is_last_row_cut(plan, dataset):
         raise ConfigError(
             f"The list seems to be cut short, in the middle of its last row. {_UNCHANGED} If it is "

@@ -63,7 +63,7 @@ class RunReport:
         self._failures = Path(config.output, "failures.csv")
         self._changes = Path(config.output, "changes.csv")
         self._page = Path(config.output, "report.html")
-        self._commands = Commands(command, shown_path(dataset))
+        self._commands = Commands(command, shown_path(dataset), output=shown_path(config.output))
         self._started = time.monotonic()
         self._lists = [Path(file.name).resolve() for file in source.files]
         if manifest and not (manifest.suffix in SUFFIXES and self._can_be_written(manifest)):
@@ -115,6 +115,7 @@ class RunReport:
         elif not is_the_list:
             self._failures.unlink(missing_ok=True)
         tally, dataset = tally_of(tables, counts), target.dataset
+        tally.command = self._commands.download
         if dataset and facts.is_whole and counts.is_complete and not terms.is_mended:
             keep_tally(dataset, terms.list_name or "", *terms.share, tally)
         subject = Subject(

@@ -1,7 +1,6 @@
 """`--sample`: drawing rows from a whole list, and estimating the list from what they came to."""
 
 import dataclasses
-import itertools
 import math
 import random
 import statistics
@@ -138,8 +137,6 @@ class SampleReport(RunReport):
                 coalesce(sum({size}) FILTER (status = 'stored'), 0)
             FROM account GROUP BY place
         """)
-        # A row of another `--part` has no pictures here.
-        rows += itertools.repeat((0, 0, 0), len(self._drawn.rows) - len(rows))
         pictures, stored, sizes = (list(map(float, column)) for column in zip(*rows, strict=True))
         total, usual = self._drawn.total, statistics.fmean(pictures)
         is_constant = min(pictures) == max(pictures)

@@ -112,7 +112,12 @@ class DownloadSession:
                     write_report()
                 self.say("It stopped before the end of the list. The next run goes on from there.")
             raise
-        return write_report()
+        summary = write_report()
+        if pending := summary.rows - summary.stored - summary.failed - summary.skipped:
+            raise ConfigError(
+                f"{pending:,} rows have lost their samples, perhaps to another run. Run it again."
+            )
+        return summary
 
     @contextmanager
     def _holding_output(self, dataset: str = "") -> Iterator[tuple[OutputFolder, Tables]]:

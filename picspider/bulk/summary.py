@@ -29,7 +29,9 @@ def describe_changes(samples: int, changes: Mapping[str, int]) -> str:
     """Return a sentence or two on what a dataset holds, and how a run has changed it."""
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in changes.items() if count)
     stay = changes.get("unlisted") or changes.get("gone", 0) > changes.get("removed", 0)
-    advice = " --sync removes what is unlisted or gone." if stay else ""
+    advice = (
+        " --sync would remove what is unlisted or gone, whichever list brought it." if stay else ""
+    )
     return f"The dataset has {samples:,} samples. Changes: {kinds or 'none'}.{advice}"
 
 

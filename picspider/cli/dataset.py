@@ -53,7 +53,7 @@ def show(
 ) -> None:
     """Show what a dataset holds, and which of its runs are unfinished."""
     opened = reading(shapes.location_of(location))
-    facts = inspection.describe(opened.store, catalog := opened.catalog)
+    facts = inspection.describe(opened)
     if as_json:
         return typer.echo(json.dumps(facts, indent=2, ensure_ascii=False))
     lines = {
@@ -67,7 +67,9 @@ def show(
         "damaged": ", ".join(facts["damaged"]),
     }
     _say(*(f"{name:<10}{text}" for name, text in lines.items() if text))
-    return _say(*inspection.unfinished_runs(catalog), *["It is complete."] * facts["complete"])
+    return _say(
+        *inspection.unfinished_runs(opened.catalog), *["It is complete."] * facts["complete"]
+    )
 
 
 @dataset.command()
@@ -112,7 +114,8 @@ def remove(
         count, blocks = takedowns.find(upkeep, selection)
         _say(f"Samples that match: {count:,}." if count else f"Nothing in {location} matches.")
         if not (yes or (count and is_confirmed("Remove them for good?"))):
-            _say("Nothing was removed or blocked. To go ahead without being asked, add --yes.")
+            purpose = "To go ahead without being asked" if count else "To block it all the same"
+            _say(f"Nothing was removed or blocked. {purpose}, add --yes.")
             raise typer.Exit(1)
         takedowns.remove(upkeep, blocks)
         _say(

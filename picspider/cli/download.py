@@ -183,6 +183,8 @@ def download(
         shapes.location_of(dataset or Path(config.output, "pictures")) if dataset or name else ""
     )
     shapes.check_modes(has_dataset=bool(location), sync=sync, append=append)
+    if sample and part:
+        raise ConfigError("--sample estimates the whole list, so it takes no --part.")
     drops = shapes.drops_of(identical=drop_identical, similar=drop_similar)
     if location:
         _check_dataset(location, config, has_backup=bool(backup))

@@ -5,6 +5,7 @@ The dataset's types join the two, and a shard that was written with others is wr
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -147,7 +148,7 @@ class ColumnTyper:
 
 
 def as_feature(kind: ColumnType, *, in_json: bool) -> dict[str, Any]:
-    """Return a type as a Hugging Face card has it. In JSON, a time is text."""
+    """Return a type as a Hugging Face card has it. Its JSON loader takes no time and no uint64."""
     if isinstance(kind, dict):
         fields = [{"name": name, **as_feature(one, in_json=in_json)} for name, one in kind.items()]
         return {"struct": fields}
@@ -155,19 +156,21 @@ def as_feature(kind: ColumnType, *, in_json: bool) -> dict[str, Any]:
         item = as_feature(kind[0], in_json=in_json)
         return {"list": item.get("dtype") or item.get("struct") or item}
     kind = "int64" if kind == column_types.LARGE_INT else kind
-    return {"dtype": column_types.TEXT if in_json and kind in _TIMES else kind}
+    return {"dtype": column_types.TEXT if in_json and kind in (*_TIMES, "uint64") else kind}
 
 
 def _shown_names(names: list[str]) -> dict[str, str]:
     """Give way to the facts. SQL engines ignore case, so `WIDTH` has a fact's name too."""
-    shown, taken = {}, {*COLUMNS, SAMPLE_COLUMN}
+    counts = Counter(name.casefold() for name in names)
+    # Two that differ only in case both give way, or a query for one would get the other.
+    taken = {"", *COLUMNS, SAMPLE_COLUMN, *(name for name, count in counts.items() if count > 1)}
+    shown = {}
     for name in names:
         own = name
-        while not own or own.casefold() in taken or (own != name and own in names):
+        while own.casefold() in taken or (own != name and own.casefold() in counts):
             own = f"input_{own}"
         shown[name] = own
-        if own != name:
-            taken.add(own.casefold())
+        taken.add(own.casefold())
     return shown
 
 

@@ -212,6 +212,19 @@ class Dataset:
             if self.catalog.shards.get(stem) == shard:
                 self._move_in(stem, shard)
 
+    def sizes_of_shards(self, stems: list[str]) -> dict[str, int]:
+        """Return the size of each of these shards that is there."""
+        if self.format.is_folder:
+            files = {stem: self.store.sizes_in(stem) for stem in stems}
+            return {stem: sum(sizes.values()) for stem, sizes in files.items() if sizes}
+        sizes = {
+            f"{split}/{name}".lstrip("/"): size
+            for split in {stem.rpartition("/")[0] for stem in stems}
+            for name, size in self.store.sizes_in(split).items()
+        }
+        names = {stem: self.name_of(stem) for stem in stems}
+        return {stem: sizes[name] for stem, name in names.items() if name in sizes}
+
     def remove_file(self, name: str) -> None:
         """Remove a shard's file or folder."""
         if not self.has_named_files:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from picspider.datasets.catalog import Catalog, Commit, Shard
+from picspider.datasets.dataset import Dataset
 from picspider.datasets.formats import measure
 from picspider.datasets.index import decode_index
 from picspider.datasets.leases import live_leases
 from picspider.datasets.publishing import mend_damaged
 from picspider.datasets.upkeep import Upkeep
-from picspider.storage.blocking import BlockingStore
 
 
-def describe(store: BlockingStore, catalog: Catalog) -> dict[str, Any]:
-    """Return what `dataset show --json` prints. It reads nothing but the catalog and the leases."""
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """Return what `dataset show --json` prints. Of the shards, it reads only the sizes."""
+    store, catalog = dataset.store, dataset.catalog
     assert catalog.spec
     shards, leases = catalog.shards.values(), live_leases(store)
     lists = [
@@ -25,7 +26,11 @@ def describe(store: BlockingStore, catalog: Catalog) -> dict[str, Any]:
         }
         for name, state in sorted(catalog.lists.items())
     ]
-    damaged = sorted(stem for stem, shard in catalog.shards.items() if shard.is_damaged)
+    damaged = {stem for stem, shard in catalog.shards.items() if shard.is_damaged}
+    # A writer that is at work may be about to move a shard into its place.
+    if not (leases or dataset.has_named_files):
+        sizes = dataset.sizes_of_shards(list(catalog.shards))
+        damaged |= {stem for stem, shard in catalog.shards.items() if sizes.get(stem) != shard.size}
     return {
         "location": store.location,
         "format": "files" if catalog.spec.shaping.name else catalog.spec.shaping.format,
@@ -35,7 +40,7 @@ def describe(store: BlockingStore, catalog: Catalog) -> dict[str, Any]:
         "flags": catalog.spec.flags(),
         "lists": lists,
         "blocks": len(catalog.blocks),
-        "damaged": damaged,
+        "damaged": sorted(damaged),
         "complete": not (damaged or any(one["unfinished"] for one in lists)),
     }
 

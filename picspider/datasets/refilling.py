@@ -24,22 +24,22 @@ class Refill:
         self._dataset = dataset
         self._rewriter = rewriter
         self._tables = tables
-        self._shards = shards = dict(dataset.catalog.shards)
-        last = max(shards, key=number_of)
-        if shards[last].samples < dataset.spec.shaping.shard_size:
-            stems = stems | {last}
-        self._short = deque(sorted(stems, key=number_of))
+        self._shards = dict(dataset.catalog.shards)
+        self._stems = stems
+        # Those that have neither been passed from the front, nor begun to give from the back.
+        self._between = deque(sorted(self._shards, key=number_of))
         self._donor: dict[str, Shard] = {}
 
     def run(self) -> None:
         """Fill the first shards from the last, until they meet."""
         donations = self._donations()
-        while len(self._short) + len(self._donor) > 1 and self._short:
-            shard = self._shards[stem := self._short.popleft()]
-            unwanted, donors = self._unwanted_in(shard), dict(self._donor)
-            gains = Gains(self._fitting(donations, shard, len(unwanted), donors), donors)
-            if not self._rewriter.rewrite(stem, shard, _without(unwanted), gains=gains):
-                return
+        while self._between and len(self._between) + len(self._donor) > 1:
+            if (stem := self._between.popleft()) in self._stems:
+                shard, donors = self._shards[stem], dict(self._donor)
+                unwanted = self._unwanted_in(shard)
+                gains = Gains(self._fitting(donations, shard, len(unwanted), donors), donors)
+                if not self._rewriter.rewrite(stem, shard, _without(unwanted), gains=gains):
+                    return
 
     def _fitting(
         self, donations: Iterator[Sample], shard: Shard, lost: int, donors: dict[str, Shard]
@@ -55,8 +55,8 @@ class Refill:
             yield sample
 
     def _donations(self) -> Iterator[Sample]:
-        while self._short:
-            shard = self._shards[stem := self._short.pop()]
+        while self._between:
+            shard = self._shards[stem := self._between.pop()]
             self._donor, unwanted = {stem: shard}, self._unwanted_in(shard)
             infos = decode_index(data) if (data := self._dataset.index_of(shard)) else []
             wanted = [info for info in infos if info.serial not in unwanted]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from picspider.contract.tasks import PictureTask
@@ -26,7 +27,7 @@ _FEW = 10
 UNWANTED = """
     WITH superseded AS (
         SELECT serial FROM samples
-        WHERE serial IN (SELECT replaces FROM samples ANTI JOIN rejected USING (serial))
+        WHERE serial IN (SELECT replaces FROM links)
     ),
     leaving AS (FROM removals UNION ALL FROM rejected UNION ALL FROM duplicates),
     standing AS (FROM samples ANTI JOIN superseded USING (serial)),
@@ -41,8 +42,7 @@ UNWANTED = """
 # A sample outlasts the one that it replaces, or a kill in between would bring that one back.
 _READY_TO_GO = f"""
     FROM ({UNWANTED}) WHERE serial NOT IN (
-        SELECT serial FROM samples ANTI JOIN rejected USING (serial)
-        WHERE replaces IS NOT NULL AND replaces IN (SELECT serial FROM samples)
+        SELECT serial FROM links SEMI JOIN samples ON samples.serial = links.replaces
     )
 """
 
@@ -56,6 +56,7 @@ class Upkeep:
         removals     those that are to go
         duplicates   those that go as if they had never come, so that others take their places
         rejected     the same, and the samples that they were to replace stay
+        unlinked     those that stay, and no longer replace another
     """
 
     def __init__(self, dataset: Dataset, tables: Tables) -> None:
@@ -75,6 +76,10 @@ class Upkeep:
                 CREATE TABLE removals (serial VARCHAR);
                 CREATE TABLE duplicates (serial VARCHAR);
                 CREATE TABLE rejected (serial VARCHAR);
+                CREATE TABLE unlinked (serial VARCHAR);
+                CREATE VIEW links AS SELECT serial, replaces FROM samples
+                WHERE replaces IS NOT NULL
+                    AND serial NOT IN (FROM rejected UNION ALL FROM unlinked);
                 CREATE TABLE edits (serial VARCHAR, message BLOB);
             """)
 
@@ -96,7 +101,7 @@ class Upkeep:
                 sizes = self._store.sizes_of([file for _, file, _ in rows])
                 wrong |= {row[0] for row, size in zip(rows, sizes, strict=True) if size != row[2]}
         else:
-            sizes_now = self._sizes_of_shards(list(shards))
+            sizes_now = dataset.sizes_of_shards(list(shards))
             wrong = {one.index for stem, one in shards.items() if sizes_now.get(stem) != one.size}
         return {stem: one for stem, one in shards.items() if one.is_damaged or one.index in wrong}
 
@@ -146,6 +151,7 @@ class Upkeep:
     def reconcile(self) -> None:
         """Make the edits and removals, and drop what is doubled, replaced or blocked."""
         with self._alone():
+            self._unlink()
             if not self.dataset.has_named_files:
                 self._refill()
             while self._rewrite_what_differs():
@@ -186,7 +192,7 @@ class Upkeep:
         if self._catalog.vacated and not dataset.has_named_files:
             with machine_lock(store):
                 self._catalog.refresh()
-                for stem in self._sizes_of_shards(self._catalog.vacated):
+                for stem in dataset.sizes_of_shards(self._catalog.vacated):
                     dataset.remove_file(dataset.name_of(stem))
 
     def _alone(self) -> AbstractContextManager[None]:
@@ -198,6 +204,16 @@ class Upkeep:
             self.dataset.add(shard)
         shard.remove()
         return OpenShard(shard.tar.parent, self.dataset.spec)
+
+    def _unlink(self) -> None:
+        self.sync()
+        query = """
+            SELECT stem, list(serial) FROM samples SEMI JOIN unlinked USING (serial)
+            JOIN shards USING (shard) WHERE serial NOT IN (FROM rejected) GROUP BY stem
+        """
+        shards = dict(self._catalog.shards)
+        for stem, serials in self.tables.all(query):
+            self._rewriter.rewrite(stem, shards[stem], partial(_unlinked, set(serials)))
 
     def _refill(self) -> None:
         """Fill the places of the duplicates and the rejected, from the last shards."""
@@ -301,19 +317,6 @@ class Upkeep:
             if self.tables.value("SELECT count(*) FROM samples WHERE file != name") >= before:
                 return
 
-    def _sizes_of_shards(self, stems: list[str]) -> dict[str, int]:
-        """Return the size of each of these shards that is there."""
-        if self.dataset.format.is_folder:
-            files = {stem: self._store.sizes_in(stem) for stem in stems}
-            return {stem: sum(sizes.values()) for stem, sizes in files.items() if sizes}
-        sizes = {
-            f"{split}/{name}".lstrip("/"): size
-            for split in {stem.rpartition("/")[0] for stem in stems}
-            for name, size in self._store.sizes_in(split).items()
-        }
-        names = {stem: self.dataset.name_of(stem) for stem in stems}
-        return {stem: sizes[name] for stem, name in names.items() if name in sizes}
-
 
 @contextmanager
 def keeping_up(location: str, *, megabytes: int = 400) -> Iterator[Upkeep]:
@@ -329,3 +332,7 @@ def keeping_up(location: str, *, megabytes: int = 400) -> Iterator[Upkeep]:
 def is_most(count: int, total: int) -> bool:
     """Return whether so many pictures would go that a mistake is likelier than an intention."""
     return count > _FEW and count * 2 > total
+
+
+def _unlinked(serials: set[str], info: SampleInfo) -> SampleInfo:
+    return info._replace(replaces=None) if info.serial in serials else info

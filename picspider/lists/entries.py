@@ -88,7 +88,8 @@ class EntryMaker:
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.first_layout: RowLayout | None = None  # if they are from a failures.csv
-        self.may_replace: set[str] = set()  # the samples that those rows were to replace
+        # The samples that those rows were to replace, each with the number of its row.
+        self.may_replace: dict[str, int] = {}
 
     @property
     def layout(self) -> RowLayout:
@@ -137,7 +138,7 @@ class EntryMaker:
         return (one for row in itertools.chain(sample, rows) for one in self._entries(row, layout))
 
     def _as_first_given(self, row: Row, options: ListOptions) -> Row:
-        self.may_replace.update(layout_of(row).replaces)
+        self.may_replace |= dict.fromkeys(layout_of(row).replaces, row.number)
         return as_first_given(row, options)
 
     def _entries(self, row: Row, layout: _FileLayout) -> list[ListEntry]:

@@ -15,7 +15,7 @@ _ONE_SIDE = re.compile(r"[a-z]?(\d+)(?:px|w)?")
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}\Z")
 _PICTURE_EXTENSION = re.compile(r"\.(jpe?g|png|gif|webp|avif|hei[cf]|jxl|tiff?|bmp|ico)\Z", re.I)
 _SAYS_MISSING = (
-    "removed|deleted|unavailable|notavailable|notfound|missing|placeholder|expired|forbidden|404"
+    "removed|deleted|unavailable|notavailable|notfound|missing|placeholder|expired|forbidden"
     "|comingsoon|hotlink(?:ing|ed)?|no(?:image|img|photo|picture|pic)"
 )
 _SAYS_NOTHING = "image|img|photo|picture|pic|file|default|error|available|no"
@@ -24,6 +24,8 @@ _STAND_IN_NAME = re.compile(f"(?:{_SAYS_NOTHING})*(?:{_SAYS_MISSING})(?:{_SAYS_N
 # A shorter name or number than these may well exist.
 _LEAST_LETTERS, _LEAST_DIGITS, _LEAST_MIXED = 7, 9, 7
 _LONGEST_NAME = 60
+# How many other pictures must share a first folder with no digit, or any other part of a URL.
+_WITNESSES_OF_A_FOLDER, _WITNESSES_OF_A_CONSTANT = 2, 3
 
 
 class Sighting(NamedTuple):
@@ -50,6 +52,12 @@ class Sighting(NamedTuple):
         """Return what its URL has in common with those of the same picture in other sizes."""
         return tuple(part.text for part in _parts_of(self) if part.role in ("name", "value"))
 
+    @property
+    def variant(self) -> tuple[str, ...]:
+        """Return the size and the format that its URL asks for."""
+        sizes = (part.text for part in _parts_of(self) if part.role in ("size", "side"))
+        return (*sizes, *_EXTENSION.findall(urlsplit(self.url).path))
+
 
 class _Part(NamedTuple):
     """A piece of a URL. Its role is `name`, `value`, `size`, `side` or `fixed`.
@@ -59,7 +67,7 @@ class _Part(NamedTuple):
 
     text: str
     role: str
-    segment: int = -1  # its place in the path
+    segment: int = -1  # its place among the path's segments and the query's pairs
 
 
 class Pattern(NamedTuple):
@@ -90,7 +98,7 @@ def patterns_for(suspect: Sighting, others: Sequence[Sighting]) -> list[Pattern]
     """Return the shapes to ask for. `others` are different pictures of the same host.
 
     The first keeps only the size and the extension, since a host may ignore any other part. The
-    second also keeps the folders, or the script, that two other pictures are seen to share.
+    second also keeps what the other pictures' URLs are seen to have in common with it.
     """
     parts = _parts_of(suspect)
     known = [_parts_of(other) for other in others]
@@ -114,17 +122,26 @@ def patterns_for(suspect: Sighting, others: Sequence[Sighting]) -> list[Pattern]
 
 
 def _shared_segments(suspect: Sighting, others: Sequence[Sighting]) -> set[int]:
-    """Return the places of the first segments that are no ids, since other pictures have them."""
-    own, paths = _segments_of(suspect), {other.identity: _segments_of(other) for other in others}
-    alike = [path for path in paths.values() if len(path) == len(own)]
-    is_script = "?" in suspect.url and not _PICTURE_EXTENSION.search(own[-1])
+    """Return the places of the segments and pairs that are no ids, since others have them."""
+    own, depth = _pieces_of(suspect), len(_segments_of(suspect))
+    urls = {one.identity: _pieces_of(one) for one in others if len(_segments_of(one)) == depth}
+    alike = [pieces for pieces in urls.values() if len(pieces) == len(own)]
     shared = set()
-    for place, segment in enumerate(own if is_script else own[:-1]):
-        alike = [path for path in alike if path[place] == segment]
-        if len(alike) < 2 or re.search(r"\d", segment):
+    if len(alike) >= _WITNESSES_OF_A_CONSTANT:
+        shared = {at for at, piece in enumerate(own) if all(one[at] == piece for one in alike)}
+    for place, segment in enumerate(own[:depth]):
+        alike = [pieces for pieces in alike if pieces[place] == segment]
+        if len(alike) < _WITNESSES_OF_A_FOLDER or re.search(r"\d", segment):
             break
         shared.add(place)
-    return shared
+    # Under one picture's own path, the query can only choose among its versions.
+    is_one_picture = shared >= set(range(depth)) and _PICTURE_EXTENSION.search(own[depth - 1])
+    return set() if is_one_picture else shared
+
+
+def _pieces_of(sighting: Sighting) -> list[str]:
+    query = urlsplit(sighting.url).query
+    return [*_segments_of(sighting), *(query.split("&") if query else ())]
 
 
 def _segments_of(sighting: Sighting) -> list[str]:
@@ -150,7 +167,7 @@ def _parts_of(sighting: Sighting) -> list[_Part]:
         name, equals, value = pair.partition("=") if "=" in pair else ("", "", pair)
         is_size = name.lower() in _SIZE_PARAMETERS and len(value) <= 9
         parts.append(_Part(f"{'&' if at else '?'}{name}{equals}", "fixed"))
-        parts.append(_Part(value, "size" if is_size else "value"))
+        parts.append(_Part(value, "size" if is_size else "value", len(segments) + at))
     return [part for part in parts if part.text]
 
 

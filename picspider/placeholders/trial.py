@@ -42,7 +42,18 @@ class Case(NamedTuple):
     def can_be_proven(self) -> bool:
         """Return False for a host that has sent only this picture, and may have just that one."""
         is_redirect = self.is_named_as_one or (self.has_one_target and len(self.sightings) > 1)
-        return bool(is_redirect or self.replaces_another or self.witnesses)
+        # Two that differ in the size or the format that was asked for may be the same photograph.
+        variants = [one.variant for one in (self.sightings[0], *self.witnesses)]
+        return is_redirect or self.replaces_another or len(set(variants)) < len(variants)
+
+    @property
+    def is_proven_by_its_name(self) -> bool:
+        """Return whether several URLs lead to such a name, in a folder that real ones don't."""
+        folder = self.sightings[0].target.rpartition("/")[0]
+        is_usual = any(
+            one.target and one.target.rpartition("/")[0] == folder for one in self.others
+        )
+        return self.is_named_as_one and len(self.sightings) > 1 and not is_usual
 
     def is_suspect(self, *, host_has_placeholders: bool) -> bool:
         """Return whether there are grounds to ask the host. They are no proof."""
@@ -88,7 +99,7 @@ class HostTrials:
                     update = {"is_by_redirect": is_by_redirect, "thumbnail": answers[0].thumbnail}
                     return found.model_copy(update=update)
                 is_cleared &= answers is not None
-        if case.is_named_as_one and len(case.sightings) > 1:
+        if case.is_proven_by_its_name:
             return found.model_copy(update={"is_by_redirect": True})
         return found.model_copy(update={"is_placeholder": False}) if is_cleared else None
 

@@ -1,6 +1,5 @@
 """The report of a whole dataset, whichever lists and runs have made it."""
 
-import shlex
 from contextlib import closing
 from pathlib import Path
 
@@ -18,28 +17,17 @@ from picspider.storage.tables import Tables
 
 def write_dataset_report(path: Path, dataset: Dataset) -> None:
     """Write the page, from the indexes and a few of the pictures."""
-    location = shown_path(dataset.store.location)
+    tally = kept_tally(dataset)
+    # A command of one list would not act on the samples of the others.
+    command = tally.command if len(dataset.catalog.lists) == 1 else ""
     with scratch_folder() as folder, closing(Tables(folder)) as tables:
         SampleTable(dataset, tables).sync()
         subject = Subject(
             title=dataset.store.location.rpartition("/")[2],
-            tally=kept_tally(dataset),
+            tally=tally,
             gallery=DatasetGallery(dataset, tables),
             placeholders=KnownPlaceholders(dataset.store, STATE_FOLDER),
-            commands=_commands_for(dataset, location),
+            commands=Commands(command, shown_path(dataset.store.location)),
             flags=dataset.spec.flags(),
         )
         write_page(path, subject, tables)
-
-
-def _commands_for(dataset: Dataset, location: str) -> Commands:
-    spec, names = dataset.spec, list(dataset.catalog.lists)
-    if spec.export_flags is not None:
-        return Commands("", location)
-    words = ["picspider", "download", names[0] if len(names) == 1 and names[0] else "LIST"]
-    words += ["--dataset", location]
-    words += [word for flag in spec.flags() for word in flag.split(" ", 1)]
-    if spec.shaping.format != "webdataset" and not spec.shaping.name:
-        words += ["--dataset-format", spec.shaping.format]
-    # A sync by one of several lists would remove the samples of the others.
-    return Commands(shlex.join(words), location, may_sync=len(names) == 1)

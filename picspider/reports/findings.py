@@ -41,13 +41,14 @@ class Finding(NamedTuple):
 class Commands(NamedTuple):
     """The commands that a report builds its advice on."""
 
-    download: str  # "" for an export, which no list makes
+    download: str  # "" where no one command has made the dataset
     dataset: str = ""  # its location, or "" if originals were kept
     may_sync: bool = True
+    output: str = ""
 
     def again(self, flags: str) -> str:
         """Return the run's command with more flags."""
-        return f"{self.download} {flags}"
+        return f"{self.download or 'picspider download YOUR_LIST_AND_FLAGS'} {flags}"
 
     def stricter(self, flags: str, condition: str) -> str:
         """Return the command that applies a filter, which is also given as SQL on the facts."""
@@ -66,8 +67,8 @@ class Commands(NamedTuple):
         return self.again(f"-s PICSPIDER_PLACEHOLDER_HASHES={sha256}")
 
     def _export(self, flags: str) -> str:
-        source = f" --from {shlex.quote(self.dataset)}" if self.dataset else ""
-        return f"picspider export NEW_FOLDER{source} {flags}"
+        source = ["--from", self.dataset] if self.dataset else ["--output", self.output]
+        return f"picspider export NEW_FOLDER {shlex.join(source)} {flags}"
 
 
 def shown_path(location: str) -> str:

@@ -33,6 +33,7 @@ class Tally(BaseModel):
     failures: dict[str, int] = {}  # by kind
     groups: list[FailureGroup] = []  # the largest
     placeholders: dict[str, int] = {}  # rows, by the placeholder's SHA-256
+    command: str = ""  # that of the run, if it was only one
 
     @classmethod
     def sum_of(cls, tallies: Sequence[Self]) -> Self:
@@ -45,6 +46,7 @@ class Tally(BaseModel):
         names = ("rows", "stored", "failed", "skipped", "duplicates")
         return cls(
             **{name: sum(getattr(one, name) for one in tallies) for name in names},
+            command=tallies[0].command if len(tallies) == 1 else "",
             failures=dict(failures.most_common()),
             groups=[FailureGroup(*group, rows) for group, rows in groups.most_common()],
             placeholders=dict(placeholders.most_common()),

@@ -81,6 +81,15 @@ def answers_200_only_to_well_formed_hashes(site):
 
 
 @kind(GUILTY)
+def answers_200_only_on_a_route_with_digits_and_a_fixed_name(site):
+    def behave(handler):
+        is_routed = re.fullmatch(r"/v1/w500/\d+/main\.jpg\?view=front", handler.path)
+        (reply(STAND_IN) if is_routed else NOT_FOUND)(handler)
+
+    return host(site, "/v1/w500/{}/main.jpg?view=front", behave)
+
+
+@kind(GUILTY)
 def redirects_to_removed(site):
     site.serve("/removed.png", STAND_IN)
     return host(site, "/{}.jpg", redirect("/removed.png"))
@@ -351,3 +360,34 @@ def answers_strays_with_a_stand_in_of_status_404(site):
 def shows_one_logo_for_a_whole_folder(site):
     real, _ = host(site, "/items/{}.jpg", under("/brand/acme/", reply(photo("acme"))))
     return real + paths("/brand/acme/{}.jpg", range(500, 505)), []
+
+
+@kind(INNOCENT)
+def has_one_photograph_under_any_name_in_two_sizes_and_formats(site):
+    site.default = lambda h: h.answer(photo((h.path.partition(".")[2]), 300, 40))
+    return [
+        *paths("/{}.jpg?w=300", ("red", "blue", "green")),
+        "/pink.jpg?w=150",
+        "/a.webp?w=300",
+    ], []
+
+
+@kind(INNOCENT)
+def redirects_to_files_that_happen_to_have_such_names(site):
+    names = ("403", "404", "missing", "found")
+    site.default = NOT_FOUND
+    for number, name in enumerate(names):
+        site.serve(f"/files/{name}.jpg", photo(name))
+        aliases(site, f"/photos/{number}/{{}}", ("view", "get"), redirect(f"/files/{name}.jpg"))
+    return [f"/photos/{number}/{verb}" for number in range(4) for verb in ("view", "get")], []
+
+
+@kind(INNOCENT)
+def gives_the_original_for_unknown_crops(site):
+    def behave(handler):
+        crop = handler.path.partition("=")[2]
+        is_there = handler.path.startswith("/shoe.jpg?")
+        handler.answer(photo(crop * (len(crop) == 1))) if is_there else NOT_FOUND(handler)
+
+    site.default = behave
+    return paths("/shoe.jpg?crop={}", ("1", "2", "3", "4", "none", "off", "whole")), []
