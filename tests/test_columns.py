@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from picspider.contract.column_types import type_in_text
 from picspider.datasets.columns import DatasetColumns, ListColumns
+from picspider.lists.rows import ListOptions
+from picspider.lists.source import ListSource
 from tests.support.datasets import all_files, samples_in
 from tests.support.following import KeptDataset, numbered
 from tests.support.lists import write_list
@@ -202,6 +204,14 @@ def test_types_follow_the_list_and_hold_what_it_no_longer_has(deployment, site, 
 )
 def test_only_a_plain_cell_is_a_number(kind, cells):
     assert {cell: type_in_text(cell) for cell in cells} == dict.fromkeys(cells, kind)
+
+
+@pytest.mark.parametrize(("delimiter", "kind"), [(",", "float64"), (";", "string")])
+def test_a_point_among_semicolons_may_be_for_thousands(tmp_path, delimiter, kind):
+    text = "url,price,score\nhttp://a.example/1.jpg,1.200,0.125\n"
+    (tmp_path / "list.csv").write_text(text.replace(",", delimiter))
+    list(source := ListSource(str(tmp_path / "list.csv"), ListOptions()))
+    assert source.columns.types == {"url": "string", "price": kind, "score": "float64"}
 
 
 NAMES = st.sampled_from(["a", "b", "width", "input_width", ""])

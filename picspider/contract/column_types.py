@@ -33,7 +33,9 @@ _MOST_FIELDS = 100
 
 # A leading zero or a plus sign belongs to a code, and so does the letter in `12E34`.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]{1,24}([eE][-+]?[0-9]{1,2})?|e[-+][0-9]{2})")
+_FRACTION = re.compile(
+    r"-?(0|[1-9][0-9]{0,15})(\.[0-9]{1,24}([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{2})"
+)
 _BOOLEANS = {spell(str(one)): one for one in (True, False) for spell in (str, str.lower, str.upper)}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?([-+]\d\d:\d\d|Z)?")

@@ -1,6 +1,8 @@
 """Telling the types of a list's columns, as its rows go by."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from picspider.contract.column_types import NULL, TEXT, ColumnType, joined, type_in_text, type_of
 from picspider.contract.secrets import is_secret_column
@@ -8,6 +10,16 @@ from picspider.lists.cells import plain
 from picspider.lists.rows import Row
 
 _MOST_COLUMNS = 1000
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+
+
+def type_among_semicolons(cell: str) -> ColumnType:
+    """Return a cell's type in a file from a country where `1.200` may be over a thousand."""
+    return TEXT if _THOUSANDS.fullmatch(cell) else type_in_text(cell)
+
+
+def _type_of_value(cell: Any) -> ColumnType:
+    return type_of(plain(cell))
 
 
 class ColumnWatch:
@@ -29,13 +41,13 @@ class ColumnWatch:
             if name in self._types or len(self._types) < _MOST_COLUMNS:
                 self._types[name] = joined(self._types.get(name, NULL), kind)
 
-    def passing(self, rows: Iterator[Row], *, is_text: bool) -> Iterator[Row]:
-        """Yield a file's rows, and note their cells. `is_text` is for a file that has no types."""
+    def passing(
+        self, rows: Iterator[Row], type_in: Callable[[Any], ColumnType] = _type_of_value
+    ) -> Iterator[Row]:
+        """Yield a file's rows, and note the types that a function finds in their cells."""
         types = self._types
         for row in rows:
             for name, cell in () if row.problem else row.cells.items():
-                if (known := types.get(name)) != TEXT:
-                    kind = type_in_text(cell) if is_text else type_of(plain(cell))
-                    if kind != known:
-                        self.note({name: kind})
+                if (known := types.get(name)) != TEXT and (kind := type_in(cell)) != known:
+                    self.note({name: kind})
             yield row

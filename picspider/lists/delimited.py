@@ -5,11 +5,13 @@ import itertools
 import re
 import statistics
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from picspider.contract.column_types import type_in_text
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.lists.cells import urls_in
+from picspider.lists.column_watch import ColumnWatch, type_among_semicolons
 from picspider.lists.delimiters import find_delimiter, table_width
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, is_url
 from picspider.lists.tables import Line, table_rows
@@ -26,20 +28,27 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TASK_BYTES))
 
 
 def delimited_rows(
-    lines: Iterator[NumberedLine], named_as: str, options: ListOptions
+    lines: Iterator[NumberedLine], named_as: str, options: ListOptions, columns: ColumnWatch
 ) -> Iterator[Row]:
     start = list(itertools.islice(lines, SAMPLE_ROWS))
     sample, lines = [text for _, text in start if text], itertools.chain(start, lines)
-    if not (delimiter := find_delimiter(sample, named_as, options)):
-        return table_rows(_whole(lines), options)
+    delimiter = find_delimiter(sample, named_as, options)
+    rows = table_rows(_cells_of(lines, delimiter, sample, options), options)
+    return columns.passing(rows, type_among_semicolons if delimiter == ";" else type_in_text)
+
+
+def _cells_of(
+    lines: Iterator[NumberedLine], delimiter: str | None, sample: list[str], options: ListOptions
+) -> Iterable[Line]:
+    if not delimiter:
+        return _whole(lines)
     if delimiter == " ":
-        return table_rows(_at_first_space(lines), options)
+        return _at_first_space(lines)
     if len(options.columns) > 1 and sample and delimiter not in "".join(sample):
         raise ListError("--columns names several, but no tab, comma, semicolon or | separates any.")
     width = len(options.columns) or table_width(sample, delimiter, options)
     width = width or _usual_width(sample, delimiter)
-    splitter = _Splitter(lines, delimiter, width, trust_quotes=options.format == "csv")
-    return table_rows(splitter, options)
+    return _Splitter(lines, delimiter, width, trust_quotes=options.format == "csv")
 
 
 def _whole(lines: Iterator[NumberedLine]) -> Iterator[Line]:

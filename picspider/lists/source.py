@@ -10,7 +10,6 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -159,7 +158,7 @@ class ListSource:
         from picspider.lists.xlsx import workbook_rows
 
         rows, count = workbook_rows(file, self.options)
-        return self.columns.passing(rows, is_text=False), count
+        return self.columns.passing(rows), count
 
     def _text_rows(self, file: TextIO, name: str, files: ExitStack) -> Iterator[Row]:
         start = file.read(_CHUNK).removeprefix("\ufeff")
@@ -172,17 +171,16 @@ class ListSource:
             start += file.read(MAX_TASK_BYTES)
         chunks = itertools.chain([start], iter(lambda: file.read(_CHUNK), ""))
         named_as = self.options.format or name.lower().removesuffix(".gz").rpartition(".")[2]
-        typed = partial(self.columns.passing, is_text=False)
         may_be_one = has_objects and named_as not in ("jsonl", "ndjson")
         if may_be_one and is_document(start, self.options, is_all=len(start) < MAX_TASK_BYTES):
             copy: Any = files.enter_context(tempfile.TemporaryFile())
-            return typed(rows_within(chunks, copy, self.options))
+            return self.columns.passing(rows_within(chunks, copy, self.options))
         if may_be_json and (in_array or _INDENTED_JSON.match(start)):
-            return typed(document_rows(chunks, in_array=in_array))
+            return self.columns.passing(document_rows(chunks, in_array=in_array))
         lines = numbered_lines(start, file, self._note_open_end)
         if has_objects or (may_be_json and named_as.endswith(("json", "jsonl"))):
-            return typed(line_rows(lines))
-        return self.columns.passing(delimited_rows(lines, named_as, self.options), is_text=True)
+            return self.columns.passing(line_rows(lines))
+        return delimited_rows(lines, named_as, self.options, self.columns)
 
     def _close_unchanged(self) -> None:
         try:
