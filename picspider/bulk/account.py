@@ -47,7 +47,14 @@ def result_id(table: str) -> str:
 
 def make_account(tables: Tables) -> RowCounts:
     """Join `rows` with `results`, and count them."""
+    # In two steps, since a join and a sort at once can run out of memory.
     tables.run(f"""
+        CREATE TABLE unsorted AS
+        SELECT n, results.* EXCLUDE (id)
+        FROM rows JOIN results ON results.id = {result_id("rows")} WHERE is_mine;
+        DROP TABLE results;
+        CREATE TABLE results AS FROM unsorted ORDER BY n;
+        DROP TABLE unsorted;
         CREATE VIEW account AS
         SELECT *, {FAILURE_KIND} AS kind, {IS_FINAL_FAILURE} AS is_final, CASE
             WHEN task_result IS NULL THEN 'pending'
@@ -57,14 +64,14 @@ def make_account(tables: Tables) -> RowCounts:
         END AS status
         FROM (
             SELECT n, place, number, shown, raw, host, bucket, rows.id,
-                results.* EXCLUDE (id) REPLACE (
+                results.* EXCLUDE (n) REPLACE (
                     if(rows.id IS NULL, coalesce(rows.task_result, 0), results.task_result)
                         AS task_result,
                     if(rows.reason IS NULL, http_code, 0) AS http_code,
                     coalesce(rows.reason, results.reason) AS reason,
                     coalesce(rows.detail, results.detail) AS detail
                 )
-            FROM rows LEFT JOIN results ON results.id = {result_id("rows")} WHERE is_mine
+            FROM rows LEFT JOIN results USING (n) WHERE is_mine
         )
     """)
     (counts,) = tables.all("""

@@ -90,7 +90,7 @@ class DownloadRun:
                 pool.stop()
 
     def account(self) -> None:
-        """Make the view `results`, of all that has been done."""
+        """Make the table `results`, of all that has been done."""
         self._table.close(self._tables, is_whole=False)
         self._target.ledger.take_in(self._pools[-1].journals, is_new=True)
         self._target.account()

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
@@ -28,6 +29,7 @@ _FAILURE_COLUMNS = (
     URL_COLUMN,
     LAYOUT_COLUMN,
 )
+_ROWS_IN_A_STRETCH, _COPIED_AT_ONCE = 200_000, 1024 * 1024
 _TEXTS = ("detail", "file", "record")
 # Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
 _CSV_ENCODING = "utf-8-sig"
@@ -56,8 +58,8 @@ def write_manifest(
             '{{"row":', number, ',', shown[2:-2], if(shown = '{{}}', '', ','),
             (to_json(struct_pack({outcome}))::VARCHAR)[2:]
         )"""
-        options = "QUOTE '', ESCAPE '', DELIMITER '\x01', HEADER false"
-        return _copy(tables, f"SELECT {line} FROM account ORDER BY n", path, options)
+        options = "QUOTE '', ESCAPE '', DELIMITER '\x01'"
+        return _copy(tables, _in_stretches(tables, f"SELECT {line} FROM account"), path, options)
     names = [
         name for name in manifest_names(column_names).values() if not is_secret_column(name, "")
     ]
@@ -70,16 +72,17 @@ def write_manifest(
     query = f"""
         SELECT number, {", ".join(cells)}
         FROM (SELECT *, json_extract(shown, [{pointers}]::VARCHAR[]) AS cells FROM account)
-        ORDER BY n
     """
-    return _copy_as_csv(tables, query, path, ["row", *names, *RESULT_COLUMNS])
+    return _copy_as_csv(
+        tables, _in_stretches(tables, query), path, ["row", *names, *RESULT_COLUMNS]
+    )
 
 
 def write_changes(path: Path, tables: Tables) -> None:
     """Write a row for each of `changed`."""
     names = ["change", "key", "url", "file", "bucket"]
     cells = ", ".join(f"guarded({name})" for name in names)
-    _copy_as_csv(tables, f"SELECT {cells} FROM changed ORDER BY change, file", path, names)
+    _copy_as_csv(tables, [f"SELECT {cells} FROM changed ORDER BY change, file"], path, names)
 
 
 def write_failures(
@@ -126,19 +129,30 @@ def write_failures(
             writer.writerow(map(_as_cell, map(fields_of(list(failures)).get, names)))
 
 
-def _copy_as_csv(tables: Tables, query: str, path: Path, names: list[str]) -> None:
+def _in_stretches(tables: Tables, query: str) -> Iterator[str]:
+    """Yield a query on `account` for each stretch of the list, so that none needs much memory."""
+    for start in range(0, (tables.value("SELECT max(n) FROM rows") or 0) + 1, _ROWS_IN_A_STRETCH):
+        yield f"{query} WHERE n BETWEEN {start} AND {start + _ROWS_IN_A_STRETCH - 1} ORDER BY n"
+
+
+def _copy_as_csv(tables: Tables, queries: Iterable[str], path: Path, names: list[str]) -> None:
     header = io.StringIO()
     csv.writer(header).writerow(map(_as_cell, names))
-    start = quoted("\ufeff" + header.getvalue())
     tables.run(_MACROS)
-    _copy(tables, query, path, f"HEADER false, NEW_LINE '\r\n', PREFIX {start}, SUFFIX '\r\n'")
+    _copy(tables, queries, path, "NEW_LINE '\r\n'", header.getvalue().encode(_CSV_ENCODING))
 
 
-def _copy(tables: Tables, query: str, path: Path, options: str) -> None:
-    with _replacing(path) as unfinished:
-        tables.run(
-            f"COPY ({query}) TO {quoted(unfinished)} (FORMAT csv, USE_TMP_FILE false, {options})"
-        )
+def _copy(
+    tables: Tables, queries: Iterable[str], path: Path, options: str, start: bytes = b""
+) -> None:
+    """Write the rows of some queries, one after another. DuckDB can't append to a file."""
+    options = f"FORMAT csv, HEADER false, USE_TMP_FILE false, {options}"
+    with _replacing(path) as unfinished, unfinished.open("wb") as file:
+        file.write(start)
+        for query in queries:
+            tables.run(f"COPY ({query}) TO {quoted(tables.scratch_file)} ({options})")
+            with tables.scratch_file.open("rb") as piece:
+                shutil.copyfileobj(piece, file, _COPIED_AT_ONCE)
 
 
 def _as_cell(value: Any) -> Any:

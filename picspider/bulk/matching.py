@@ -48,7 +48,8 @@ class Matcher:
             SELECT id, serial, 'same' AS kind FROM held SEMI JOIN listed USING (id);
             INSERT INTO matches SELECT DISTINCT listed.id, serial, 'same'
             FROM listed JOIN held USING (former_id) WHERE listed.id != held.id;
-            CREATE TABLE spare AS FROM held ANTI JOIN matches USING (serial);
+            CREATE TABLE unmatched AS SELECT serial FROM held ANTI JOIN matches USING (serial);
+            CREATE TABLE spare AS FROM held SEMI JOIN unmatched USING (serial);
         """)
 
     def match_what_has_changed(self, *, is_sync: bool) -> None:

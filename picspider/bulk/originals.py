@@ -135,7 +135,7 @@ class Originals:
             for name in Outcome._fields
         ]
         self._tables.run(f"""
-            CREATE VIEW results AS SELECT request AS id, {", ".join(fields)},
+            CREATE TABLE results AS SELECT request AS id, {", ".join(fields)},
                 NOT is_new AS is_earlier, NULL::VARCHAR AS replaces
             FROM outcomes WHERE stands
         """)

@@ -5,6 +5,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
@@ -29,6 +30,7 @@ from picspider.contract.summaries import DownloadSummary
 from picspider.lists.entries import EntryMaker
 from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
+from picspider.parts.journal import Outcome
 from picspider.reports.findings import Commands, shown_path
 from picspider.reports.page import Subject, write_page
 from picspider.reports.tallies import keep_tally
@@ -97,11 +99,7 @@ class RunReport:
         else:
             self._note_listing(tables, facts)
         config = self._config
-        store, results = (
-            one.removeprefix(f"{config.output}/") for one in (config.store, config.results)
-        )
-        for path in self._manifests:
-            write_manifest(path, tables, facts.column_names, store=store, results=results)
+        self._write_manifests(tables, facts)
         is_the_list = self._failures.resolve() in self._lists
         # The rows that the user has mended stay until each has been tried.
         if counts.failed and (not is_the_list or (facts.is_whole and counts.is_complete)):
@@ -145,6 +143,27 @@ class RunReport:
             hosts_with_one_picture={} if config.keep_placeholders else alone,
         )
         return summary, list(self._lines(tables, counts, summary))
+
+    def _write_manifests(self, tables: Tables, facts: ListFacts) -> None:
+        """Write them, unless the last run wrote the same and they have not been touched since."""
+        config = self._config
+        store, results = (
+            one.removeprefix(f"{config.output}/") for one in (config.store, config.results)
+        )
+        note = Path(config.output, STATE_FOLDER, "manifests.json")
+        outcomes = tables.value(f"SELECT sum(hash(n, {', '.join(Outcome._fields)})) FROM results")
+
+        def described() -> bytes:
+            files = {str(path): path.stat() for path in self._manifests}
+            stamps = {name: (one.st_size, one.st_mtime_ns) for name, one in files.items()}
+            return to_json([facts.fingerprint, outcomes, store, results, stamps])
+
+        with suppress(OSError):
+            if facts.fingerprint and note.read_bytes() == described():
+                return
+        for path in self._manifests:
+            write_manifest(path, tables, facts.column_names, store=store, results=results)
+        note.write_bytes(described())
 
     def _lines(self, tables: Tables, counts: RowCounts, summary: DownloadSummary) -> Iterator[str]:
         yield describe_counts(counts, summary.seconds)

@@ -55,7 +55,7 @@ class Target(Protocol):
         """Do what is left once all has been fetched."""
 
     def account(self) -> None:
-        """Save the ledger, and make the view `results`, with an Outcome for each row's `id`.
+        """Save the ledger, and make the table `results`, with an Outcome for each row's `id`.
 
         It also has `is_earlier`, and `replaces` for a failure that was to replace a sample.
         """

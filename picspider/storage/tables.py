@@ -21,6 +21,7 @@ class Tables:
 
     def __init__(self, folder: Path, *, megabytes: int = 400) -> None:
         self._folder = folder
+        self.scratch_file = folder / "scratch"
         self._megabytes = megabytes
         self._connection: duckdb.DuckDBPyConnection | None = None
 
