@@ -73,7 +73,7 @@ class DownloadRun:
         self._target = target
         self._progress = progress
         self._pickled_transform = pickled_transform
-        self._pools = [self._new_pool()]
+        self._pools = [self._new_pool(None if config.keep_placeholders else output.work / "cases")]
 
     def run(self) -> None:
         """Return once every row has a result. Whatever it raises, no worker is left."""
@@ -138,18 +138,16 @@ class DownloadRun:
 
     def _find_placeholders(self) -> bool:
         """Try the suspects that no worker has, and return whether rows must be fetched again."""
-        target, cases = self._target, self._output.work / "cases.jsonl"
+        target, pool, cases = self._target, self._pools[0], self._output.work / "new-cases"
         target.placeholders.take_in()
-        if target.was_interrupted or self._pools[0].rows:
+        if target.was_interrupted or pool.rows:
             target.show_pictures()
-            if target.placeholders.write_cases(cases):
-                self._pools.append(pool := self._new_pool())
-                pool.send_cases(cases)
-                pool.send_no_more()
-                while not pool.is_finished:
-                    time.sleep(_LOOK_SECONDS)
-                    pool.look_after()
-                target.placeholders.take_in()
+            target.placeholders.write_cases(cases)
+            pool.try_cases(cases)
+            while not pool.has_tried_cases:
+                time.sleep(_LOOK_SECONDS)
+                pool.look_after()
+            target.placeholders.take_in()
         return target.drop_placeholders()
 
     def _fetch(self, wanted: int) -> None:
@@ -169,7 +167,7 @@ class DownloadRun:
         self._pools[-1].look_after()
         self._progress.show(self._pools[-1])
 
-    def _new_pool(self) -> PartPool:
+    def _new_pool(self, cases: Path | None = None) -> PartPool:
         dataset, known = self._target.dataset, self._output.work / f"{uuid.uuid4().hex}.known"
         self._target.placeholders.take_in()
         self._target.placeholders.write_known(known)
@@ -186,4 +184,4 @@ class DownloadRun:
                 **fields,
             )
 
-        return PartPool(self._config, self._overrides, order_for, self._workers)
+        return PartPool(self._config, self._overrides, order_for, self._workers, cases)

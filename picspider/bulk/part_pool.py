@@ -53,6 +53,10 @@ class _Part:
     def is_finished(self) -> bool:
         return not self.has_work or bool(self.status and self.status.is_finished)
 
+    @property
+    def may_end(self) -> bool:
+        return self.is_finished and not (self.status and self.status.has_cases)
+
     def send(self, rows_by_host: Mapping[str, list[PartRow]]) -> None:
         send_rows(self.order.inbox, rows_by_host)
         if not self._child:
@@ -63,7 +67,7 @@ class _Part:
 
     def look_after(self) -> None:
         """Read what the worker has said, and start it again if it has died. Raises ConfigError."""
-        if not self._child or self.is_finished:
+        if not self._child or self.may_end:
             return
         is_running = self._child.is_running
         *lines, self._unread = (self._unread + self._child.read_output()).split(b"\n")
@@ -73,11 +77,11 @@ class _Part:
                 break
         if self.status and self.status.failure:
             raise ConfigError(self.status.failure)
-        if not (is_running or self.is_finished):
+        if not (is_running or self.may_end):
             self._start_again(self._child)
 
     def terminate(self) -> None:
-        if self._child and not self.is_finished:
+        if self._child and not self.may_end:
             self._child.process.terminate()
 
     def wait_until_ended(self, deadline: float) -> None:
@@ -110,8 +114,12 @@ class PartPool:
         overrides: Mapping[str, str],
         order_for: Callable[..., PartOrder],
         workers: int,
+        cases: Path | None = None,
     ) -> None:
+        """With `cases`, the first worker stays to try those, which spares starting another."""
         self._config = config
+        self._cases = cases
+        self._judge: _Part | None = None
         self._parts = [
             _Part(
                 order_for(workers=workers, date=today(), id_start=str(uuid.uuid4())[:24]), overrides
@@ -139,6 +147,10 @@ class PartPool:
     @property
     def is_finished(self) -> bool:
         return all(part.is_finished for part in self._parts)
+
+    @property
+    def has_tried_cases(self) -> bool:
+        return not self._judge or self._judge.may_end
 
     @property
     def totals(self) -> PartStatus:
@@ -170,13 +182,21 @@ class PartPool:
             shares[part][host].append((part.rows, request, bucket, message))
             part.rows += 1
         for part, rows_by_host in shares.items():
+            if self._cases and not self._judge:
+                self._judge, part.order.cases = part, self._cases
             part.send(rows_by_host)
         if len(self._rows_by_host) > _HOSTS_COUNTED:
             self._rows_by_host.clear()
 
-    def send_cases(self, path: Path) -> None:
-        """Have one worker try the suspected placeholders in a file. None may have started."""
-        self._parts[0].order.cases = path
+    def try_cases(self, written: Path) -> None:
+        """Have the suspected placeholders in a file tried. `has_tried_cases` says when they are."""
+        assert self._cases
+        has_any = written.stat().st_size > 0
+        written.rename(self._cases)
+        if has_any and not self._judge:
+            self._judge = self._parts[0]
+            self._judge.order.cases = self._cases
+            self._judge.send({})
 
     def send_no_more(self) -> None:
         """Tell the workers that they have all their rows."""

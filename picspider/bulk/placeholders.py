@@ -44,12 +44,11 @@ class RunPlaceholders:
         """Write the placeholders that are known, for a worker."""
         path.write_bytes(as_lines(one.model_copy(update={"thumbnail": ""}) for one in self.known))
 
-    def write_cases(self, path: Path) -> bool:
-        """Write the cases that no worker has tried, and return whether there are any."""
+    def write_cases(self, path: Path) -> None:
+        """Write the cases that no worker has tried."""
         with path.open("wb") as file:
             for case, message in itertools.islice(self._cases(), _MOST_CASES):
                 file.write(to_json([case, message.decode()]) + b"\n")
-            return file.tell() > 0
 
     def _cases(self) -> Iterator[tuple[Case, bytes]]:
         tables, convicted = self._tables, {one.host for one in self.known}

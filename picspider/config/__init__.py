@@ -72,7 +72,8 @@ def resolved_location(location: str) -> str:
     return location.rstrip("/")
 
 
-def _as_dict(value: Any) -> Any:
+def as_dict(value: Any) -> Any:
+    """Return a setting that is a dict, or is one in JSON."""
     return json.loads(value or "{}") if isinstance(value, str) else dict(value)
 
 
@@ -85,7 +86,7 @@ def _added_pipelines(value: Any) -> tuple[str, ...]:
     try:
         orders = {
             one if isinstance(one, str) else f"{one.__module__}.{one.__qualname__}": int(order)
-            for one, order in _as_dict(value).items()
+            for one, order in as_dict(value).items()
             if order is not None
         }
     except (TypeError, AttributeError):
@@ -155,7 +156,7 @@ class Config(BaseModel):
     )
 
     redis_url: str = _named("REDIS_URL", repr=False)
-    redis_params: Annotated[dict[str, Any], BeforeValidator(_as_dict)] = _named(
+    redis_params: Annotated[dict[str, Any], BeforeValidator(as_dict)] = _named(
         "REDIS_PARAMS", repr=False
     )
     start_key_pattern: str = _named("REDIS_START_URLS_KEY", min_length=1)

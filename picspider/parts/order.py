@@ -25,7 +25,8 @@ class PartOrder(BaseModel):
     dataset: str = ""  # its location; "" if originals are kept
     writer: str = ""  # the id of the command's lease on it
     placeholders: Path  # the verdicts of earlier runs
-    cases: Path | None = None  # lines of JSON: a Case that is to be tried, and one of its tasks
+    # A file that the worker stays for, with lines of JSON: a Case to try, and one of its tasks.
+    cases: Path | None = None
     pickled_transform: Path | None = None
 
     @property
@@ -49,7 +50,8 @@ class PartStatus(BaseModel):
     waiting_hosts: list[WaitingHost] = []
     waiting_host_count: int = 0
     report: dict[str, Any] = {}  # what a worker says of itself, as in a fleet
-    is_finished: bool = False
+    is_finished: bool = False  # with its rows
+    has_cases: bool = False  # It is trying those, or waiting for them.
     failure: str = ""  # why the whole run can't go on
 
 

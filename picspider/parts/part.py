@@ -72,9 +72,12 @@ class ListPart:
 
     @property
     def is_finished(self) -> bool:
-        """Return whether all its rows have finished, and its full shards are committed."""
-        is_busy = self._has_cases or (self._shards and self._shards.is_busy)
-        return self.queue.is_drained and not is_busy
+        """Return whether it has nothing more to do."""
+        return self._has_finished_its_rows and not self._has_cases
+
+    @property
+    def _has_finished_its_rows(self) -> bool:
+        return self.queue.is_drained and not (self._shards and self._shards.is_busy)
 
     def chores(
         self, report: Callable[[], Mapping[str, Any]], try_case: _CaseTrier
@@ -112,6 +115,8 @@ class ListPart:
                 case, message = _CASE_LINE.validate_json(line)
                 await try_case(case, message.encode())
 
+        while not path.exists():
+            await asyncio.sleep(_LOOK_SECONDS)
         with path.open("rb") as file:
             await asyncio.gather(*(take_turns(file) for _ in range(_CASES_AT_ONCE)))
         self._has_cases = False
@@ -125,9 +130,10 @@ class ListPart:
     async def _keep_telling(self, report: Callable[[], Mapping[str, Any]]) -> None:
         while True:
             self._tell(report())
+            told = self._has_finished_its_rows, self._has_cases
             for _ in range(_LOOKS_FOR_A_STATUS):
                 await asyncio.sleep(_LOOK_SECONDS)
-                if self.is_finished:
+                if told != (self._has_finished_its_rows, self._has_cases):
                     break
 
     def _tell(self, report: Mapping[str, Any]) -> None:
@@ -139,7 +145,8 @@ class ListPart:
             waiting_hosts=hosts[:_HOSTS_SHOWN],
             waiting_host_count=len(hosts),
             report=dict(report),
-            is_finished=self.is_finished,
+            is_finished=self._has_finished_its_rows,
+            has_cases=self._has_cases,
         )
         self._send(status)
 

@@ -1,6 +1,7 @@
 """Proving that a picture is a placeholder, by asking its host for addresses that don't exist."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
@@ -48,12 +49,15 @@ class Case(NamedTuple):
 
     @property
     def is_proven_by_its_name(self) -> bool:
-        """Return whether several URLs lead to such a name, in a folder that real ones don't."""
+        """Return whether several items lead to such a name, in a folder that real ones don't."""
+        # URLs that have the same numbers may be those of one item.
+        items = {tuple(re.findall(r"\d+", " ".join(one.identity))) for one in self.sightings}
+        are_several = len(items) > 1 or (items == {()} and len(self.sightings) > 2)
         folder = self.sightings[0].target.rpartition("/")[0]
         is_usual = any(
             one.target and one.target.rpartition("/")[0] == folder for one in self.others
         )
-        return self.is_named_as_one and len(self.sightings) > 1 and not is_usual
+        return self.is_named_as_one and are_several and not is_usual
 
     def is_suspect(self, *, host_has_placeholders: bool) -> bool:
         """Return whether there are grounds to ask the host. They are no proof."""

@@ -7,9 +7,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from scrapy.settings import BaseSettings
-
 from picspider import settings as defaults
+from picspider.config import as_dict
 from picspider.config.settings_file import read_settings_file
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import TASK_TYPES
@@ -119,6 +118,6 @@ def _components_in(given: Mapping[str, Any]) -> Iterator[str]:
     """The path or the class's name of each that is switched on."""
     for name in _COMPONENTS:
         with suppress(TypeError, ValueError):  # Scrapy itself refuses such a value later.
-            for component, order in BaseSettings({name: given.get(name)}).getdict(name).items():
+            for component, order in as_dict(given.get(name) or {}).items():
                 if order is not None:
                     yield getattr(component, "__name__", str(component))
