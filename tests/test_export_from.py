@@ -89,3 +89,16 @@ def test_mistakes_are_named_and_damage_is_left_out(deployment, make_set):
         shard.write(b"damage")
     assert "is left out" in export(deployment, "out", status=1)
     assert len(rows_in(deployment.folder / "out")) == 19
+
+
+@pytest.mark.fleet
+@pytest.mark.xdist_group("servers")
+@pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+def test_a_dataset_on_s3_is_deduplicated_reported_and_exported(deployment, make_set, s3, format):
+    deployment.settings |= s3.environment
+    location = s3.new_location()
+    make_set("--dataset", location, "--dataset-format", format, "--drop-identical")
+    assert {"sizes.json", "00002.parquet", "00002_stats.json"} <= set(s3.names(location))
+    pictures = (deployment.output / "report.html").read_text().count("<figure><img")
+    assert pictures in ((8, 2) if format == "parquet" else (18,))
+    assert len(rows_in(export(deployment, "out", "--shuffle", source=location))) == 18
