@@ -167,7 +167,7 @@ def test_the_files_beside_the_shards_follow_them(deployment, site):
     }.items() <= whole.items()
 
 
-@pytest.mark.parametrize("format", ["webdataset", "parquet"])
+@pytest.mark.parametrize("format", ["webdataset", pytest.param("parquet", marks=pytest.mark.long)])
 def test_types_follow_the_list_and_hold_what_it_no_longer_has(deployment, site, format):
     kept = KeptDataset(deployment, site, "--shard-size", 2, "--dataset-format", format)
 

@@ -181,7 +181,7 @@ def test_a_batch_is_watched_and_steered_and_its_site_slowed(deployment, tab, mak
 
 
 def test_the_gallery_pages_through_every_bucket_and_previews_anything(deployment, tab, site):
-    gateway = deployment.serve()
+    gateway = deployment.serve(PICSPIDER_KEEP_PLACEHOLDERS="true")
     odd = {"TIFF": noise(), "HEIF": noise(), "PNG": Image.new("1", (9000, 8000))}
     pillow_heif.register_heif_opener()
     for format, image in odd.items():

@@ -49,7 +49,7 @@ def test_the_lists_first_row_stays_whenever_it_arrives(deployment, site):
     assert kept.run(rows, "--sync", status=1)["samples"] == 13
 
 
-@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("order", [pytest.param((1, 2), marks=pytest.mark.long), (2, 1)])
 def test_parts_give_the_same_in_either_order(deployment, site, order):
     kept = KeptDataset(deployment, site, "--drop-identical", "--keep-placeholders")
     rows = [(n, f"/{n}.jpg", f"c{n:02}") for n in range(30)]

@@ -330,7 +330,7 @@ def seeds(*in_ci):
     return [*in_ci, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(100, 104))]
 
 
-@pytest.mark.parametrize("seed", seeds(1, 2))
+@pytest.mark.parametrize("seed", [*seeds(1), pytest.param(2, marks=pytest.mark.long)])
 def test_shards_in_a_folder(deployment, site, seed):
     format = ["folder", "webdataset", "parquet", "webdataset"][seed % 4]
     Downloads(deployment, site, seed, "--dataset-format", format).play(7)

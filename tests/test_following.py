@@ -487,7 +487,13 @@ def test_mending_one_of_a_keys_failures_replaces_only_that_picture(kept, deploym
     assert kept.rows == [("k", "/front.jpg", "front"), ("k", "/new.jpg", "back")]
 
 
-@pytest.mark.parametrize("flags", [["--shard-size", 2], ["--name", "{key}-{caption}.{ext}"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--shard-size", 2],
+        pytest.param(["--name", "{key}-{caption}.{ext}"], marks=pytest.mark.long),
+    ],
+)
 def test_an_interrupted_edit_can_be_undone(deployment, site, flags):
     kept, rows = KeptDataset(deployment, site, *flags), numbered(6)
     kept.run(rows)

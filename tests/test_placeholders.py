@@ -29,7 +29,7 @@ def probes_of(site, urls):
     return [visit for visit in site.visits if site.url(visit.target) not in urls]
 
 
-@pytest.mark.parametrize(("workers", "seed"), [(1, 0), (2, 1)])
+@pytest.mark.parametrize(("workers", "seed"), [pytest.param(1, 0, marks=pytest.mark.long), (2, 1)])
 def test_a_web_of_many_kinds_of_host(deployment, make_site, workers, seed):
     kinds, sites, is_real = GUILTY | INNOCENT | UNCAUGHT, {}, {}
     for name, make in kinds.items():

@@ -132,7 +132,8 @@ def test_a_store_with_no_conditional_put_and_no_bulk_delete_works(deployment, fr
 
     front.default = plain_store
     results = s3.new_location()
-    worker = deployment.crawl(PICSPIDER_RESULTS=results)
+    # Its site has one picture for every address, as one with a placeholder would.
+    worker = deployment.crawl(PICSPIDER_RESULTS=results, PICSPIDER_KEEP_PLACEHOLDERS="true")
     for body in (JPEG, png()):
         site.default = reply(body)
         deployment.push(*picture_tasks(site, 5, refresh=True)), deployment.wait_until_drained()

@@ -12,7 +12,7 @@ from tests.support.lists import write_list
 from tests.support.site import reply
 
 
-@pytest.mark.parametrize("flags", [["--dataset", "set"], []])
+@pytest.mark.parametrize("flags", [["--dataset", "set"], pytest.param([], marks=pytest.mark.long)])
 def test_its_bounds_hold_a_list_whose_dead_rows_are_all_at_one_end(
     deployment, download, site, flags
 ):
