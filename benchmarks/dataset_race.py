@@ -36,7 +36,7 @@ Command = Callable[[int], list[object]]  # from the number of rows
 _ROWS, _ORIGINALS = 6000, 12_000
 _INSIDE = "BENCHMARK_NAMESPACE"
 _SIOCSIFFLAGS, _UP_AND_RUNNING = 0x8914, 0x41
-_QUIET = {"NO_ALBUMENTATIONS_UPDATE": 1, "DO_NOT_TRACK": 1, "DAFT_PROGRESS_BAR": 0}
+QUIET = {"NO_ALBUMENTATIONS_UPDATE": 1, "DO_NOT_TRACK": 1, "DAFT_PROGRESS_BAR": 0}
 
 
 def picspider(rows: int, mode: str | None = "pad") -> list[object]:
@@ -46,16 +46,22 @@ def picspider(rows: int, mode: str | None = "pad") -> list[object]:
     return [*command, "--shard-size", -(-rows // CORES)]
 
 
-def img2dataset(rows: int, mode: str | None = "border") -> list[object]:
+def img2dataset(rows: int, mode: str | None = "border", threads: int = 16) -> list[object]:
     command = [WORK / "img2dataset/bin/img2dataset", "--url_list", "list.txt"]
     command += ["--resize_mode", mode or "no", "--skip_reencode", not mode, "--image_size", 256]
     command += ["--output_folder", "dataset", "--output_format", "webdataset"]
-    command += ["--processes_count", CORES, "--thread_count", 16]
+    command += ["--processes_count", CORES, "--thread_count", threads]
     return [*command, "--number_sample_per_shard", -(-rows // CORES)]
 
 
 def daft(rows: int) -> list[object]:
     return [WORK / "daft/bin/python", "-P", ROOT / "benchmarks/peers/daft_pipeline.py", 32, 256]
+
+
+def bare_loop(rows: int) -> list[object]:
+    (libraries,) = WORK.glob("pycurl/lib/*/site-packages")
+    script = ROOT / "benchmarks/peers/bare_shards.py"
+    return ["env", f"PYTHONPATH={libraries}", sys.executable, "-P", script, CORES]
 
 
 class Race(NamedTuple):
@@ -72,19 +78,20 @@ def races(pictures: Path, mixed: Path) -> dict[str, Race]:
         return partial(real_web.serving, mixed, hosts, path_of=path_of, trust=trust, dns=53)
 
     return {
-        "bundle": Race(web("bundle"), picspider, img2dataset, 6, peers_rows=2000),
-        "one certificate": Race(web("one certificate"), picspider, img2dataset, 2.2),
-        "no TLS": Race(web("no TLS"), picspider, daft, 1.3),
+        "bare loop": Race(web("one certificate"), picspider, bare_loop, 0.8),
+        "bundle": Race(web("bundle"), picspider, img2dataset, 6.5, peers_rows=2000),
+        "one certificate": Race(web("one certificate"), picspider, img2dataset, 2.6),
+        "no TLS": Race(web("no TLS"), picspider, daft, 2),
         "originals": Race(
             partial(sites.over_http, pictures, _ORIGINALS),
             partial(picspider, mode=None),
             partial(img2dataset, mode=None),
-            2,
+            1.5,
         ),
     }
 
 
-def _samples_in(folder: Path) -> Iterator[tuple[str, bytes]]:
+def samples_in(folder: Path) -> Iterator[tuple[str, bytes]]:
     for path in folder.glob("*.tar"):
         with tarfile.open(path) as tar:
             for member in (one for one in tar.getmembers() if one.name.endswith(".jpg")):
@@ -99,12 +106,12 @@ def _run(command: Command, work: Work, rows: int) -> tuple[float, Meter, dict[st
     with scratch() as folder:
         (folder / "list.txt").write_text("\n".join(work.urls[:rows]))
         began = time.monotonic()
-        with running(command(rows), folder, work.environment | _QUIET) as process:
+        with running(command(rows), folder, work.environment | QUIET) as process:
             with Meter(process.pid, pause=1) as meter:
                 if process.wait(1200):
                     raise SystemExit(f"{command(rows)[0]} failed.")
                 seconds = time.monotonic() - began
-            samples = dict(_samples_in(folder / "dataset"))
+            samples = dict(samples_in(folder / "dataset"))
             if len(samples) != rows:
                 raise SystemExit(f"{len(samples):,} samples instead of {rows:,}.")
     return seconds, meter, samples
@@ -162,7 +169,8 @@ def compare_quality(photographs: Path) -> None:
             print(f"PSNR in dB, {who.__name__}: {', '.join(means)}", flush=True)
 
 
-def _enter_namespace() -> None:
+def enter_namespace() -> None:
+    """Start this program again with a network and a resolv.conf of its own."""
     if _INSIDE not in os.environ:
         command = ["unshare", "--net", "--mount", *["--map-root-user"] * (os.geteuid() > 0)]
         os.execvpe(command[0], [*command, *sys.orig_argv], os.environ | {_INSIDE: "1"})
@@ -181,7 +189,7 @@ def main() -> None:
     options = parser.parse_args()
     install_peers()
     field = races(corpus.build(options.pictures), corpus.build_mixed(options.pictures))
-    _enter_namespace()
+    enter_namespace()
     for name in options.only:
         if name == "quality":
             compare_quality(options.pictures)

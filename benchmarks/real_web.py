@@ -43,6 +43,17 @@ def is_https(host: int) -> bool:
     return random.Random(host).random() < _HTTPS_SHARE
 
 
+def write_certificates(folder: Path, *, with_system_bundle: bool) -> str:
+    """Write the sites' chain and the `bundle` that trusts it, and return nginx's lines for TLS."""
+    root = trustme.CA(key_type=trustme.KeyType.RSA)
+    issuer = root.create_child_ca(key_type=trustme.KeyType.RSA)
+    leaf = issuer.issue_cert(f"*.{DOMAIN}", key_type=trustme.KeyType.ECDSA)
+    leaf.private_key_and_cert_chain_pem.write_to_path(site := folder / "site")
+    system = Path(ssl.get_default_verify_paths().cafile).read_bytes()
+    (folder / "bundle").write_bytes(system * with_system_bundle + root.cert_pem.bytes())
+    return f'ssl_protocols TLSv1.3; ssl_certificate "{site}"; ssl_certificate_key "{site}";'
+
+
 @contextmanager
 def serving(
     pictures: Path,
@@ -54,16 +65,9 @@ def serving(
 ) -> Iterator[Work]:
     """dnsmasq, and nginx with TLS 1.3 and an intermediate, trusted through the system's bundle."""
     with scratch() as folder:
-        root = trustme.CA(key_type=trustme.KeyType.RSA)
-        issuer = root.create_child_ca(key_type=trustme.KeyType.RSA)
-        leaf = issuer.issue_cert(f"*.{DOMAIN}", key_type=trustme.KeyType.ECDSA)
-        leaf.private_key_and_cert_chain_pem.write_to_path(folder / "site")
-        system = Path(ssl.get_default_verify_paths().cafile).read_bytes()
-        (folder / "bundle").write_bytes(system * (trust == "bundle") + root.cert_pem.bytes())
+        tls = write_certificates(folder, with_system_bundle=trust == "bundle")
         plain, dns = free_port(), dns or free_port()
-        extra = f"""
-            listen 127.0.0.1:{plain} backlog=4096; ssl_protocols TLSv1.3;
-            ssl_certificate "{folder}/site"; ssl_certificate_key "{folder}/site";"""
+        extra = f"listen 127.0.0.1:{plain} backlog=4096; {tls}"
         dnsmasq = [
             shutil.which("dnsmasq") or "/usr/sbin/dnsmasq",
             *("--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"),

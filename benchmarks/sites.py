@@ -30,6 +30,7 @@ class Work:
     good: int  # how many of them must succeed
     proof: str = ""  # for text: what every good answer holds
     environment: dict[str, object] = field(default_factory=dict)
+    good_bytes: int = 0  # of the files that must be fetched
 
 
 @contextmanager
