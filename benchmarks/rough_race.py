@@ -85,7 +85,8 @@ def hold(name: str, pictures: Path, rounds: int) -> None:
         print(
             f"{name}: {who}, {statistics.median(seconds):.1f} s ({min(seconds):.1f} to "
             f"{max(seconds):.1f}), at worst {worst.lost:,} of {worst.good:,} good rows lost"
-            + link * bool(conditions.megabits),
+            + link
+            * bool(conditions.megabits),
             flush=True,
         )
 

@@ -172,6 +172,12 @@ class PartPool:
         largest = sorted(by_name.values(), key=lambda one: -one.tasks)
         return waited_for([status.report for status in statuses], largest, count, _HOSTS_SHOWN)
 
+    def limited_by(self) -> str:
+        """Return what most of the workers say that they are limited by."""
+        reports = (part.status.report for part in self._parts if part.status)
+        limits = Counter(filter(None, (report.get("limited_by") for report in reports)))
+        return max(limits, key=limits.__getitem__, default="")
+
     def send(self, fetches: Iterable[Fetch]) -> None:
         """Hand requests to the workers."""
         shares: defaultdict[_Part, defaultdict[str, list[PartRow]]] = defaultdict(

@@ -53,6 +53,7 @@ class ProgressDisplay:
         failed: int,
         *,
         waited_for: Sequence[str],
+        limited_by: str = "",
         earlier: int = 0,
         is_exact: bool = True,
     ) -> None:
@@ -65,6 +66,7 @@ class ProgressDisplay:
         text = f"{done:,}{of_total} {self._things}, {failed:,} failed, {rate:,.0f} a second"
         if total and rate:
             text += f", {timedelta(seconds=round(max(total - done, 0) / rate))} left"
+        text += f"; limited by {limited_by}" if limited_by else ""
         text += "".join(f"\n  waiting for {what}" for what in waited_for)
         self._bar.update(self._shown, description=text, completed=done, total=total)
         if not self.console.is_terminal and now >= self._next_line:
@@ -106,6 +108,7 @@ class RunProgress:
         self._display.show(
             *(earlier + fetched, total, counts.failed),
             waited_for=pool.waited_for(),
+            limited_by=pool.limited_by(),
             earlier=earlier,
             is_exact=is_exact,
         )

@@ -1,6 +1,6 @@
-"""Whose fault a failure is: the network's, the host's or the URL's. Only the last spends attempts.
+"""Whose fault a failure is: our own, the network's, the host's or the URL's.
 
-docs/waiting.md has the rules, and the queue applies them.
+Only the last spends attempts. docs/waiting.md has the rules, and the queue applies them.
 """
 
 import time
@@ -31,6 +31,9 @@ _MAX_EXCUSES = 20
 _MAX_WITNESS_LENGTH = 2000
 # A busy resolver recovers within these waits; one that refuses a name by policy never does.
 _MAX_REFUSED_LOOKUPS = 5
+# A link may be full for hours, and a dead URL must still come to its end. A connection takes
+# only a few packets, so load is less often why there was none.
+_MAX_OVERLOADS, _MAX_UNSENT_OVERLOADS = 5, 2
 
 
 class HostHealthMiddleware(WorkerMiddleware):
@@ -109,6 +112,8 @@ class HostHealthMiddleware(WorkerMiddleware):
             if refusals <= _MAX_REFUSED_LOOKUPS and self.config.host_patience_seconds:
                 terms = PutOff("resolver_busy", delay=backoff(refusals), free=True)
                 return delivery.put_off(request, terms)
+        if self._is_our_own_fault(delivery, exception):
+            return delivery.put_off(request, PutOff("overloaded", delay=backoff(1), free=True))
         failure = self._failure_of(delivery, request, exception)
         failure.unsent = is_unsent and is_first_hop
         # One caller's short `timeout` must not condemn a slow host for everyone.
@@ -125,6 +130,14 @@ class HostHealthMiddleware(WorkerMiddleware):
             delivery.ticket.state["refused"] = True
         verdict = await self._judge(delivery, request, failure)
         return delivery.put_off(request, verdict) if verdict else None
+
+    def _is_our_own_fault(self, delivery: Delivery, failure: FetchError) -> bool:
+        """Return whether to put a failure down to the worker's load, and count it if so."""
+        state = delivery.ticket.state
+        if delivery.was_sent or not self.worker.load.caused(failure, delivery.attempt.began):
+            return False
+        count = state["overloads"] = state.get("overloads", 0) + 1
+        return count <= (_MAX_OVERLOADS if failure.reached_site else _MAX_UNSENT_OVERLOADS)
 
     def _note_answer(self, delivery: Delivery, redirected_to: Url | None) -> None:
         assert delivery.task

@@ -18,8 +18,9 @@ from picspider.queues.tickets import FORMAT, TaskState, Ticket
 from picspider.storage.layout import record_name
 
 _POLL_SECONDS = 0.02
-# A worker whose slots are full reads ahead only this far.
-_ENOUGH_TASKS = 2000
+# A worker whose slots are full reads ahead only this far. That is a minute's work or more, so the
+# last of a list's dead hosts are met well before its end.
+_ENOUGH_TASKS = 15_000
 
 
 class _Row(NamedTuple):

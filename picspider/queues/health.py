@@ -28,6 +28,8 @@ _BRISK_INTERVAL, _SHORTEST_INTERVAL = 250, 2
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 25, 4000
 # A host that never answered is given up on after this many failed probes, over at least this long.
 _DEAD_FAILURES, _DEAD_MS = 16, 9000
+# Or after this long with no connection, which is two attempts at a host that drops every packet.
+_SILENT_MS = 19_000
 _VERDICT_MS = 30_000
 _SLOWED_REFUSALS = 3
 # This many different tasks, failing with no answer between, are a run of bad URLs or an outage.
@@ -104,15 +106,19 @@ class Health:
 class HostHealth:
     """The health of the hosts that one worker fetches from."""
 
-    def __init__(self, config: Config, on_recovery: Callable[[str], None]) -> None:
+    def __init__(self, config: Config, on_answer: Callable[[str], None]) -> None:
         self.in_trouble: dict[str, Health] = {}
         self._patience = config.host_patience_seconds * 1000
         self._memory = (MEMORY_SECONDS + config.timeout) * 1000
-        self._on_recovery = on_recovery
+        self._on_answer = on_answer
         # For each host, a URL that it answered, and whether that was through a proxy.
         self._answered: TTLCache[str, tuple[str, bool]] = TTLCache(
             _HOSTS_THAT_ANSWERED, LATELY_SECONDS
         )
+
+    def has_answered(self, host: str) -> bool:
+        """Return whether a host has answered lately."""
+        return host in self._answered
 
     def note_answer(self, host: str, url: str, *, proxied: bool, recovered: bool) -> None:
         self._answered[host] = url, proxied
@@ -120,7 +126,7 @@ class HostHealth:
             health.note_good_answers(1, now_ms())
             health.run = 0
             health.credit = min(health.credit + recovered * _CREDIT_FOR_A_RECOVERY, _MOST_CREDIT)
-            self._on_recovery(host)
+        self._on_answer(host)
 
     async def judge(self, failure: FailedAttempt) -> Judgement:
         # A redirect may lead to a host that is known in its own right.
@@ -134,7 +140,7 @@ class HostHealth:
         if trial.has_given_up:
             self._answered.pop(host, None)
         if failure.check == "passed":
-            self._on_recovery(host)
+            self._on_answer(host)
         kept = LATELY_SECONDS * 1000 if health.patient else self._memory
         health.expires = max(health.give_up_at or 0, trial.now) + kept
         witness = str(trial.witness) if verdict is Verdict.CHECK else ""
@@ -265,7 +271,9 @@ class _Trial:
         if health.patient:
             is_over = self._began >= health.give_up_at
         else:
-            is_over = health.failures >= _DEAD_FAILURES and self.now >= health.give_up_at
+            is_silent = failure.unsent and self.now - health.since >= _SILENT_MS
+            has_had_its_chances = is_silent or health.failures >= _DEAD_FAILURES
+            is_over = has_had_its_chances and self.now >= health.give_up_at
         if is_over:
             self._give_up()
         if self._is_given_up():

@@ -1,8 +1,9 @@
 """The ready tasks of a queue in memory: a line for each host, and the hosts' turns."""
 
 import heapq
+import itertools
 import math
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 
 from picspider.config import Config
@@ -15,6 +16,10 @@ _RATE_SLACK_MS = 20
 # Probes are spaced so that, when each hangs until its time-out, a slot is still free for the next.
 _PROBE_MS, _LATER_PROBE_MS, _LATER_AFTER_MS = 1000, 2000, 10_000
 _PROBES_OF_A_STRANGER = 4
+# While this many other hosts have work, waiting is free, so a stranger's attempts are spread out.
+_MANY_HOSTS, _UNHURRIED_PROBE_MS = 200, 5000
+_WARM_HOSTS = 64
+_PLACES_FOR_A_TURN = 8
 # Multiples of this fall evenly over a backlog, however many there are.
 _GOLDEN_SHARE = 0.6180339887
 _DRAWS, _MOST_SKIPPED = 8, 1000
@@ -29,7 +34,12 @@ class HostLines:
         self._workers = workers
         self._lines: dict[str, deque[Ticket]] = {}
         # Each host that has a line is either due, or rests until its next turn.
-        self._due: deque[str] = deque()
+        self._due: OrderedDict[str, None] = OrderedDict()
+        # Some of those may go ahead of their turns: hosts that have never answered, so that the
+        # dead are found while there is other work; and those with a connection that is still open.
+        self._strangers: deque[str] = deque()
+        self._warm: deque[str] = deque(maxlen=_WARM_HOSTS)
+        self._places = itertools.cycle(range(_PLACES_FOR_A_TURN))
         self._resting: dict[str, float] = {}
         self._alarms: list[tuple[float, str]] = []
         self._rate_turns: dict[str, float] = {}
@@ -47,13 +57,19 @@ class HostLines:
         """Put a task in its host's line."""
         if (host := ticket.state["host"]) not in self._lines:
             self._lines[host] = deque()
-            self._due.append(host)
+            self._due[host] = None
+            if not self._health.has_answered(host):
+                self._strangers.append(host)
+        if "started" in ticket.state:
+            self._hurry_if_stranger(host)
         (self._lines[host].appendleft if goes_first else self._lines[host].append)(ticket)
 
-    def wake(self, host: str) -> None:
-        """Look at a resting host again now."""
-        if self._resting.pop(host, None):
-            self._due.append(host)
+    def note_answer(self, host: str) -> None:
+        """Look at a host again soon, since its trouble may be over and its connection is open."""
+        if host in self._health.in_trouble:
+            self._wake(host)
+        elif host in self._due:
+            self._warm.append(host)
 
     def take(self, most: int, busy: Counter[str]) -> list[Ticket]:
         """Take tasks that can start now, and count them in `busy`."""
@@ -61,23 +77,23 @@ class HostLines:
         while self.next_turn <= now:
             turn, host = heapq.heappop(self._alarms)
             if self._resting.get(host) == turn:
-                self.wake(host)
+                self._wake(host)
         # Each host gets an equal share of the slots before any gets more. Hosts that hang would
         # otherwise come to hold them all, since they never give one back.
         share = math.ceil(self._config.concurrency / (len(self._lines) + 1))
-        taken: list[Ticket] = []
+        taken = self._take_shortcuts(most, busy, min(share, per_host), now)
         for limit in sorted({min(share, per_host), per_host}):
             passed_over = 0
             while len(taken) < most and passed_over < len(self._due):
                 equal_part = math.ceil((most - len(taken)) / len(self._due))
-                host = self._due.popleft()
+                host, _ = self._due.popitem(last=False)
                 if (wanted := min(equal_part, limit - busy[host])) > 0:
                     some = self._serve(host, wanted, now)
                     busy[host] += len(some)
                     taken += some
                     passed_over = 0
                 else:
-                    self._due.append(host)
+                    self._due[host] = None
                     passed_over += 1
         return taken
 
@@ -93,6 +109,30 @@ class HostLines:
         past = now_ms() - _RATE_SLACK_MS
         self._rate_turns = {name: turn for name, turn in self._rate_turns.items() if turn > past}
 
+    def _wake(self, host: str) -> None:
+        if self._resting.pop(host, None):
+            self._due[host] = None
+            self._hurry_if_stranger(host)
+
+    def _hurry_if_stranger(self, host: str) -> None:
+        if not self._health.has_answered(host):
+            self._strangers.appendleft(host)
+
+    def _take_shortcuts(
+        self, most: int, busy: Counter[str], limit: int, now: float
+    ) -> list[Ticket]:
+        """Take a task each from hosts that may go ahead. Some room is always left for the turns."""
+        taken: list[Ticket] = []
+        for place in itertools.islice(self._places, max(most, 0)):
+            while place and (self._strangers or self._warm):
+                host = self._strangers.popleft() if self._strangers else self._warm.pop()
+                if host in self._due and busy[host] < limit:
+                    del self._due[host]
+                    taken += (some := self._serve(host, 1, now))
+                    busy[host] += len(some)
+                    break
+        return taken
+
     def _serve(self, host: str, wanted: int, now: float) -> list[Ticket]:
         """Take some of a host's tasks, and give the host its next turn."""
         line, health = self._lines[host], self._health.in_trouble.get(host)
@@ -103,7 +143,8 @@ class HostLines:
         if not taken and turn <= now:
             allowed, turn = self._rate_allows(host, now)
             if allowed:
-                taken = _take_from(line, health, min(wanted, allowed), now)
+                is_unhurried = len(self._due) >= _MANY_HOSTS
+                taken = _take_from(line, health, min(wanted, allowed), now, is_unhurried)
                 turn = self._spend_rate(host, len(taken), turn)
         if not line:
             del self._lines[host]
@@ -111,7 +152,7 @@ class HostLines:
             self._resting[host] = turn
             heapq.heappush(self._alarms, (turn, host))
         else:
-            self._due.append(host)
+            self._due[host] = None
         return taken
 
     def _rate_allows(self, host: str, now: float) -> tuple[int, float]:
@@ -155,9 +196,14 @@ def _given_up(line: deque[Ticket], health: Health, wanted: int, now: float) -> I
         yield line.popleft()
 
 
-def _take_from(line: deque[Ticket], health: Health | None, wanted: int, now: float) -> list[Ticket]:
+def _take_from(
+    line: deque[Ticket], health: Health | None, wanted: int, now: float, is_unhurried: bool
+) -> list[Ticket]:
     """Take what a host's trouble allows, and set the time of the next."""
     wanted = min(wanted, len(line))
+    if health and health.state == "down" and is_unhurried and not health.patient:
+        health.next_turn = now + _UNHURRIED_PROBE_MS
+        return _probes(line, health, 1)
     if health and health.state == "down":
         is_later = health.patient and now - health.since > _LATER_AFTER_MS
         health.next_turn = now + (_LATER_PROBE_MS if is_later else _PROBE_MS)

@@ -26,7 +26,7 @@ class MemoryQueue:
     """Holds tasks for one worker. `workers` is how many such queues divide a high rate."""
 
     def __init__(self, config: Config, workers: int = 1) -> None:
-        self.hosts = HostHealth(config, self._wake_host)
+        self.hosts = HostHealth(config, self._note_answer)
         self.site_rules = SiteRules({})
         self.unfinished = 0
         self._config = config
@@ -105,9 +105,10 @@ class MemoryQueue:
             return _SLOT_AGAIN_SECONDS
         return self._lines.take_rate_turn(host) / 1000
 
-    def _wake_host(self, host: str) -> None:
-        self._lines.wake(host)
-        self._wake()
+    def _note_answer(self, host: str) -> None:
+        self._lines.note_answer(host)
+        if host in self.hosts.in_trouble:
+            self._wake()
 
     def _make_ready_again(self, ticket: Ticket) -> None:
         self._lines.add(ticket, goes_first=not ticket.state.get("last"))

@@ -37,6 +37,7 @@ class TaskState(TypedDict):
     started: NotRequired[float]
     attempts: NotRequired[int]
     excused: NotRequired[int]  # failed attempts that were put down to its host
+    overloads: NotRequired[int]  # and those that were put down to its worker's own load
     refused: NotRequired[bool]  # it has had a 429, a 503 or a hang-up
     spared: NotRequired[bool]  # its host was given up on by a route that it does not take
     failed_writes: NotRequired[int]  # while the store worked for others

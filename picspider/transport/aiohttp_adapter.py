@@ -14,6 +14,7 @@ from typing import Any
 
 import aiodns.error
 import aiohttp
+import psutil
 from aiohttp import client_proto
 from aiohttp.abc import ResolveResult
 from aiohttp.client_proto import ResponseHandler
@@ -25,8 +26,9 @@ from aiohttp.streams import StreamReader
 from aiohttp_socks import ProxyConnector
 
 from picspider.transport.chunks import ChunkCleaner
-from picspider.transport.failures import lookup_code
+from picspider.transport.failures import is_answer_of_resolver, lookup_code
 from picspider.transport.lenient import CUT_REDIRECT, MAX_HEAD_BYTES, ResponseHead, split_head
+from picspider.transport.lookups import LookupWindow
 
 _LOOKUPS_CACHED = 5000
 _READ_BYTES = 256 * 1024
@@ -104,7 +106,11 @@ class SocksConnector(DirectConnector, ProxyConnector):
 class DnsResolver(aiohttp.AsyncResolver):
     """c-ares, so that a stuck lookup holds no thread."""
 
-    _lookups = 0
+    def __init__(self, window: LookupWindow, **options: Any) -> None:
+        super().__init__(**options)
+        self._window = window
+        self._lookups = 0
+        self._has_ipv6 = _has_ipv6_address()
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
@@ -113,15 +119,39 @@ class DnsResolver(aiohttp.AsyncResolver):
         self._lookups += 1
         if self._lookups % _LOOKUPS_CACHED == 0:
             self._resolver._channel.reinit()
+        async with self._window.turn() as lookup:
+            try:
+                found = await self._ask(host, family)
+            except OSError as error:
+                lookup.is_answered = is_answer_of_resolver(error)
+                lookup.is_refused = lookup_code(error) == aiodns.error.ARES_EREFUSED
+                raise
+            lookup.is_answered = True
+        return [result | {"port": port} for result in found]
+
+    async def _ask(self, host: str, family: socket.AddressFamily) -> list[ResolveResult]:
+        families = [family]
+        if family == socket.AF_UNSPEC:
+            # A machine with no IPv6 spares its resolver half of the queries. With both at once,
+            # "no IPv6 address" hides a refusal of the other query, so that is then asked alone.
+            wants_both = self._has_ipv6 or "." not in host or host.endswith(".localhost")
+            families = [family, socket.AF_INET] if wants_both else [socket.AF_INET, socket.AF_INET6]
         # Given a port, c-ares would read all of /etc/services in search of its name.
         try:
-            found = await super().resolve(host, None, family)  # type: ignore[arg-type]
+            return await super().resolve(host, None, families[0])  # type: ignore[arg-type]
         except OSError as error:
-            if family != socket.AF_UNSPEC or lookup_code(error) != aiodns.error.ARES_ENODATA:
+            if len(families) == 1 or lookup_code(error) != aiodns.error.ARES_ENODATA:
                 raise
-            # "No IPv6 address" hides a refusal of the other query, so that one is asked alone.
-            found = await super().resolve(host, None, socket.AF_INET)  # type: ignore[arg-type]
-        return [result | {"port": port} for result in found]
+        return await super().resolve(host, None, families[1])  # type: ignore[arg-type]
+
+
+def _has_ipv6_address() -> bool:
+    """Return whether this machine has an IPv6 address that reaches beyond its own link."""
+    return any(
+        one.family == socket.AF_INET6 and not one.address.startswith(("::1", "fe80:"))
+        for addresses in psutil.net_if_addrs().values()
+        for one in addresses
+    )
 
 
 class LenientParser(HttpResponseParser):

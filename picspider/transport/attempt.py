@@ -52,6 +52,7 @@ class Attempt:
     received: int = 0  # bytes; `max_size` bounds all of an attempt's responses together
     stalled: TaskError | None = None  # what a time-out would mean now, if not a slow site
     abandoned: bool = False
+    may_be_extended: bool = False  # if the worker's own load is what slows it
     signals: TransferSignals | None = None
     detours: Detours | None = None
 
@@ -78,15 +79,16 @@ class Attempt:
     async def off_the_clock(self, wait: Awaitable[object]) -> None:
         """Wait for something of our own, which is no fault of the site's."""
         left = self.seconds_left
-        self._end_in(None)
+        self.end_in(None)
         await wait
-        self._end_in(left)
+        self.end_in(left)
 
     def abandon(self) -> None:
-        self._end_in(0)
+        self.end_in(0)
         self.abandoned = True
 
-    def _end_in(self, seconds: float | None) -> None:
+    def end_in(self, seconds: float | None) -> None:
+        """Move its deadline, unless that has passed. None is never."""
         if not (self.abandoned or self.deadline.expired()):
             now = asyncio.get_running_loop().time()
             self.deadline.reschedule(None if seconds is None else now + seconds)

@@ -26,6 +26,7 @@ from picspider.transport.failures import (
     handshake_error,
 )
 from picspider.transport.issuers import IssuerFetcher
+from picspider.transport.lookups import LookupWindow
 from picspider.transport.messages import HttpRequest, HttpResponse, basic_auth
 from picspider.transport.ranges import Resumption
 from picspider.transport.sessions import ConnectionPools
@@ -50,8 +51,13 @@ _FAILURES = (
 class HttpClient:
     """Sends one request by an attempt's route. `on_retry` is told why it asks a site again."""
 
-    def __init__(self, config: Config, on_retry: Callable[[str], object] = str) -> None:
-        self.sessions = ConnectionPools(config)
+    def __init__(
+        self,
+        config: Config,
+        on_retry: Callable[[str], object] = str,
+        lookups: LookupWindow | None = None,
+    ) -> None:
+        self.sessions = ConnectionPools(config, lookups)
         self._user_agent = config.user_agent
         self._on_retry = on_retry
         self._issuers = IssuerFetcher(self.sessions.tls_policy, self._get)

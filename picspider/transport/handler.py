@@ -26,6 +26,7 @@ from picspider.transport.hops import TaskHeaders, add_cookies, is_redirect, redi
 from picspider.transport.messages import HttpRequest, HttpResponse
 from picspider.transport.options import FetchOptions
 from picspider.transport.signals import TransferSignals
+from picspider.transport.traffic import Traffic
 
 # A Scrapy signal: the worker is stopping, and downloads still under way should end now.
 abandon_downloads = object()
@@ -41,14 +42,16 @@ class HttpDownloadHandler(BaseDownloadHandler):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self.config = Config.from_settings(crawler.settings)
+        self._traffic = Traffic.of(crawler)
         self.client = HttpClient(
-            self.config, lambda why: crawler.stats.inc_value(f"downloader/retry/{why}")
+            self.config,
+            lambda why: crawler.stats.inc_value(f"downloader/retry/{why}"),
+            self._traffic.lookups,
         )
         self.default_headers = {
             "User-Agent": self.config.user_agent,
             **crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"),
         }
-        self._attempts: set[Attempt] = set()
         crawler.signals.connect(self._abandon_all, abandon_downloads)
 
     @classmethod
@@ -69,18 +72,19 @@ class HttpDownloadHandler(BaseDownloadHandler):
             max_size=meta.get("download_maxsize") or self.config.max_size,
             deadline=asyncio.timeout(seconds),
             allowance=options.allowance,
+            may_be_extended=options.may_take_longer,
             signals=TransferSignals.if_wanted(self.crawler, request),
         )
         try:
             async with attempt.deadline:
-                self._attempts.add(attempt)
+                self._traffic.add(attempt)
                 return await self.fetch(request, url, attempt)
         except TimeoutError:
             if attempt.stalled and not attempt.abandoned:
                 raise attempt.stalled from None
             raise timed_out(url.host, seconds, http_code=attempt.http_code) from None
         finally:
-            self._attempts.discard(attempt)
+            self._traffic.remove(attempt)
             options.detours = attempt.detours
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
@@ -130,7 +134,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
             await self.client.close()
 
     def _abandon_all(self) -> None:
-        for attempt in self._attempts:
+        for attempt in self._traffic.attempts:
             attempt.abandon()
 
 

@@ -32,6 +32,7 @@ class FetchOptions:
     target: Url | None = None  # with the credentials that `request.url` leaves out
     route: Route = UNDECIDED
     allowance: ByteReservation | None = None
+    may_take_longer: bool = False  # than its time-out, while the worker overloads its link
     header_names: tuple[str, ...] = ()  # as the task spelled them, which Scrapy would title-case
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
     before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError

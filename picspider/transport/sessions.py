@@ -23,12 +23,13 @@ from picspider.transport.aiohttp_adapter import (
 from picspider.transport.attempt import Route
 from picspider.transport.failures import ProxyFault, ProxyNotSet
 from picspider.transport.guard import AddressGuard, AllowedOnlyGuard
+from picspider.transport.lookups import LookupWindow
 from picspider.transport.tls import TlsPolicy
 
 # Under the 5 s after which Apache and Node close an idle connection, so we rarely race them.
 _KEEP_ALIVE_SECONDS = 4
 _MAX_IDLE_SOCKS_POOLS = 64
-_LEAST_IDLE_CONNECTIONS = 64
+_IDLE_CONNECTIONS = 128
 
 
 class GuardedResolver(AbstractResolver):
@@ -54,15 +55,15 @@ class GuardedResolver(AbstractResolver):
 class ConnectionPools:
     """A worker's aiohttp sessions, with their resolver, TLS policy and guard."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, lookups: LookupWindow | None = None) -> None:
         install_lenient_parser()
         self._config = config
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)
         # One with TLS keeps buffers as large as its last body, up to half a megabyte.
-        self._idle = IdleConnections(max(config.concurrency // 4, _LEAST_IDLE_CONNECTIONS))
+        self._idle = IdleConnections(_IDLE_CONNECTIONS)
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
-        self._resolver = DnsResolver(**options)
+        self._resolver = DnsResolver(lookups or LookupWindow(), **options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)
         self._guarded = self._tcp_session(self._guarded_resolver, self.guard)
         # A pool of its own, or it could be handed another task's connection to a public address.

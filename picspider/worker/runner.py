@@ -255,7 +255,8 @@ class DeliveryRunner:
         assign_route = partial(self._worker.router.assign, delivery)
         for _ in range(_MAX_REQUESTS):
             request.meta["job"] = delivery
-            FetchOptions.of(request).allowance = delivery.allowance
+            options = FetchOptions.of(request)
+            options.allowance, options.may_take_longer = delivery.allowance, not delivery.is_awaited
             delivery.attempt.route = None
             try:
                 answer = await self._components.download(request, assign_route)

@@ -11,6 +11,8 @@ from picspider.queues.tickets import Ticket
 # While it is slowed for 429s, a host's concurrency is halved. This many answers earn a slot back.
 _ANSWERS_PER_SLOT = 20
 _THROTTLE_SECONDS = 120
+# Downloads go on while earlier ones are decoded and flushed, until this many wait for that.
+_MOST_BEHIND = 512
 
 
 class DownloadSlots:
@@ -20,6 +22,7 @@ class DownloadSlots:
         self._total = config.concurrency
         self._per_host = config.host_concurrency
         self._kept_for_fast_lane = min(max(1, self._total // 8), self._total - 1)
+        self._most_behind = min(self._total, _MOST_BEHIND)
         self.held: dict[str, Ticket] = {}
         self._held_backlog = 0
         self._suspects: dict[str, int] = {}  # task id -> the size of its group
@@ -32,6 +35,15 @@ class DownloadSlots:
     @property
     def downloading(self) -> int:
         return len(self._downloading)
+
+    @property
+    def is_behind(self) -> bool:
+        """Return whether so many downloads await their pipelines that no more should start."""
+        return len(self.held) - len(self._downloading) >= self._most_behind
+
+    @property
+    def is_at_the_ceiling(self) -> bool:
+        return len(self._downloading) >= self._total - self._kept_for_fast_lane
 
     @property
     def busy(self) -> Mapping[str, int]:
@@ -83,9 +95,10 @@ class DownloadSlots:
         slots = self._throttled[host][0] if host in self._throttled else self._per_host
         self._throttled[host] = (max(1, slots / 2), time.monotonic() + _THROTTLE_SECONDS)
 
-    def room(self, *, backlog_allowed: bool, has_proxies: bool) -> Capacity:
-        # Twice the slots may be held, so that downloads go on while earlier ones are flushed.
-        free = min(self._total - len(self._downloading), 2 * self._total - len(self.held))
+    def room(self, *, most_backlog: int, has_proxies: bool) -> Capacity:
+        """Return what could start now. `most_backlog` does not hold for waiting callers."""
+        free = self._total - len(self._downloading)
+        free = min(free, self._total + self._most_behind - len(self.held))
         busy = dict(self._busy)
         for host, (slots, until) in list(self._throttled.items()):
             if slots >= self._per_host or until < time.monotonic():
@@ -94,7 +107,7 @@ class DownloadSlots:
                 busy[host] = busy.get(host, 0) + self._per_host - int(slots)
         return Capacity(
             fast=free,
-            backlog=free - self._kept_for_fast_lane if backlog_allowed else 0,
+            backlog=0 if self.is_behind else min(free - self._kept_for_fast_lane, most_backlog),
             busy=busy,
             busy_fast=self._busy_fast,
             holds_backlog=self._held_backlog > 0,

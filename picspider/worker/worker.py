@@ -28,10 +28,12 @@ from picspider.transport.downloader import DirectDownloader
 from picspider.transport.handler import abandon_downloads
 from picspider.transport.network import NetworkMonitor
 from picspider.transport.proxy_pool import ProxyPool
+from picspider.transport.traffic import Traffic
 from picspider.worker.delivery import Delivery
 from picspider.worker.fleet import FleetMember
 from picspider.worker.idling import IdleSignal
 from picspider.worker.intake import Intake
+from picspider.worker.load import LoadControl
 from picspider.worker.placeholders import PlaceholderWatch
 from picspider.worker.routing import Router
 from picspider.worker.side_requests import SideRequests
@@ -68,6 +70,7 @@ class Worker:
         self.queue: Queue = self.role.queue
         self.slots = DownloadSlots(config)
         self.intake = Intake(config, self.queue, self.slots, self)
+        self.load = LoadControl(config, Traffic.of(crawler), self.slots, self.intake.wake)
         self.budget = ByteBudget()
         self.inspector = PictureInspector(config.max_pixels)
         self.network = NetworkMonitor(config, self.intake.report_now)
@@ -141,7 +144,9 @@ class Worker:
         else:
             self.placeholders.learn(self.role.known_placeholders())
             chores = self.role.chores(self.report, self._try_case)
-        loops += map(self.in_background, [*self.intake.loops(), *chores])
+        loops += map(
+            self.in_background, [*self.intake.loops(), self.load.keep_adjusting(), *chores]
+        )
         if self.proxies:
             loops.append(self.in_background(self.proxies.run()))
         try:
@@ -179,14 +184,13 @@ class Worker:
         if self.stopping or self.results.is_down or is_paused:
             return None
         # A caller who waits is better served by a prompt 2001 than by silence.
-        room = self.slots.room(
-            backlog_allowed=not any(store.is_down for store in self._stores.values()),
+        most = 0 if any(store.is_down for store in self._stores.values()) else self.load.room
+        if self.network.outage and not self.network.is_given_up:
+            most = min(most, _DOWNLOADS_WHILE_OFFLINE - self.slots.downloading)
+        return self.slots.room(
+            most_backlog=max(most, 0),
             has_proxies=not self.proxies or self.proxies.healthy > 0 or self.proxies.is_given_up,
         )
-        if self.network.outage and not self.network.is_given_up:
-            few = _DOWNLOADS_WHILE_OFFLINE - self.slots.downloading
-            return room._replace(backlog=min(room.backlog, few))
-        return room
 
     def report(self) -> dict[str, Any]:
         down = [store for store in self._stores.values() if store.is_down]
@@ -197,6 +201,7 @@ class Worker:
             "pipelines": self.config.pipelines,
             "datasets": self.config.datasets,
             "offline": outage and {"part": outage.part, "seconds": round(outage.seconds)},
+            "limited_by": self.load.bottleneck(self.intake.backlog),
             "proxies": self.proxies.size if self.proxies else 0,
             "healthy_proxies": self.proxies.healthy if self.proxies else 0,
         }

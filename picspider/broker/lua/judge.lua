@@ -7,6 +7,8 @@ local began = now - failure.age_ms
 
 -- A host that never answered is given up on after this many failed probes, over at least this long.
 local DEAD_FAILURES, DEAD_MS = 16, 9000
+-- Or after this long with no connection, which is two attempts at a host that drops every packet.
+local SILENT_MS = 19000
 local VERDICT_MS = 30000
 local SLOWED_REFUSALS = 3
 -- This many different tasks, failing with no answer between, are a run of bad URLs or an outage.
@@ -63,8 +65,9 @@ local function blame_host(state, patient)
   health.failures, is_same_route = health.failures + (failure.probe and 1 or 0), true
   if health.patient then
     if began >= health.give_up_at then give_up() end
-  elseif health.failures >= DEAD_FAILURES and now >= health.give_up_at then
-    give_up()
+  else
+    local is_silent = failure.unsent and now - health.since >= SILENT_MS
+    if (is_silent or health.failures >= DEAD_FAILURES) and now >= health.give_up_at then give_up() end
   end
   return is_given_up() and 'give_up' or health.patient and 'wait' or 'count'
 end
