@@ -29,8 +29,8 @@ test-long: fleet-tools .tools/model/.installed
 
 test-tools: test-programs .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed .venv/.compiled
 
-fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4
-	@$(NEED) git promtool
+fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4 .venv/.installed-cluster
+	@$(NEED) git promtool java
 
 test-programs:
 	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc dnsmasq
@@ -82,6 +82,10 @@ wheels:
 	@$(call install,.venv) --no-deps -r requirements-dev.txt
 	@touch $@
 
+.venv/.installed-cluster: .venv/.installed-dev requirements-cluster.txt
+	@$(call install,.venv) --no-deps -r requirements-cluster.txt
+	@touch $@
+
 .tools/seneca/node_modules: | test-programs
 	@npm install --silent --no-audit --no-fund --ignore-scripts --prefix .tools/seneca seneca@3.38.0
 
@@ -117,6 +121,7 @@ PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no
 pins:
 	$(PIN) pyproject.toml --extra s3 --extra scrapyd --extra similar --extra test -o requirements.txt
 	$(PIN) --group dev -c requirements.txt -o requirements-dev.txt
+	$(PIN) --group cluster -c requirements.txt -o requirements-cluster.txt
 
 clean:
 	rm -rf .venv .tools build dist *.egg-info

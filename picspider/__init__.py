@@ -1,17 +1,19 @@
 """The download tier of a crawling system. docs/architecture.md is the map of this package."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from picspider.cli.function import download as download
+    from picspider.cli.streaming import stream as stream
 
 __version__ = "0.3.0"
 
+_FUNCTIONS = {"download": "picspider.cli.function", "stream": "picspider.cli.streaming"}
+
 
 def __getattr__(name: str) -> Any:
-    """Every worker and the client import this package, and need none of what `download` does."""
-    if name != "download":
+    """Import a function when it is asked for, since workers and the client need neither."""
+    if name not in _FUNCTIONS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from picspider.cli.function import download
-
-    return download
+    return getattr(import_module(_FUNCTIONS[name]), name)

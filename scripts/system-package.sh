@@ -21,6 +21,9 @@ describe() {
         promtool) echo "promtool|prometheus|golang-github-prometheus|prometheus" ;;
         certutil) echo "certutil|libnss3-tools|nss-tools|nss" ;;
         dnsmasq) echo "dnsmasq /usr/sbin/dnsmasq|dnsmasq-base|dnsmasq|dnsmasq" ;;
+        java) echo "java|default-jre-headless|java-latest-openjdk-headless|openjdk" ;;
+        nft) echo "nft /usr/sbin/nft|nftables|nftables|" ;;
+        tc) echo "tc /usr/sbin/tc|iproute2|iproute-tc|" ;;
         cjxl) echo "cjxl|libjxl-tools|libjxl-utils|jpeg-xl" ;;
         avifenc) echo "avifenc|libavif-bin|libavif-tools|libavif" ;;
         venv) echo "|python3-venv|python3|python" ;;

@@ -14,7 +14,7 @@ import webdataset
 from PIL import Image
 
 import picspider
-from picspider.bulk.list_rows import Share
+from picspider.bulk.shares import Share
 from picspider.config import ConfigError
 from picspider.lists.entries import ListEntry
 from tests.support.datasets import keys_in, numbered_rows, shards_in

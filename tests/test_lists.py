@@ -252,7 +252,7 @@ _FRAMES = """
 import json, sys
 sys.path += sys.argv[1:]
 import pandas
-from picspider.cli.function import _rows_of
+from picspider.cli.arguments import rows_of
 from picspider.lists.cells import plain
 frame = pandas.DataFrame({
     "key": ["a", "b"],
@@ -261,7 +261,7 @@ frame = pandas.DataFrame({
 })
 series = [row for _, row in frame.iterrows()]
 for rows in (frame, frame.set_index("key"), frame.itertuples(index=False), series):
-    print(json.dumps([plain(row) for row in _rows_of(rows)]))
+    print(json.dumps([plain(row) for row in rows_of(rows)]))
 """
 
 

@@ -12,7 +12,7 @@ from tests.support.pictures import JPEG
 from tests.support.processes import ROOT
 
 LAYERS = """concurrency contract config client imaging pages storage placeholders datasets reports queues parts broker transport worker pipelines middlewares spiders archive
-shipping gateway supervision lists bulk cli""".split()  # noqa: SIM905
+shipping gateway supervision lists bulk cluster cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 PIPELINE, SPIDER, SINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

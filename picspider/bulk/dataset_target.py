@@ -21,6 +21,7 @@ from picspider.datasets.catalog import STATE_FOLDER
 from picspider.datasets.columns import ListColumns
 from picspider.datasets.dataset import Dataset
 from picspider.datasets.leases import Lease
+from picspider.datasets.leftovers import Leftovers
 from picspider.datasets.open_shard import OpenShard
 from picspider.datasets.opening import adopt_steps, note_end, note_start
 from picspider.datasets.placeholders import reject_placeholders
@@ -82,17 +83,20 @@ class DatasetTarget:
         known = KnownPlaceholders(dataset.store, STATE_FOLDER)
         self.placeholders = RunPlaceholders(known, folder, tables)
         before = dataset.catalog.lists.get(terms.list_name or "")
-        self.was_interrupted = bool(
-            before and before.parts == lease.parts and lease.part in before.unfinished
+        self.was_interrupted = (
+            before is not None
+            and lease.state_from(before) is before
+            and lease.part in before.unfinished
         )
         self._duplicates = Duplicates(self._upkeep, is_sync=terms.is_sync)
         self._expected_columns: ListColumns | None = None
         self._began = time.time()
-        self._is_streaming = self._has_started = self._is_planned = False
+        self._is_streaming = self._has_started = self._is_planned = self._has_looked = False
 
     def start_streaming(self) -> bool:
         catalog = self.dataset.catalog
-        has_any = catalog.shards or catalog.blocks or any(self._folder.glob("*.log"))
+        has_waiting = any(self._folder.glob("*.log")) or Leftovers(self.dataset).names()
+        has_any = catalog.shards or catalog.blocks or has_waiting
         self._is_streaming = not (has_any or self.needs_former_ids)
         if self._is_streaming:
             adopt_steps(self.dataset, self._wanted.pipelines, self._wanted.drops)
@@ -108,13 +112,20 @@ class DatasetTarget:
         message = with_origin(row.message, self._plan.plain_origin)  # type: ignore[arg-type]
         return Fetch(row.n, row.request, row.host, row.bucket, message)  # type: ignore[arg-type]
 
+    @property
+    def needs_every_row(self) -> bool:
+        return bool(self.needs_former_ids or self._wanted.drops)
+
+    def urls_in_doubt(self, most: int) -> list[str] | None:
+        self._look_at_what_is_there()
+        return [] if self._is_streaming else self._plan.urls_in_doubt(most)
+
     def plan(self, facts: ListFacts) -> None:
         self.ledger.load()
-        if not self._is_streaming:
-            self._upkeep.repair()
-            shards = OpenShard.recover_all(self._folder, self.dataset.spec)
-            self._upkeep.samples.load_waiting(shard.infos for shard in shards)
-        self._plan.compare(is_only_adding=self._is_streaming)
+        self._look_at_what_is_there()
+        self._plan.compare(
+            is_only_adding=self._is_streaming, lacks_other_parts=facts.lacks_other_parts
+        )
         if not self._is_streaming:
             refuse_if_doubtful(self._plan, self.dataset, facts)
         self._tables.run("CREATE TABLE resumed AS SELECT serial FROM waiting")
@@ -137,10 +148,13 @@ class DatasetTarget:
     def fetches(self) -> Iterator[list[Fetch]]:
         return self._plan.fetches()
 
+    def note_origins(self) -> bytes:
+        self._plan.note_origins()
+        return self._plan.plain_origin
+
     def collect(self) -> None:
         self.dataset.catalog.refresh()
-        shards = OpenShard.recover_all(self._folder, self.dataset.spec)
-        self._upkeep.join(shards, self._folder)
+        self._upkeep.join(self._open_shards(), self._folder)
         if self._has_started:
             self._upkeep.repair()
 
@@ -262,6 +276,18 @@ class DatasetTarget:
 
     def gallery(self) -> Gallery:
         return DatasetGallery(self.dataset, self._tables)
+
+    def _look_at_what_is_there(self) -> None:
+        if not (self._is_streaming or self._has_looked):
+            self._has_looked = True
+            self._upkeep.repair()
+            shards = self._open_shards()
+            self._upkeep.samples.load_waiting(shard.infos for shard in shards)
+
+    def _open_shards(self) -> list[OpenShard]:
+        """Return the short shards that workers have left, here or on a cluster."""
+        Leftovers(self.dataset).move_to(self._folder)
+        return OpenShard.recover_all(self._folder, self.dataset.spec)
 
     def _start(self, *, gains_captions: bool) -> None:
         """Note in the catalog that the run has work, before it does any."""

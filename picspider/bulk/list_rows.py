@@ -1,12 +1,13 @@
 """From a list's entries to the rows of its table, which is what a plan works on."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from picspider.bulk.shares import Share
 from picspider.contract import sample_ids
 from picspider.contract.datasets import cell_text
 from picspider.contract.messages import Fields
@@ -24,26 +25,6 @@ RESULT_COLUMNS = ("status", *Outcome._fields)
 
 _DERIVED_KEY_LENGTH = 32
 _NO_FAILURE = (None, None, None, False)
-
-
-class Share(NamedTuple):
-    """One of several fixed shares of a list. A row's URL decides it, and not its place."""
-
-    part: int = 1
-    parts: int = 1
-
-    def holds(self, entry: ListEntry) -> bool:
-        """Return whether an entry is in this share."""
-        if self.parts == 1:
-            return True
-        url_id = sample_ids.url_id(unsigned(entry.href) or str(entry.number))
-        return int(url_id, 16) % self.parts == self.part - 1
-
-    def holds_in_sql(self, url_id: str) -> str:
-        """Return the same as an SQL condition on a column."""
-        if self.parts == 1:
-            return "true"
-        return f"coalesce(('0x' || {url_id})::UBIGINT % {self.parts} = {self.part - 1}, false)"
 
 
 class ListRow(NamedTuple):
@@ -93,8 +74,17 @@ class RowMaker:
     ) -> None:
         self.column_names: dict[str, None] = {}  # in the order first seen
         self.has_secrets = False
+        # Makes another that has seen no row, and can be sent to another machine.
+        self.anew = partial(
+            RowMaker,
+            share,
+            is_for_dataset=is_for_dataset,
+            names=names,
+            needs_former_ids=needs_former_ids,
+            fails_by_cells=fails_by_cells,
+        )
         self.signature = [share, is_for_dataset, needs_former_ids, fails_by_cells]
-        self._share = share
+        self.share = share
         self._is_for_dataset = is_for_dataset
         self._names = names
         self._needs_former_ids = needs_former_ids
@@ -109,7 +99,7 @@ class RowMaker:
         for entry in entries:
             if (row := (entry.number, entry.columns.get(FILE_COLUMN))) != self._last_row:
                 self._last_row, self._place = row, self._place + 1
-            is_mine = self._share.holds(entry)
+            is_mine = self.share.holds(entry)
             if is_mine or self._is_for_dataset:
                 rows.append(self._row(entry, is_mine))
                 self._count += 1

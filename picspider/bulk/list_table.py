@@ -3,10 +3,10 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Self, get_type_hints
 
 import xxhash
 from pydantic import BaseModel, ValidationError
@@ -14,12 +14,13 @@ from pydantic_core import to_json
 
 from picspider import __version__
 from picspider.bulk.list_rows import ListRow, RowMaker
+from picspider.contract.column_types import joined_columns
 from picspider.contract.secrets import masked_text
 from picspider.datasets.columns import ListColumns
 from picspider.lists.credentials import credentials_in
 from picspider.lists.entries import EntryMaker, ListEntry, in_batches
 from picspider.lists.given_back import RowLayout
-from picspider.lists.rows import folded
+from picspider.lists.rows import RowChoice, folded
 from picspider.lists.source import ListSource
 from picspider.storage.tables import Tables, file_pattern
 
@@ -38,6 +39,72 @@ class ListFacts(BaseModel):
     rows: int = 0  # in this run's share
     is_whole: bool = False
     ends_within_a_line: bool = False
+    lacks_other_parts: bool = False  # Some rows of other shares were passed over.
+
+    @classmethod
+    def of(cls, source: ListSource, maker: EntryMaker, made: RowMaker, **others: Any) -> Self:
+        """Return what has been learnt from the rows that have been read."""
+        return cls(
+            sizes=[file.size for file in source.files],
+            column_names=list(made.column_names),
+            columns=_columns_of(source, maker),
+            layout=maker.layout,
+            notices=source.options.notices,
+            ends_within_a_line=source.ends_within_a_line,
+            lacks_other_parts=source.choice.passed_over > 0,
+            **others,
+        )
+
+    @classmethod
+    def joined(cls, pieces: Sequence["ListFacts"], rows: int) -> Self:
+        """Return the facts of a whole list, from those of its pieces in their order."""
+
+        def union(lists: Iterator[list[str]]) -> list[str]:
+            return list(dict.fromkeys(name for names in lists for name in names))
+
+        layouts = [one.layout for one in pieces]
+        layout = RowLayout(
+            urls=union(one.urls for one in layouts),
+            paired=union(one.paired for one in layouts),
+            only_columns=union(one.only_columns for one in layouts),
+            has_proxy=layouts[0].has_proxy,
+        )
+        types = joined_columns(*(one.columns.types for one in pieces))
+        columns = ListColumns(
+            types={name: kind for name, kind in types.items() if name not in layout.paired},
+            key=next(filter(None, (one.columns.key for one in pieces)), None),
+        )
+        return cls(
+            column_names=union(one.column_names for one in pieces),
+            columns=columns,
+            layout=layout,
+            notices=union(one.notices for one in pieces),
+            rows=rows,
+            is_whole=True,
+            ends_within_a_line=pieces[-1].ends_within_a_line,
+        )
+
+
+def as_table(rows: Sequence[ListRow]) -> Any:
+    """Return rows as an Arrow table."""
+    import pyarrow
+
+    kinds = {int: "int64", bool: "bool", bytes | None: "binary", int | None: "int64"}
+    hints = get_type_hints(ListRow).items()
+    schema = pyarrow.schema({name: kinds.get(hint, "string") for name, hint in hints})
+    return (
+        pyarrow.table(list(zip(*rows, strict=True)), schema=schema)
+        if rows
+        else schema.empty_table()
+    )
+
+
+def _columns_of(source: ListSource, maker: EntryMaker) -> ListColumns:
+    # A sample has only its own item of a cell that is paired with the row's pictures.
+    paired, key = maker.layout.paired, source.options.named.get("key", "key")
+    types = {name: kind for name, kind in source.columns.types.items() if name not in paired}
+    names = [name for name in types if folded(name) == folded(key) != "key"]
+    return ListColumns(types=types, key=names[0] if names else None)
 
 
 class ListTable:
@@ -53,10 +120,10 @@ class ListTable:
         kept: Path | None = None,
     ) -> None:
         self.facts = ListFacts()
-        self._source = source
-        self._maker = maker
+        self.source = source
+        self.maker = maker
         self._entries = entries
-        self._rows = rows
+        self.rows = rows
         self._file = folder / "list.parquet"
         self._kept = kept
         self._waiting: list[ListRow] = []
@@ -70,26 +137,36 @@ class ListTable:
             return False
         with suppress(OSError, ValidationError):
             facts = ListFacts.model_validate_json(self._kept.with_suffix(".json").read_bytes())
-            is_alike = facts.sizes == [file.size for file in self._source.files]
+            is_alike = facts.sizes == [file.size for file in self.source.files]
             if is_alike and self._kept.exists() and facts.fingerprint == self._fingerprint():
                 self.facts, self._file, self._is_closed = facts, self._kept, True
                 for notice in facts.notices:
-                    self._source.options.say(notice)
+                    self.source.options.say(notice)
         return self._is_closed
 
     def batches(self) -> Iterator[list[ListRow]]:
         """Read the list. Each batch is to be given to `add`, which may be in another thread."""
         for entries in in_batches(self._entries):
-            self._source.refuse_if_changed()
-            yield self._rows.rows(entries)
+            self.source.refuse_if_changed()
+            yield self.rows.rows(entries)
 
     def columns_so_far(self) -> ListColumns:
         """Return what the rows that have been read tell of the list's columns."""
-        # A sample has only its own item of a cell that is paired with the row's pictures.
-        paired, key = self._maker.layout.paired, self._source.options.named.get("key", "key")
-        types = {n: kind for n, kind in self._source.columns.types.items() if n not in paired}
-        names = [name for name in types if folded(name) == folded(key) != "key"]
-        return ListColumns(types=types, key=names[0] if names else None)
+        return _columns_of(self.source, self.maker)
+
+    def pass_over_other_parts(self, but_for: Collection[str] = ()) -> None:
+        """From now on skip the rows of other shares where that is quick, but for some `url_id`s."""
+        if self.rows.share.parts > 1:
+            from picspider.bulk.sieve import ShareSieve  # Its libraries are slow to import.
+
+            self.source.choice.sieve = ShareSieve(self.rows.share, self.maker, but_for)
+
+    def start_again(self, tables: Tables) -> None:
+        """Forget the rows, so that the list can be read once more with none passed over."""
+        tables.run("DROP VIEW rows")
+        self.source.choice, self.facts = RowChoice(), ListFacts()
+        self._entries = self.maker.entries(self.source)
+        self._writer, self._is_closed = None, False
 
     def add(self, rows: list[ListRow]) -> None:
         """Add rows to the table."""
@@ -99,42 +176,37 @@ class ListTable:
         if len(self._waiting) >= _ROWS_IN_A_GROUP or self._waiting_bytes >= _BYTES_IN_A_GROUP:
             self._write_waiting()
 
-    def close(self, tables: Tables, *, is_whole: bool) -> None:
-        """End the table, unless that is done, and make it the view `rows`."""
+    def add_table(self, table: Any) -> None:
+        """Add rows that are in an Arrow table."""
+        import pyarrow.parquet
+
+        # Most columns are digests, which neither a dictionary nor statistics would help.
+        self._writer = self._writer or pyarrow.parquet.ParquetWriter(
+            self._file, table.schema, use_dictionary=["host", "bucket"], write_statistics=["n"]
+        )
+        if len(table):
+            self._writer.write_table(table, _ROWS_IN_A_GROUP)
+
+    def close(self, tables: Tables, *, is_whole: bool, facts: ListFacts | None = None) -> None:
+        """End the table, unless that is done, and make it the view `rows`.
+
+        `facts` are given for rows that were read elsewhere.
+        """
         if not self._is_closed:
             self._write_waiting()
             self._writer.close()
             self._is_closed = True
-            self.facts = self.facts.model_copy(
-                update={
-                    "sizes": [file.size for file in self._source.files],
-                    "column_names": list(self._rows.column_names),
-                    "columns": self.columns_so_far(),
-                    "layout": self._maker.layout,
-                    "notices": self._source.options.notices,
-                    "is_whole": is_whole,
-                    "ends_within_a_line": self._source.ends_within_a_line,
-                }
+            self.facts = facts or ListFacts.of(
+                self.source, self.maker, self.rows, rows=self.facts.rows, is_whole=is_whole
             )
-            self._keep()
+            if not (facts or self.facts.lacks_other_parts):
+                self._keep()
         tables.run(
             f"CREATE VIEW IF NOT EXISTS rows AS FROM read_parquet({file_pattern(self._file)})"
         )
 
     def _write_waiting(self) -> None:
-        import pyarrow.parquet
-
-        if not self._writer:
-            kinds = {int: "int64", bool: "bool", bytes | None: "binary", int | None: "int64"}
-            hints = get_type_hints(ListRow).items()
-            schema = pyarrow.schema({name: kinds.get(hint, "string") for name, hint in hints})
-            # Most columns are digests, which neither a dictionary nor statistics would help.
-            self._writer = pyarrow.parquet.ParquetWriter(
-                self._file, schema, use_dictionary=["host", "bucket"], write_statistics=["n"]
-            )
-        if self._waiting:
-            columns = list(zip(*self._waiting, strict=True))
-            self._writer.write_table(pyarrow.table(columns, schema=self._writer.schema))
+        self.add_table(as_table(self._waiting))
         self._waiting, self._waiting_bytes = [], 0
 
     def _keep(self) -> None:
@@ -143,26 +215,29 @@ class ListTable:
         self._kept.with_suffix(".json").unlink(missing_ok=True)
         self._kept.unlink(missing_ok=True)
         with suppress(OSError):
-            self.facts.fingerprint = self._fingerprint()
-            if self._source.is_as_it_was_read() and not self._rows.has_secrets:
+            fingerprint = self._fingerprint()
+            if not self.source.is_as_it_was_read():
+                return
+            self.facts.fingerprint = fingerprint
+            if not self.rows.has_secrets:
                 with self._file.open("rb") as file:
                     os.fsync(file.fileno())
                 self._file = self._file.replace(self._kept)
                 self._kept.with_suffix(".json").write_text(self.facts.model_dump_json())
 
     def _may_be_kept(self) -> bool:
-        options = self._source.options
+        options = self.source.options
         template = options.url_template.text if options.url_template else ""
         has_secrets = credentials_in(options.flags) or masked_text(template) != template
-        is_on_disk = all(file.size and "://" not in file.name for file in self._source.files)
-        return is_on_disk and not (has_secrets or self._maker.first_layout)
+        is_on_disk = all(file.size and "://" not in file.name for file in self.source.files)
+        return is_on_disk and not (has_secrets or self.maker.first_layout)
 
     def _fingerprint(self) -> str:
-        options, digests = self._source.options, []
-        for file in self._source.files:
+        options, digests = self.source.options, []
+        for file in self.source.files:
             with file.open() as opened:
                 digests.append(hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest())
         given = [getattr(options, one.name) for one in dataclasses.fields(options) if one.compare]
-        names = [file.name for file in self._source.files]
-        how = [__version__, ListRow._fields, given, self._maker.defaults, self._rows.signature]
+        names = [file.name for file in self.source.files]
+        how = [__version__, ListRow._fields, given, self.maker.defaults, self.rows.signature]
         return hashlib.sha256(to_json([how, names, digests], fallback=vars)).hexdigest()

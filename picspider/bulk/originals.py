@@ -30,6 +30,7 @@ class Originals:
     """A file for each picture and each record. The ledger says which rows have them."""
 
     dataset = None
+    needs_every_row = False
 
     def __init__(
         self, config: Config, state: Path, tables: Tables, *, retries_failed: bool
@@ -57,6 +58,9 @@ class Originals:
     def fetch_of(self, row: ListRow) -> Fetch:
         return Fetch(row.n, row.request, row.host, row.bucket, row.message)  # type: ignore[arg-type]
 
+    def urls_in_doubt(self, most: int) -> list[str]:
+        return []
+
     def plan(self, facts: ListFacts) -> None:
         self.ledger.load()
         self._tables.run(LISTED)
@@ -83,6 +87,10 @@ class Originals:
             SELECT n, request, host, bucket, message FROM rows SEMI JOIN wanted USING (n) ORDER BY n
         """
         return (list(map(Fetch._make, rows)) for rows in self._tables.batches(query))
+
+    def note_origins(self) -> bytes:
+        self._tables.run("CREATE OR REPLACE TABLE origins (n BIGINT, origin VARCHAR)")
+        return b""
 
     def collect(self) -> None:
         """Do nothing, since the workers' files are in their places already."""

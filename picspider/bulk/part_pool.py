@@ -3,39 +3,46 @@
 import logging
 import math
 import time
-import uuid
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from picspider.bulk.plan import Fetch
 from picspider.config import Config, ConfigError
-from picspider.contract.records import today
 from picspider.parts.inbox import PartRow, send_rows
 from picspider.parts.order import ORDER_VARIABLE, PartOrder, PartStatus, cannot_write
-from picspider.queues.rates import rate_of
-from picspider.queues.waiting import waited_for
+from picspider.queues.limits import Sharing
 from picspider.supervision.child import ChildProcess
 from picspider.supervision.supervisor import start_worker
 
 logger = logging.getLogger(__name__)
 
 _HOSTS_COUNTED = 200_000
-_HOSTS_SHOWN = 3
 _FAILED_STARTS = 3
 # Finding one picture that kills its worker takes about a dozen deaths.
 _DEATHS_WITH_NO_PROGRESS = 40
 _UNWRITABLE_SECONDS, _STOP_SECONDS = 15, 15
 
 
+class Standing(NamedTuple):
+    """How many rows some workers have been given, and how far they have come."""
+
+    rows: int = 0
+    status: PartStatus = PartStatus()
+
+
 class _Part:
     """One worker process, which is started again if it dies."""
 
-    def __init__(self, order: PartOrder, overrides: Mapping[str, str]) -> None:
+    def __init__(
+        self, order: PartOrder, overrides: Mapping[str, str], environment: Mapping[str, str]
+    ) -> None:
+        self._environment = environment
         self.order = order
         self.rows = 0
         self.status: PartStatus | None = None  # None until the present process has started
@@ -60,7 +67,7 @@ class _Part:
     def send(self, rows_by_host: Mapping[str, list[PartRow]]) -> None:
         send_rows(self.order.inbox, rows_by_host)
         if not self._child:
-            environment = {ORDER_VARIABLE: self.order.model_dump_json()}
+            environment = {**self._environment, ORDER_VARIABLE: self.order.model_dump_json()}
             self._child = start_worker(
                 "picture_download", self._overrides, environment, has_output=True
             )
@@ -113,21 +120,22 @@ class PartPool:
         config: Config,
         overrides: Mapping[str, str],
         order_for: Callable[..., PartOrder],
+        sharing: Sharing,
         workers: int,
         cases: Path | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         """With `cases`, the first worker stays to try those, which spares starting another."""
         self._config = config
         self._cases = cases
         self._judge: _Part | None = None
+        self._sharing = sharing
+        if sharing.connections:
+            overrides = {**overrides, "CONCURRENT_REQUESTS_PER_DOMAIN": str(sharing.connections)}
         self._parts = [
-            _Part(
-                order_for(workers=workers, date=today(), id_start=str(uuid.uuid4())[:24]), overrides
-            )
-            for _ in range(workers)
+            _Part(order_for(sharing=sharing), overrides, environment or {}) for _ in range(workers)
         ]
         self._rows_by_host: Counter[str] = Counter()
-        self._has_rates = bool(config.host_rates or config.host_delay)
         self._unwritable_since = math.inf
 
     @property
@@ -153,30 +161,10 @@ class PartPool:
         return not self._judge or self._judge.may_end
 
     @property
-    def totals(self) -> PartStatus:
-        """Return the counts of all the workers."""
+    def standing(self) -> Standing:
+        """Return how the workers stand together."""
         statuses = [one for part in self._parts for one in (part.earlier, part.status) if one]
-        return PartStatus(
-            stored=sum(one.stored for one in statuses),
-            failed=sum(one.failed for one in statuses),
-            stored_bytes=sum(one.stored_bytes for one in statuses),
-        )
-
-    def waited_for(self) -> list[str]:
-        """Return, in words, what the workers are waiting for."""
-        statuses = [part.status for part in self._parts if part.status]
-        hosts = [host for status in statuses for host in status.waiting_hosts]
-        # A host that is spread is named once, as the worker with most of its tasks sees it.
-        by_name = {host.host: host for host in sorted(hosts, key=lambda one: one.tasks)}
-        count = sum(one.waiting_host_count for one in statuses) - len(hosts) + len(by_name)
-        largest = sorted(by_name.values(), key=lambda one: -one.tasks)
-        return waited_for([status.report for status in statuses], largest, count, _HOSTS_SHOWN)
-
-    def limited_by(self) -> str:
-        """Return what most of the workers say that they are limited by."""
-        reports = (part.status.report for part in self._parts if part.status)
-        limits = Counter(filter(None, (report.get("limited_by") for report in reports)))
-        return max(limits, key=limits.__getitem__, default="")
+        return Standing(self.rows, PartStatus.sum_of(statuses))
 
     def send(self, fetches: Iterable[Fetch]) -> None:
         """Hand requests to the workers."""
@@ -225,18 +213,19 @@ class PartPool:
             for part in self._parts:
                 part.wait_until_ended(deadline)
         finally:
-            for part in self._parts:
-                part.wait_until_ended(0)
+            self.kill()
+
+    def kill(self) -> None:
+        """End the workers at once."""
+        for part in self._parts:
+            part.wait_until_ended(0)
 
     def _part_for(self, host: str) -> _Part:
-        parts = self._parts
-        rate = rate_of(host, self._config) if self._has_rates else None
-        if rate and not rate.is_divided:
-            return parts[zlib.crc32(rate.name.encode()) % len(parts)]
-        self._rows_by_host[host] = count = self._rows_by_host[host] + 1
-        if count <= self._config.host_concurrency:
-            return parts[zlib.crc32(host.encode()) % len(parts)]
-        return parts[count % len(parts)]
+        group, most = self._sharing.group_of(host, self._config)
+        self._rows_by_host[group] = count = self._rows_by_host[group] + 1
+        is_small = count <= (self._sharing.connections or self._config.host_concurrency)
+        place = zlib.crc32(group.encode()) + (0 if is_small else count % most)
+        return self._parts[place % len(self._parts)]
 
     def _refuse_if_unwritable(self) -> None:
         """End a run where a service would wait for an operator."""

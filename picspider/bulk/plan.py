@@ -8,10 +8,11 @@ from pydantic_core import from_json
 
 from picspider.bulk.filters import fails_filters, would_pass_now
 from picspider.bulk.ledger import IS_FINAL_FAILURE
-from picspider.bulk.list_rows import Share
 from picspider.bulk.matching import Matcher
+from picspider.bulk.shares import Share
 from picspider.config import Config
 from picspider.contract.datasets import SampleOrigin
+from picspider.contract.sample_ids import NO_CELLS
 from picspider.contract.secrets import masked
 from picspider.datasets.columns import ListColumns
 from picspider.datasets.leases import Lease
@@ -45,7 +46,7 @@ class RunTerms:
     def new_lease(self) -> Lease:
         """Return a lease for the run. That of a failures.csv stands for no run of a whole list."""
         name = None if self.is_mended else self.list_name
-        return Lease(list_name=name, part=self.share.part, parts=self.share.parts)
+        return Lease(list_name=name, **self.share._asdict())
 
 
 class Fetch(NamedTuple):
@@ -80,6 +81,8 @@ class DatasetPlan:
         self.terms = terms
         self.tables = upkeep.tables
         self._upkeep = upkeep
+        self._is_own = f"list_name = {quoted(terms.list_name)}" if terms.list_name else "false"
+        self._is_own += " OR list_name IS NULL" * terms.owns_unnamed
         is_for_shards = not upkeep.dataset.has_named_files
         self._filters = terms.filters and (
             terms.filters.for_shards() if is_for_shards else terms.filters
@@ -90,13 +93,41 @@ class DatasetPlan:
             SampleOrigin(list_name=terms.list_name).model_dump_json(exclude_defaults=True).encode()
         )
 
-    def compare(self, *, is_only_adding: bool) -> None:
+    def urls_in_doubt(self, most: int) -> list[str] | None:
+        """Return the `url_id`s of the other parts' rows that the plan needs, or None for all.
+
+        Those are the rows whose samples could be taken for an earlier version of a row here.
+        """
+        terms, tables = self.terms, self.tables
+        known = "(FROM samples UNION ALL FROM waiting)"
+        is_replacing = f"""
+            FROM {known} AS new JOIN {known} AS old ON old.serial = new.replaces
+            WHERE old.id != new.id LIMIT 1
+        """
+        may_have_gone = f"""
+            FROM {known} ANTI JOIN rows USING (id)
+            WHERE {terms.share.condition} AND ({self._is_own} OR {terms.is_sync}) LIMIT 1
+        """
+        if tables.value(is_replacing) or tables.value(may_have_gone):
+            return None
+        found = tables.all(f"""
+            WITH new AS (FROM rows ANTI JOIN {known} USING (id) WHERE is_mine AND id IS NOT NULL)
+            SELECT DISTINCT url_id FROM {known} ANTI JOIN rows USING (id)
+            WHERE NOT {terms.share.condition} AND url_id IS NOT NULL AND (
+                key IN (SELECT key FROM new) OR name_id IN (SELECT name_id FROM new)
+                OR (cells_id != '{NO_CELLS}' AND cells_id IN (SELECT cells_id FROM new))
+            ) LIMIT {most + 1}
+        """)
+        return [url_id for (url_id,) in found] if len(found) <= most else None
+
+    def compare(self, *, is_only_adding: bool, lacks_other_parts: bool = False) -> None:
         """Make the plan. `is_only_adding` is for a run that found the dataset empty."""
         terms, tables = self.terms, self.tables
         self._upkeep.sync()
-        is_own = f"list_name = {quoted(terms.list_name)}" if terms.list_name else "false"
         matcher = Matcher(tables)
-        matcher.match_the_same(is_own + " OR list_name IS NULL" * terms.owns_unnamed)
+        matcher.match_the_same(self._is_own)
+        if lacks_other_parts:  # Their samples have rows that were not read, and more may have come.
+            tables.run(f"DELETE FROM spare WHERE NOT {terms.share.condition}")
         if terms.may_replace is not None:
             matcher.match_mended(terms.may_replace)
         elif not (terms.is_append or is_only_adding):
@@ -162,31 +193,37 @@ class DatasetPlan:
         """)
         return int(self.tables.value("SELECT count(*) FROM wanted"))
 
+    def note_origins(self) -> None:
+        """Make `origins`, of the rows in `wanted` whose SampleOrigin is not the plain one."""
+        self.tables.run("CREATE OR REPLACE TABLE origins (n BIGINT, origin VARCHAR)")
+        query = """
+            SELECT DISTINCT ON (n) n, serial, action, sha256, note, width, height
+            FROM wanted LEFT JOIN known USING (serial) WHERE serial IS NOT NULL
+        """
+        for rows in self.tables.batches(query):
+            origins = [self._origin(*sample) for _, *sample in rows]
+            self.tables.append("origins", n=[str(row[0]) for row in rows], origin=origins)
+
     def fetches(self) -> Iterator[list[Fetch]]:
         """Yield the requests of the rows in `wanted`, in the list's order."""
+        self.note_origins()
         query = """
-            SELECT n, rows.request, host, rows.bucket, message, serial, action, known.sha256, note,
-                width, height
-            FROM wanted JOIN rows USING (n) LEFT JOIN (
-                SELECT DISTINCT ON (serial) serial, sha256, note, width, height
-                FROM known SEMI JOIN wanted USING (serial)
-            ) AS known USING (serial) ORDER BY n
+            SELECT n, request, host, bucket, message, encode(origin)
+            FROM rows SEMI JOIN wanted USING (n) LEFT JOIN origins USING (n) ORDER BY n
         """
         for rows in self.tables.batches(query):
             yield [
-                Fetch(n, request, host, bucket, with_origin(message, self._origin(*sample)))
-                for n, request, host, bucket, message, *sample in rows
+                Fetch(n, request, host, bucket, with_origin(message, origin or self.plain_origin))
+                for n, request, host, bucket, message, origin in rows
             ]
 
     def _origin(
-        self, serial: str | None, action: str, sha256: str, note: str, width: int, height: int
-    ) -> bytes:
-        if not serial:
-            return self.plain_origin
+        self, serial: str, action: str, sha256: str, note: str, width: int, height: int
+    ) -> str:
         origin = SampleOrigin(list_name=self.terms.list_name, replaces=serial)
         if action == "revalidate":
             origin.sha256, origin.note, origin.sides = sha256, note, (width, height)
-        return origin.model_dump_json(exclude_defaults=True).encode()
+        return origin.model_dump_json(exclude_defaults=True)
 
     def _fetch_again_what_steps_would_change(self) -> None:
         """Replace the samples whose edited cells the user's steps had looked at."""
@@ -274,7 +311,7 @@ class DatasetPlan:
         terms = self.terms
         self.tables.run(f"""
             CREATE TABLE unlisted AS SELECT serial FROM spare
-            WHERE {terms.share.holds_in_sql("url_id")} AND NOT {terms.is_mended}
+            WHERE {terms.share.condition} AND NOT {terms.is_mended}
                 -- A row with a mistake in it may still be meant for a sample.
                 AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.key = spare.key)
                 AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.url_id = spare.url_id);

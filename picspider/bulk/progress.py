@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from picspider.bulk.capacity import shortages
 from picspider.bulk.list_table import ListTable
-from picspider.bulk.part_pool import PartPool
+from picspider.bulk.part_pool import Standing
 from picspider.config import Config
 from picspider.lists.source import ListSource
 
@@ -93,12 +93,15 @@ class RunProgress:
         """Note how many requests the plan has left the workers. The other rows are done."""
         self._expected = requests
 
-    def show(self, pool: PartPool) -> None:
-        """Bring the display up to date, if it is time to."""
-        if time.monotonic() < self._next_tick:
-            return
+    @property
+    def is_due(self) -> bool:
+        """Return whether it is time to bring the display up to date."""
+        return time.monotonic() >= self._next_tick
+
+    def show(self, standing: Standing) -> None:
+        """Bring the display up to date."""
         self._next_tick = time.monotonic() + TICK_SECONDS
-        source, rows, counts = self._source, self._table.facts.rows, pool.totals
+        source, rows, counts = self._source, self._table.facts.rows, standing.status
         is_exact = self._table.facts.is_whole or source.is_read
         total = rows if is_exact else source.estimated_rows
         if total and not is_exact:  # A row may have several pictures, or be another part's.
@@ -107,13 +110,17 @@ class RunProgress:
         earlier = 0 if self._expected is None else rows - self._expected
         self._display.show(
             *(earlier + fetched, total, counts.failed),
-            waited_for=pool.waited_for(),
-            limited_by=pool.limited_by(),
+            waited_for=counts.waited_for(),
+            limited_by=counts.report.get("limited_by", ""),
             earlier=earlier,
             is_exact=is_exact,
         )
         # While the list is read, rows that are not sent are mostly stored already.
-        left = (total or 0) * pool.rows // (rows or 1) if self._expected is None else self._expected
+        left = (
+            (total or 0) * standing.rows // (rows or 1)
+            if self._expected is None
+            else self._expected
+        )
         if self._files and left > fetched:
             has_average = counts.stored >= _PICTURES_FOR_AN_AVERAGE
             average = counts.stored_bytes / fetched if has_average else 0

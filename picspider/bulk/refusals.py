@@ -39,7 +39,7 @@ def refuse_if_doubtful(plan: DatasetPlan, dataset: Dataset, facts: ListFacts) ->
     going = plan.tables.value(f"""
         SELECT count(*) FROM (
             SELECT picture_id FROM held
-            WHERE {terms.share.holds_in_sql("url_id")} OR serial IN (SELECT serial FROM changes)
+            WHERE {terms.share.condition} OR serial IN (SELECT serial FROM changes)
             GROUP BY picture_id HAVING bool_and(serial IN (
                 FROM removals UNION ALL SELECT serial FROM {_EFFECTIVE} WHERE action = 'replace'
             ))
@@ -50,7 +50,7 @@ def refuse_if_doubtful(plan: DatasetPlan, dataset: Dataset, facts: ListFacts) ->
 
 def refuse_if_most(plan: DatasetPlan, going: int, location: str, remark: str = _UNCHANGED) -> None:
     """Raise ConfigError if so many pictures would go that the user must confirm it."""
-    share = plan.terms.share.holds_in_sql("url_id")
+    share = plan.terms.share.condition
     total = going and plan.tables.value(
         f"SELECT count(DISTINCT picture_id) FROM held WHERE {share}"
     )

@@ -13,10 +13,10 @@ from pydantic_core import from_json, to_json
 from picspider.archive.listings import STATE_FOLDER, note_listing
 from picspider.bulk.account import RowCounts, failed_rows, make_account
 from picspider.bulk.dataset_target import CHANGES
-from picspider.bulk.list_rows import Share
 from picspider.bulk.list_table import ListFacts
 from picspider.bulk.manifest import SUFFIXES, write_changes, write_failures, write_manifest
 from picspider.bulk.plan import RunTerms
+from picspider.bulk.shares import Share
 from picspider.bulk.summary import (
     describe_changes,
     describe_counts,
@@ -115,7 +115,7 @@ class RunReport:
         tally, dataset = tally_of(tables, counts), target.dataset
         tally.command = self._commands.download
         if dataset and facts.is_whole and counts.is_complete and not terms.is_mended:
-            keep_tally(dataset, terms.list_name or "", *terms.share, tally)
+            keep_tally(dataset, terms.list_name or "", terms.share.part, terms.share.parts, tally)
         subject = Subject(
             title=self._source.file_name or "A list from a pipe",
             tally=tally,
@@ -187,7 +187,8 @@ class RunReport:
             path if "://" in path else os.path.relpath(path, self._config.output)
             for path in source.paths
         ]
-        name = to_json([paths, source.options.selection, self._share])
+        share = self._share if self._share.spread else self._share[:2]
+        name = to_json([paths, source.options.selection, share])
         is_named = source.paths != ["-"] and not self._maker.first_layout
         note_listing(
             tables,

@@ -1,14 +1,13 @@
 """All that one `download` holds, from its output folder's lock to its report."""
 
 import errno
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from picspider.bulk.dataset_target import DatasetTarget, has_work_under_way
-from picspider.bulk.download_run import DownloadRun, interruptible
+from picspider.bulk.download_run import DownloadRun
 from picspider.bulk.list_rows import RowMaker
 from picspider.bulk.list_table import ListTable
 from picspider.bulk.originals import Originals
@@ -16,7 +15,8 @@ from picspider.bulk.output_folder import OutputFolder, holding_output
 from picspider.bulk.plan import RunTerms
 from picspider.bulk.progress import ProgressDisplay, RunProgress
 from picspider.bulk.report import RunReport
-from picspider.config import Config, ConfigError
+from picspider.bulk.workers import RunParts, Workers, WorkerSettings
+from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.summaries import DownloadSummary
 from picspider.datasets.opening import writing
@@ -28,24 +28,22 @@ from picspider.storage.tables import Tables
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadSession:
-    """Runs a list. Its calls raise ConfigError, ListError and Interrupted."""
+    """Runs a list. Its calls raise ConfigError and ListError, and may be interrupted anywhere."""
 
-    config: Config
-    overrides: Mapping[str, str]  # the settings for its workers
-    workers: int
+    settings: WorkerSettings
+    workers_for: Callable[[RunParts], Workers]
     source: ListSource
     maker: EntryMaker
     entries: Iterator[ListEntry]
     terms: RunTerms
     report: RunReport
     say: Callable[[str], None]
-    pickled_transform: Path | None = None
 
     def to_originals(self) -> DownloadSummary:
         """Store each picture and each record as a file."""
         with self._holding_output() as (output, tables):
             retries = self.terms.retries_failed
-            target = Originals(self.config, output.state, tables, retries_failed=retries)
+            target = Originals(self.settings.config, output.state, tables, retries_failed=retries)
             return self._run(
                 output, tables, target, RowMaker(self.terms.share, is_for_dataset=False)
             )
@@ -82,19 +80,16 @@ class DownloadSession:
         kept = output.state / "list.parquet"
         table = ListTable(self.source, self.maker, self.entries, rows, output.work, kept)
         display = ProgressDisplay("rows")
-        run = DownloadRun(
-            config=self.config,
-            overrides=self.overrides,
-            workers=self.workers,
+        files = None if target.dataset else self.settings.config
+        parts = RunParts(
+            settings=self.settings,
             output=output,
             tables=tables,
             table=table,
             target=target,
-            progress=RunProgress(
-                display, self.source, table, None if target.dataset else self.config
-            ),
-            pickled_transform=self.pickled_transform,
+            progress=RunProgress(display, self.source, table, files),
         )
+        run = DownloadRun(parts, self.workers_for(parts))
 
         def write_report() -> DownloadSummary:
             run.account()
@@ -123,14 +118,13 @@ class DownloadSession:
     def _holding_output(self, dataset: str = "") -> Iterator[tuple[OutputFolder, Tables]]:
         try:
             with (
-                interruptible(),
-                holding_output(self.config.output) as output,
+                holding_output(self.settings.config.output) as output,
                 closing(Tables(output.work)) as tables,
             ):
                 yield output, tables
         except OSError as error:
             is_in_dataset = dataset and str(error.filename or "").startswith(dataset)
             if is_in_dataset or error.errno in (errno.ENOSPC, errno.EDQUOT):
-                place = dataset if is_in_dataset else self.config.output
+                place = dataset if is_in_dataset else self.settings.config.output
                 raise ConfigError(cannot_write(place, error)) from None
             raise

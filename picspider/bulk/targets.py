@@ -33,6 +33,13 @@ class Target(Protocol):
     def fetch_of(self, row: ListRow) -> Fetch:
         """Return the request of a row that is new."""
 
+    @property
+    def needs_every_row(self) -> bool:
+        """Return whether the plan of one `--part` depends on all the other parts' rows."""
+
+    def urls_in_doubt(self, most: int) -> list[str] | None:
+        """Return the `url_id`s of the rows that were passed over and are needed; None for all."""
+
     def plan(self, facts: ListFacts) -> None:
         """Compare `rows` with what is there. Raises ConfigError before it changes anything."""
 
@@ -41,6 +48,9 @@ class Target(Protocol):
 
     def fetches(self) -> Iterator[list[Fetch]]:
         """Yield the requests of those rows."""
+
+    def note_origins(self) -> bytes:
+        """Make the table `origins`, and return the origin of the rows that it lacks, if any."""
 
     def collect(self) -> None:
         """Take in what the workers have left, now that they have finished."""

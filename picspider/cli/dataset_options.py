@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from picspider.bulk.list_rows import Share
 from picspider.bulk.plan import RunTerms
+from picspider.bulk.shares import Share
 from picspider.cli.options import validated
 from picspider.config import Config, ConfigError, resolved_location
 from picspider.config.extras import needing_extra
@@ -128,11 +128,13 @@ def terms_of(source: ListSource, maker: EntryMaker, **terms: Any) -> RunTerms:
     return RunTerms(list_name=maker.first_layout.list_name, may_replace=maker.may_replace, **terms)
 
 
-def share_of(part: str | None) -> Share:
+def share_of(part: str | None, per_host: int | None = None) -> Share:
+    """Return the share that `--part` names, in a job that has so many connections for a host."""
     numbers = re.fullmatch(r"(\d{1,6})/(\d{1,6})", (part or "1/1").strip())
     if not (numbers and 1 <= int(numbers[1]) <= int(numbers[2])):
         raise ConfigError(f"--part takes I/N with I from 1 to N, such as 2/4, not {part!r}.")
-    return Share(int(numbers[1]), int(numbers[2]))
+    parts = int(numbers[2])
+    return Share(int(numbers[1]), parts, per_host if per_host and per_host < parts else 0)
 
 
 def spec_of(shaping: Shaping, columns: Sequence[str], **others: Any) -> DatasetSpec:

@@ -2,19 +2,18 @@
 
 import json
 import os
-import pickle
 import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from picspider.cli.arguments import as_arguments, rows_of, with_transform_in, without_bytes
 from picspider.config import ConfigError
 from picspider.contract.summaries import DownloadSummary
-from picspider.lists.cells import is_text, plain
+from picspider.lists.cells import plain
 from picspider.storage.scratch import scratch_folder
 from picspider.supervision.child import exit_with_parent
 
@@ -23,7 +22,6 @@ _COMMAND = (
     "import json, pathlib, sys; sys.argv[1:] = json.loads(pathlib.Path(sys.argv[1]).read_text()); "
     "from picspider.cli.main import main; main()"
 )
-_PAIR_SIGNS = {"header": ": ", "setting": "="}
 _LAST_LINES = 10
 
 
@@ -36,6 +34,7 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
     Raises ConfigError if it could not run; a row that fails is counted.
 
     It runs in its own process, so it leaves the caller's event loop, signals and logging alone.
+    With `on`, it runs in the caller's, which has the connection to Ray or the Spark session.
     """
     with scratch_folder() as folder, (folder / "rows").open("w+b") as rows:
         path = "-"
@@ -43,101 +42,32 @@ def download(rows_or_path: str | os.PathLike[str] | Iterable[Any], **flags: Any)
             path = os.fspath(rows_or_path)
         else:
             rows.writelines(
-                f"{json.dumps(plain(_without_bytes(row)))}\n".encode()
-                for row in _rows_of(rows_or_path)
+                f"{json.dumps(plain(without_bytes(row)))}\n".encode()
+                for row in rows_of(rows_or_path)
             )
             rows.seek(0)
             flags["format"] = "jsonl"
-        if callable(transform := flags.get("transform")):
-            flags |= {"transform": _name_of(transform), "pickled_transform": folder / "transform"}
-            flags["pickled_transform"].write_bytes(_pickled(transform))
+        flags = with_transform_in(folder, flags)
+        if flags.get("on"):
+            return _download_here([*as_arguments(flags), "--", path], rows.fileno())
         summary = Path(flags.pop("summary", None) or folder / "summary")
-        arguments = ["download", *_as_arguments(flags | {"summary": summary}), "--", path]
+        arguments = ["download", *as_arguments(flags | {"summary": summary}), "--", path]
         (folder / "arguments").write_text(json.dumps(arguments))
         _run([sys.executable, "-P", "-c", _COMMAND, str(folder / "arguments")], rows)
         return DownloadSummary(**json.loads(summary.read_bytes()))
 
 
-def _name_of(function: Any) -> str:
-    """Return the name that a dataset knows a transform by."""
-    function = function.func if isinstance(function, partial) else function
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__ or '__main__'}:{named.__qualname__}"
+def _download_here(arguments: list[str], pipe: int) -> DownloadSummary:
+    # Imported here, since a caller who needs only a process should not wait for these.
+    from picspider.cli.download import parse_flags, run_download
+    from picspider.cli.options import checked_config
 
-
-def _pickled(function: Any) -> bytes:
-    """Return a function as imaging/editing.py loads it, with the folders of what it imports."""
-    import cloudpickle  # The standard library can't pickle what a notebook defines.
-
+    flags = parse_flags(arguments)
+    config = checked_config(flags.overrides())
     try:
-        return pickle.dumps(
-            ([str(Path(one).absolute()) for one in sys.path], cloudpickle.dumps(function))
-        )
-    except (pickle.PicklingError, TypeError) as error:
-        raise ConfigError(
-            f"The transform can't be sent to the workers ({error}). Have it open what it needs "
-            "when it is first called."
-        ) from None
-
-
-def _without_bytes(value: Any) -> Any:
-    """Leave out the cells that hold bytes, as the reader of Parquet leaves out such columns."""
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: _without_bytes(cell)
-        for name, cell in value.items()
-        if name == "key" or not isinstance(cell, bytes) or is_text(cell)
-    }
-
-
-def _rows_of(rows: Any) -> Iterable[Any]:
-    """Iterating over a data frame would give its columns."""
-    # Asked of the class, since pandas makes an attribute of each column.
-    kind = type(rows)
-    if hasattr(kind, "collect"):  # A lazy frame.
-        return _rows_of(rows.collect())
-    for method in ("to_pylist", "to_dicts"):  # pyarrow's and polars's
-        if hasattr(kind, method):
-            return list(getattr(rows, method)())
-    if hasattr(kind, "columns") and hasattr(kind, "reset_index"):  # pandas's
-        # An index with a name was a column, such as `key`, and `to_dict` would leave it out.
-        levels = [name for name in rows.index.names if name and name not in rows.columns]
-        return list((rows.reset_index(levels) if levels else rows).to_dict("records"))
-    if isinstance(rows, Mapping):
-        return _rows_of_columns(rows)
-    return map(_as_row, rows)
-
-
-def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
-    if any(isinstance(one, str) or not isinstance(one, Iterable) for one in columns.values()):
-        raise ConfigError("A dict is read as columns, each a list. Put a single row in a list.")
-    try:
-        for row in zip(*columns.values(), strict=True):
-            yield dict(zip(columns, row, strict=True))
-    except ValueError:
-        raise ConfigError("The dict's columns differ in length.") from None
-
-
-def _as_row(row: Any) -> Any:
-    if isinstance(row, os.PathLike):
-        raise ConfigError("To download several files, give their folder or a glob.")
-    if hasattr(row, "_asdict"):  # A named tuple, as `itertuples` gives.
-        return row._asdict()
-    return dict(row) if hasattr(row, "keys") else row
-
-
-def _as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
-    values: list[Any]
-    for name, given in flags.items():
-        flag = "--set" if name == "setting" else f"--{name.replace('_', '-')}"
-        if isinstance(given, Mapping):
-            values = [f"{key}{_PAIR_SIGNS.get(name, '=')}{given[key]}" for key in given]
-        elif isinstance(given, list | tuple):
-            values = [",".join(given)] if name == "columns" else list(given)
-        else:
-            values = [] if given is None or given is False else [given]
-        yield from (flag if value is True else f"{flag}={value}" for value in values)
+        return run_download(flags, config, ["download", *arguments], lambda _: None, pipe)
+    except OSError as error:
+        raise ConfigError(str(error)) from error
 
 
 def _run(command: list[str], rows: Any) -> None:

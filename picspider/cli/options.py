@@ -105,14 +105,20 @@ def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
     return {**vars(defaults), **vars(settings_module()), **overrides}
 
 
-def load_config(overrides: Mapping[str, str]) -> Config:
+def checked_config(overrides: Mapping[str, str]) -> Config:
+    """Return the settings with these in the place of the environment's. Raises ConfigError."""
     settings = load_settings(overrides)
     for name in overrides:
         if name == FILE_VARIABLE:
             raise ConfigError(f"{name} is read from the environment only.")
         if name.startswith("PICSPIDER_") and name not in load_settings({}):
             raise ConfigError(f"{name} is not a setting; {nearest_setting(name)}")
-    config = check_settings(settings)
+    return check_settings(settings)
+
+
+def load_config(overrides: Mapping[str, str]) -> Config:
+    """Return the same for a command, which also logs by them and has their spiders."""
+    config, settings = checked_config(overrides), load_settings(overrides)
     logging.basicConfig(
         level=config.log_level, format=settings["LOG_FORMAT"], datefmt=settings["LOG_DATEFORMAT"]
     )

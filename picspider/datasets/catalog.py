@@ -8,7 +8,7 @@ import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,7 +53,11 @@ class ListState(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     parts: int = 1
+    spread: int = 0  # as in a Share. With another, the parts have other rows.
     finished: frozenset[int] = frozenset()
+
+    def with_finished(self, parts: Iterable[int]) -> "ListState":
+        return ListState(parts=self.parts, spread=self.spread, finished=frozenset(parts))
 
     @property
     def unfinished(self) -> list[int]:

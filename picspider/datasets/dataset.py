@@ -98,12 +98,8 @@ class Dataset:
         elif self.format.is_folder:
             yield from (Sample(info, store.get(f"{name}/{info.file}") or b"") for info in infos)
         else:
-            from picspider.storage.s3_files import S3Files  # It needs the `s3` extra.
-
-            bucket, _, key = f"{store.location}/{name}".removeprefix("s3://").partition("/")
-            files = S3Files(bucket)
             for info in infos:
-                yield Sample(info, files.read(key, info.start, info.start + info.length))
+                yield Sample(info, store.get_range(name, info.start, info.start + info.length))
 
     def typed(self, infos: Sequence[SampleInfo]) -> TypedSamples:
         """Return a shard's samples as they must be, once it is among the dataset's."""
@@ -188,7 +184,9 @@ class Dataset:
                 return None
             return Commit(
                 shards={stem: None} | {new_stem: new},
-                lists={n: ListState(parts=lists.get(n, ListState()).parts) for n in broken_lists},
+                lists={
+                    name: lists.get(name, ListState()).with_finished(()) for name in broken_lists
+                },
             )
 
         with machine_lock(self.store):

@@ -15,15 +15,17 @@ import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from picspider.config import ConfigError
-from picspider.datasets.catalog import STATE_FOLDER, machine_lock
+from picspider.datasets.catalog import STATE_FOLDER, ListState, machine_lock
 from picspider.storage.blocking import BlockingStore
 
 _FOLDER = f"{STATE_FOLDER}/runs"
+# A run on a cluster has a folder here, under the id of its lease.
+JOBS_FOLDER = f"{STATE_FOLDER}/jobs"
 _RENEW_SECONDS, _EXPIRY_SECONDS = 10, 60
 
 
 @cache
-def _this_machine() -> str:
+def this_machine() -> str:
     """Return a name that only processes which can see each other's ids share."""
     names = [socket.gethostname()]
     with suppress(OSError):
@@ -38,15 +40,16 @@ class Lease(BaseModel):
     list_name: str | None = None  # None for a writer that runs no list
     part: int = 1
     parts: int = 1
+    spread: int = 0
     id: str = Field(default_factory=lambda: secrets.token_hex(6))
-    machine: str = Field(default_factory=_this_machine)
+    machine: str = Field(default_factory=this_machine)
     pid: int = Field(default_factory=os.getpid)
     renewed: float = Field(default_factory=time.time)
 
     @property
     def is_live(self) -> bool:
         """Return whether its writer may still be at work."""
-        if self.machine != _this_machine():
+        if self.machine != this_machine():
             return time.time() - self.renewed < _EXPIRY_SECONDS
         try:
             process = psutil.Process(self.pid)
@@ -59,7 +62,13 @@ class Lease(BaseModel):
     def overlaps(self, other: "Lease") -> bool:
         """Return whether two runs would fetch some of the same rows of one list."""
         is_same_list = bool(self.list_name) and self.list_name == other.list_name
-        return is_same_list and (self.part == other.part or self.parts != other.parts)
+        is_divided_alike = (self.parts, self.spread) == (other.parts, other.spread)
+        return is_same_list and (self.part == other.part or not is_divided_alike)
+
+    def state_from(self, before: ListState | None) -> ListState:
+        """Return a list's state, or a new one if the list was divided in another way."""
+        is_alike = before and (before.parts, before.spread) == (self.parts, self.spread)
+        return before if before and is_alike else ListState(parts=self.parts, spread=self.spread)
 
 
 def live_leases(store: BlockingStore) -> list[Lease]:
@@ -109,6 +118,8 @@ def _refuse_rivals(store: BlockingStore, own: Lease) -> None:
             store.delete(f"{_FOLDER}/{other.id}.json")
         elif other.id != own.id and own.overlaps(other):
             part = f", part {other.part}/{other.parts}," if other.parts > 1 else ""
+            if other.parts == own.parts and other.spread != own.spread:
+                later += " Give every part the same --per-host."
             raise ConfigError(
                 f"Another run of {own.list_name}{part} is writing {store.location}.{later}"
             )

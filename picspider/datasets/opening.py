@@ -100,8 +100,8 @@ def note_start(dataset: Dataset, lease: Lease, *, gains_captions: bool = False) 
 
     def change() -> Commit | None:
         before = dataset.catalog.lists.get(name)
-        finished = before.finished if before and before.parts == lease.parts else frozenset()
-        state = ListState(parts=lease.parts, finished=finished - {lease.part})
+        state = lease.state_from(before)
+        state = state.with_finished(state.finished - {lease.part})
         spec = dataset.spec.model_copy(update={"has_captions": True}) if gains_captions else None
         return Commit(spec=spec, lists={name: state}) if spec or state != before else None
 
@@ -165,12 +165,11 @@ def note_end(dataset: Dataset, lease: Lease, *, is_sync: bool = False, push: str
     at_work = {one.list_name for one in live_leases(dataset.store)}
 
     def change() -> Commit | None:
-        before = catalog.lists.get(name)
-        is_same = before and before.parts == lease.parts
-        finished = (before.finished if before and is_same else frozenset()) | {lease.part}
+        state = lease.state_from(catalog.lists.get(name))
+        finished = state.finished | {lease.part}
         lists: dict[str, ListState | None] = {}
         if lease.list_name is not None:
-            lists[name] = ListState(parts=lease.parts, finished=finished)
+            lists[name] = state.with_finished(finished)
         if is_sync and len(finished) == lease.parts:
             lists |= dict.fromkeys(catalog.lists.keys() - at_work - {name})
         lists = {one: state for one, state in lists.items() if catalog.lists.get(one) != state}

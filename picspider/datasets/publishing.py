@@ -41,6 +41,12 @@ def publish(dataset: Dataset, stems: Collection[str] | None = None) -> None:
         catalog.refresh()
 
 
+def publish_beside(dataset: Dataset, stems: Collection[str]) -> None:
+    """Write only the files of some shards, for a writer that has many others beside it."""
+    for stem in stems if _has_files_beside(dataset) else ():
+        _write_beside(dataset, stem, dataset.catalog.shards.get(stem))
+
+
 def mend_damaged(dataset: Dataset) -> list[str]:
     """Read the Parquet files beside the shards, write each that is damaged again, and name them."""
     damaged = []

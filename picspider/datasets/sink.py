@@ -36,6 +36,9 @@ _OWN_DATA = {
     "opted_out",
 }
 
+# Makes a sample durable, and returns what the queue must know to find it again.
+SampleWriter = Callable[[Sample], Awaitable[Sequence[Any] | None]]
+
 
 class OpenDataset(NamedTuple):
     """What a worker's tasks for one dataset share."""
@@ -43,8 +46,7 @@ class OpenDataset(NamedTuple):
     name: str
     spec: DatasetSpec
     conversion: Conversion
-    # Makes a sample durable, and returns what the queue must know to find it again.
-    write: Callable[[Sample], Awaitable[Sequence[Any] | None]]
+    write: SampleWriter
     transform: Transform | None = None
     refusal: str = ""  # why this worker can make none of its samples
 

@@ -9,6 +9,7 @@ from picspider.contract.signatures import unsigned
 from picspider.datasets.blocks import hash_block, key_block, url_block
 from picspider.datasets.catalog import Commit
 from picspider.datasets.dataset import Dataset
+from picspider.datasets.leftovers import Leftovers
 from picspider.datasets.sample_table import covered_by
 from picspider.datasets.spool import Segments
 from picspider.datasets.upkeep import Upkeep
@@ -51,6 +52,7 @@ def remove(upkeep: Upkeep, blocks: Collection[str]) -> None:
     dataset.commit(lambda: Commit(blocks=dict.fromkeys(new, True)) if new else None)
     upkeep.reconcile()
     Segments(dataset.store).wipe(blocks)
+    Leftovers(dataset).remove_blocked(blocks)
 
 
 def allow(dataset: Dataset, selection: Selection) -> int:

@@ -10,7 +10,7 @@ from picspider.contract.tasks import PictureTask
 from picspider.datasets.catalog import Shard, machine_lock, number_of
 from picspider.datasets.dataset import INDEXES, STAGED, Dataset
 from picspider.datasets.index import decode_index
-from picspider.datasets.leases import Lease, live_leases
+from picspider.datasets.leases import JOBS_FOLDER, Lease, live_leases
 from picspider.datasets.named_files import read_files
 from picspider.datasets.open_shard import OpenShard, checksum_of
 from picspider.datasets.opening import writing
@@ -174,7 +174,7 @@ class Upkeep:
         dataset, store = self.dataset, self._store
         store.sweep()
         staged = store.folders(STAGED) if dataset.format.is_folder else store.sizes_in(STAGED)
-        indexes = store.sizes_in(INDEXES)
+        indexes, jobs = store.sizes_in(INDEXES), store.folders(JOBS_FOLDER)
         # In this order, since all that a writer committed is in the log before its lease ends.
         at_work = {lease.id for lease in live_leases(store)} - {dataset.writer}
         self.sync()
@@ -189,6 +189,8 @@ class Upkeep:
         for name in indexes.keys() - live_indexes:
             if name.partition("-")[0] not in at_work:
                 self._remove_stray_index(name)
+        for job in set(jobs) - at_work - {dataset.writer}:
+            store.delete_folder(f"{JOBS_FOLDER}/{job}")
         if self._catalog.vacated and not dataset.has_named_files:
             with machine_lock(store):
                 self._catalog.refresh()

@@ -24,6 +24,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 # It passes on libpng's remarks about sound pictures.
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
+DecodedPicture = Image.Image
+
 # Bytes of memory that a decoder takes for each pixel. Most keep one RGBA copy; these keep more.
 _PLAIN_COST = 4
 _COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "tiff": 8, "jxl": 40}
@@ -141,6 +143,13 @@ def open_picture(data: bytes, name: str, max_pixels: int) -> Image.Image:
     if name == "png":
         data = png.without_metadata(data)
     return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
+
+
+def decoded(data: bytes) -> DecodedPicture:
+    """Decode a picture that has been checked and opens in plain Pillow."""
+    picture = Image.open(io.BytesIO(data))
+    picture.load()
+    return picture
 
 
 def opens_in_plain_pillow(data: bytes, name: str) -> bool:

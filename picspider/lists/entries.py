@@ -1,8 +1,9 @@
 """From a list's rows to tasks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -78,6 +79,8 @@ class EntryMaker:
         derive_key: Callable[[str], str] = key_from_url,
     ) -> None:
         self.defaults = defaults
+        # Makes another that has read nothing, and can be sent to another machine.
+        self.anew = partial(EntryMaker, task_type, defaults, options, derive_key)
         self._derive_key = derive_key
         self._checked: tuple[Fields, PictureTask] | None = None  # the latest task's other fields
         self._task_type = task_type
@@ -101,13 +104,24 @@ class EntryMaker:
             has_proxy=bool(self._flags.get("proxy")),
         )
 
-    def entries(self, rows: Iterable[Row]) -> Iterator[ListEntry]:
+    def only_column_of_urls(self, names: Sequence[str]) -> str | None:
+        """Return the column of the present file that has its URLs, unless others may have some."""
+        roles = self._layouts[-1].roles
+        found = [
+            name
+            for name in names
+            if _folded(name) in roles.urls or roles.may_hold_urls(_folded(name))
+        ]
+        is_plain = len(found) == len(roles.urls) == 1 and "queueItem" not in names
+        return found[0] if is_plain and not self.first_layout else None
+
+    def entries(self, rows: Iterable[Row], *, may_be_empty: bool = False) -> Iterator[ListEntry]:
         """Each of a list's files has columns of its own. The first is looked at straight away."""
         files = itertools.groupby(rows, attrgetter("file"))
         by_file = itertools.starmap(self._entries_of_file, files)
-        if not (first := next(by_file, None)):
+        if not ((first := next(by_file, None)) or may_be_empty):
             raise ListError("It holds no rows.")
-        return itertools.chain(first, itertools.chain.from_iterable(by_file))
+        return itertools.chain(first or (), itertools.chain.from_iterable(by_file))
 
     def _entries_of_file(self, file: str, rows: Iterator[Row]) -> Iterator[ListEntry]:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
@@ -150,8 +164,9 @@ class EntryMaker:
             fields = self._fields(others, layout)
             _refuse_shared_credential(fields, [url for url, _ in pictures])
         except TaskError as error:
-            failure = error.detached()
-            return [ListEntry(row.number, columns, error=failure, is_unreadable=bool(row.problem))]
+            first = next((url for urls in urls_by_column.values() for url in urls), "")
+            refused = _refused(row.number, columns, first, error)
+            return [refused._replace(is_unreadable=bool(row.problem))]
         if "queueItem" in fields and not pictures:
             return [self._entry(row.number, columns, fields)]
         entries = []
@@ -267,7 +282,7 @@ class EntryMaker:
                 target, bucket, key = task.target, task.bucket, task.key
                 self._checked = (shared, task) if isinstance(task, PictureTask) else None
         except TaskError as error:
-            return ListEntry(number, columns, fields=fields, error=error.detached())
+            return _refused(number, columns, fields.get("url"), error)._replace(fields=fields)
         return ListEntry(
             number=number,
             columns=columns,
@@ -320,6 +335,14 @@ class EntryMaker:
             for field in self._options.name_template.fields
             if field not in NAME_FIELDS
         }
+
+
+def _refused(number: int, columns: Fields, url: Any, error: TaskError) -> ListEntry:
+    """Return the entry of a row that is no task. Its URL still says whose `--part` it is."""
+    href = ""
+    with suppress(TaskError):
+        href = parse_url(str(url)).href
+    return ListEntry(number, columns, href=href, error=error.detached())
 
 
 def _is_plain(fields: Fields, message: bytes) -> bool:

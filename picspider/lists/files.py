@@ -31,11 +31,12 @@ class ListFile(NamedTuple):
     open: Callable[[], io.BufferedReader]
 
 
-def files_of(paths: Sequence[str]) -> list[ListFile]:
+def files_of(paths: Sequence[str], pipe: int | None = None) -> list[ListFile]:
+    """Return the files that some paths name. `pipe` stands in for standard input."""
     files = []
     for path in paths:
         try:
-            found = list(_on_s3(path) if path.startswith("s3://") else _on_this_machine(path))
+            found = list(_on_s3(path) if path.startswith("s3://") else _on_this_machine(path, pipe))
         except OSError as error:
             which = path if len(paths) > 1 else "It"
             raise ListError(f"{which} can't be read ({error.strerror or error}).") from None
@@ -46,10 +47,10 @@ def files_of(paths: Sequence[str]) -> list[ListFile]:
     return list({file.name: file for file in files}.values())
 
 
-def _on_this_machine(path: str) -> Iterator[ListFile]:
+def _on_this_machine(path: str, pipe: int | None) -> Iterator[ListFile]:
     if path == "-":
         # Not sys.stdin, whose lock a waiting thread would hold while Python exits.
-        yield ListFile(path, 0, lambda: open(sys.stdin.fileno(), "rb", closefd=False))
+        yield ListFile(path, 0, lambda: open(pipe or sys.stdin.fileno(), "rb", closefd=False))
         return
     is_glob = _WILDCARD.search(path) and not os.path.lexists(path)
     for match in sorted(glob.glob(path, recursive=True)) if is_glob else [path]:  # noqa: PTH207

@@ -1,6 +1,8 @@
 """Reading a list that is a Parquet file."""
 
+import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import pyarrow
@@ -9,7 +11,7 @@ import pyarrow.parquet
 from picspider.contract import column_types
 from picspider.lists.cells import is_text
 from picspider.lists.column_watch import ColumnWatch
-from picspider.lists.rows import ListError, ListOptions, Row, folded
+from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, RowChoice, folded
 
 _BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 1024 * 1024
 _BUFFER_BYTES = 1024 * 1024
@@ -18,33 +20,72 @@ _LONGEST_UNMARKED_TEXT = 16 * 1024  # on average. Such a column is not read at a
 
 
 def parquet_rows(
-    file: BinaryIO, options: ListOptions, columns: ColumnWatch
+    file: BinaryIO, options: ListOptions, columns: ColumnWatch, choice: RowChoice
 ) -> tuple[Iterator[Row], int]:
-    """Return the rows, without their columns of bytes, and how many there are."""
+    """Return the chosen rows, without their columns of bytes, and how many the file has."""
+
+    def batches(start: int, stop: int) -> Iterator[tuple[int, Any]]:
+        """Yield the rows between two places, and the place where each batch of them starts."""
+        groups, place = _groups_between(table.metadata, start, stop)
+        for batch in table.reader.iter_batches(at_once, groups, list(sizes), use_threads=False):
+            skipped = max(start - place, 0)
+            if skipped < len(batch):
+                yield place + skipped, batch[skipped : stop - place]
+            if (place := place + len(batch)) >= stop:
+                return
 
     def rows() -> Iterator[Row]:
         number = 0
+        # The first rows tell the layout, so they are read whichever others are chosen.
+        head, span = min(SAMPLE_ROWS, total), choice.span or range(total)
         try:
-            sizes = _wanted_columns(table, options)
-            row_bytes = sum(sizes.values()) // max(table.metadata.num_rows, 1)
-            at_once = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
-            for batch in table.reader.iter_batches(
-                at_once, range(table.num_row_groups), list(sizes), use_threads=False
+            for start, batch in itertools.chain(
+                batches(0, head), batches(max(span.start, head), span.stop)
             ):
-                if not number:
+                if not start:
                     columns.note({field.name: _column_type(field.type) for field in batch.schema})
-                for cells in _as_dicts(batch):
-                    number += 1
-                    yield Row(number, cells)
+                places: Any = range(len(batch))
+                if start >= head and choice.sieve and (mask := choice.sieve(batch)) is not None:
+                    places = mask.nonzero()[0].tolist()
+                    choice.passed_over += len(batch) - len(places)
+                    batch = batch.filter(mask)
+                for place, cells in zip(places, _as_dicts(batch), strict=True):
+                    yield Row(number := start + place + 1, cells)
         except (pyarrow.ArrowException, OSError) as error:
             raise ListError(f"The Parquet file is damaged after row {number} ({error}).") from None
 
     try:
-        # With a buffer it reads page by page, however large the file's row groups are.
-        table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        table = _opened(file)
+        sizes, total = _wanted_columns(table, options), table.metadata.num_rows
     except (pyarrow.ArrowException, OSError) as error:
         raise ListError(f"It is not a whole Parquet file ({error}).") from None
-    return rows(), table.metadata.num_rows
+    row_bytes = sum(sizes.values()) // max(total, 1)
+    at_once = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+    return rows(), total
+
+
+def count_rows(file: BinaryIO) -> int | None:
+    """Return the number of rows in a file, or None if it is no whole Parquet file."""
+    with suppress(pyarrow.ArrowException):
+        return int(_opened(file).metadata.num_rows)
+    return None
+
+
+def _opened(file: BinaryIO) -> Any:
+    # With a buffer it reads page by page, however large the file's row groups are.
+    return pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+
+
+def _groups_between(metadata: Any, start: int, stop: int) -> tuple[list[int], int]:
+    """Return the row groups that have the rows between two places, and where the first starts."""
+    sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+    bounds = [0, *itertools.accumulate(sizes)]
+    groups = [
+        index
+        for index, (first, end) in enumerate(itertools.pairwise(bounds))
+        if max(first, start) < min(end, stop)
+    ]
+    return groups, bounds[groups[0]] if groups else start
 
 
 def _wanted_columns(table: Any, options: ListOptions) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +35,15 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     problem: str = ""  # why it can't be a task
     file: str = ""  # where the list has several
+
+
+@dataclass(kw_only=True)
+class RowChoice:
+    """The rows of a Parquet file that are wanted. Its first rows are read all the same."""
+
+    span: range | None = None  # their places, from 0
+    sieve: Callable[[Any], Any] | None = None  # from an Arrow batch to a mask, or None for all
+    passed_over: int = 0  # how many the sieve has left out so far
 
 
 @dataclass(frozen=True, kw_only=True)

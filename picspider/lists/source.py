@@ -20,9 +20,10 @@ from picspider.lists.delimited import delimited_rows
 from picspider.lists.files import ListFile, files_of
 from picspider.lists.json_documents import is_document, rows_within
 from picspider.lists.json_rows import document_rows, line_rows
-from picspider.lists.rows import ListError, ListOptions, Row
+from picspider.lists.rows import ListError, ListOptions, Row, RowChoice
 from picspider.lists.text import numbered_lines
 
+CHANGED = "It changed while it was being read. Run the command again, once nothing is writing it."
 _GZIP, _OLD_EXCEL = b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _LFS_POINTER = b"version https://git-lfs."
@@ -35,7 +36,12 @@ _INDENTED_JSON = re.compile(r'\s*\{(\s*|\s*".*[,[{]\s*)\n(?!\{)')
 class ListSource:
     """Files, or standard input for `-`. First bytes tell the format; the name breaks ties."""
 
-    def __init__(self, path: str | Sequence[str], options: ListOptions) -> None:
+    def __init__(
+        self, path: str | Sequence[str], options: ListOptions, pipe: int | None = None
+    ) -> None:
+        """Open nothing yet. `pipe` is a file descriptor that stands in for standard input."""
+        self.choice = RowChoice()
+        self._pipe = pipe
         self.paths = [path] if isinstance(path, str) else list(path)
         first = "standard input" if self.paths[0] == "-" else self.paths[0]
         self.name = first if len(self.paths) == 1 else "The list"
@@ -53,11 +59,11 @@ class ListSource:
     @property
     def estimated_rows(self) -> int | None:
         """Exact once all are read. None for a pipe, until then."""
-        return self._rows_read if self.is_read else self._estimate
+        return self.rows_read if self.is_read else self._estimate
 
     @property
     def rows_read(self) -> int:
-        return self._rows_read
+        return self._rows_read + self.choice.passed_over
 
     @property
     def file_name(self) -> str:
@@ -74,13 +80,14 @@ class ListSource:
         chosen = ", ".join(filter(None, (options.sheet, *columns, template)))
         return masked_text(f"{name} ({chosen})" if chosen else name)
 
+    def label_of(self, file: ListFile) -> str:
+        """Return the name that a file's rows carry, which is "" unless the list has several."""
+        return file.name if len(self.files) > 1 else ""
+
     def refuse_if_changed(self) -> None:
         """Raise ListError if the file that is being read has changed since it was opened."""
         if self._open and _stamp(os.fstat(self._open[1])) != self._stamps[self._open[0]]:
-            raise ListError(
-                "It changed while it was being read. Run the command again, once nothing is "
-                "writing it."
-            )
+            raise ListError(CHANGED)
 
     def is_as_it_was_read(self) -> bool:
         """Return whether all its files are plain ones, which have not changed since."""
@@ -91,10 +98,11 @@ class ListSource:
         return False
 
     def __iter__(self) -> Iterator[Row]:
-        self.files = files_of(self.paths)
+        self.files = files_of(self.paths, self._pipe)
+        self._rows_read, self.is_read = 0, False
         size, size_read = sum(file.size for file in self.files), 0
         for file in self.files:
-            label = "" if [file.name] == self.paths or len(self.files) == 1 else file.name
+            label = self.label_of(file)
             try:
                 for row in self._rows_of(file, size_read, size):
                     yield row._replace(file=label) if label else row
@@ -106,7 +114,7 @@ class ListSource:
         self.is_read = True
 
     def _rows_of(self, file: ListFile, size_before: int, size: int) -> Iterator[Row]:
-        rows_before = self._rows_read
+        rows_before = self.rows_read
         try:
             with ExitStack() as files:
                 raw = files.enter_context(file.open())
@@ -154,7 +162,7 @@ class ListSource:
         if kind == "parquet":
             from picspider.lists.parquet import parquet_rows
 
-            return parquet_rows(file, self.options, self.columns)
+            return parquet_rows(file, self.options, self.columns, self.choice)
         from picspider.lists.xlsx import workbook_rows
 
         rows, count = workbook_rows(file, self.options)

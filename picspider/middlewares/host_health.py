@@ -91,6 +91,8 @@ class HostHealthMiddleware(WorkerMiddleware):
             return None
         if self.retries_for(request) is None:
             return None
+        if self._is_our_own_fault(delivery, exception):
+            return delivery.put_off(request, PutOff("overloaded", delay=backoff(1), free=True))
         is_first_hop = "redirect_times" not in request.meta
         is_silence = exception.reason in _SILENCE and not exception.http_code
         is_direct, is_unsent = (
@@ -112,8 +114,6 @@ class HostHealthMiddleware(WorkerMiddleware):
             if refusals <= _MAX_REFUSED_LOOKUPS and self.config.host_patience_seconds:
                 terms = PutOff("resolver_busy", delay=backoff(refusals), free=True)
                 return delivery.put_off(request, terms)
-        if self._is_our_own_fault(delivery, exception):
-            return delivery.put_off(request, PutOff("overloaded", delay=backoff(1), free=True))
         failure = self._failure_of(delivery, request, exception)
         failure.unsent = is_unsent and is_first_hop
         # One caller's short `timeout` must not condemn a slow host for everyone.

@@ -2,15 +2,22 @@
 
 import os
 import re
+import uuid
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from picspider.config import ConfigError
-from picspider.queues.waiting import WaitingHost
+from picspider.contract.datasets import DatasetSpec
+from picspider.contract.records import today
+from picspider.queues.limits import Sharing
+from picspider.queues.waiting import WaitingHost, waited_for
 
 ORDER_VARIABLE = "PICSPIDER_WORKER_PART"
+HOSTS_SHOWN = 3
 
 
 class PartOrder(BaseModel):
@@ -19,15 +26,24 @@ class PartOrder(BaseModel):
     inbox: Path
     journal: Path
     lock: Path  # Workers hold it, so that a later run can wait for those of a killed one to end.
-    workers: int
-    id_start: str  # of its tasks' ids, which their numbers complete
-    date: str
+    sharing: Sharing
+    # Its tasks' numbers complete their ids.
+    id_start: str = Field(default_factory=lambda: str(uuid.uuid4())[:24])
+    date: str = Field(default_factory=today)
     dataset: str = ""  # its location; "" if originals are kept
     writer: str = ""  # the id of the command's lease on it
+    writes_card: bool = True  # A cluster's parts are many, and leave that to their command.
+    # In the place of a dataset: a socket that takes each result, and what samples are to be like.
+    stream: tuple[Path, DatasetSpec] | None = None
     placeholders: Path  # the verdicts of earlier runs
     # A file that the worker stays for, with lines of JSON: a Case to try, and one of its tasks.
     cases: Path | None = None
     pickled_transform: Path | None = None
+
+    @property
+    def destination(self) -> str:
+        """Return the name of what takes its samples, or "" if originals are kept."""
+        return "the stream" if self.stream else self.dataset
 
     @property
     def verdicts(self) -> Path:
@@ -53,6 +69,32 @@ class PartStatus(BaseModel):
     is_finished: bool = False  # with its rows
     has_cases: bool = False  # It is trying those, or waiting for them.
     failure: str = ""  # why the whole run can't go on
+
+    @classmethod
+    def sum_of(cls, statuses: Sequence["PartStatus"]) -> "PartStatus":
+        """Return how several parts stand together."""
+        hosts = [host for status in statuses for host in status.waiting_hosts]
+        # A host that is spread is named once, as the worker with most of its tasks sees it.
+        by_name = {host.host: host for host in sorted(hosts, key=lambda one: one.tasks)}
+        count = sum(one.waiting_host_count for one in statuses) - len(hosts) + len(by_name)
+        reports = [status.report for status in statuses]
+        limits = Counter(filter(None, (report.get("limited_by") for report in reports)))
+        outages = filter(None, (report.get("offline") for report in reports))
+        return cls(
+            stored=sum(one.stored for one in statuses),
+            failed=sum(one.failed for one in statuses),
+            stored_bytes=sum(one.stored_bytes for one in statuses),
+            waiting_hosts=sorted(by_name.values(), key=lambda one: -one.tasks)[:HOSTS_SHOWN],
+            waiting_host_count=count,
+            report={
+                "limited_by": max(limits, key=limits.__getitem__, default=""),
+                "offline": max(outages, key=lambda one: one["seconds"], default=None),
+            },
+        )
+
+    def waited_for(self) -> list[str]:
+        """Return, in words, what is being waited for."""
+        return waited_for([self.report], self.waiting_hosts, self.waiting_host_count, HOSTS_SHOWN)
 
 
 def cannot_write(place: str, error: Exception) -> str:

@@ -13,21 +13,22 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from picspider.config import Config, ConfigError
+from picspider.contract.datasets import DatasetSpec
 from picspider.datasets.catalog import Catalog
 from picspider.datasets.dataset import Dataset
 from picspider.datasets.samples import Sample
-from picspider.datasets.sink import OpenDataset
+from picspider.datasets.sink import OpenDataset, SampleWriter
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.editing import load_transform
-from picspider.parts.order import PartOrder, PartStatus, cannot_write
+from picspider.parts.order import HOSTS_SHOWN, PartOrder, PartStatus, cannot_write
 from picspider.parts.queue import PartQueue
+from picspider.parts.results import kept_for_its_result
 from picspider.parts.shards import PartShards
 from picspider.placeholders.trial import Case
 from picspider.placeholders.verdicts import Verdict, as_lines, verdicts_in
 from picspider.storage.blocking import BlockingStore
 
 _LOOK_SECONDS, _LOOKS_FOR_A_STATUS = 0.025, 10
-_HOSTS_SHOWN = 3
 _CASES_AT_ONCE = 64
 _CASE_LINE = TypeAdapter(tuple[Case, str])
 
@@ -55,16 +56,18 @@ class ListPart:
         with self._ending_if_unwritable(config.output):
             self.queue = PartQueue(config, order, lambda: self._ending_if_unwritable(config.output))
         if order.dataset:
-            store = BlockingStore(order.dataset)
-            dataset = Dataset(store, Catalog(store), order.writer)
-            self._shards = PartShards(dataset, order.journal.parent, config.host_patience_seconds)
-            conversion = Conversion.of(dataset.spec.shaping, config.max_pixels)
-            name = dataset.spec.shaping.transform
-            with self._ending_if_unwritable(config.output):
-                transform = load_transform(name, order.pickled_transform) if name else None
-            self._dataset = OpenDataset(
-                order.dataset, dataset.spec, conversion, self._write, transform
+            with self._ending_if_unwritable(order.dataset):
+                store = BlockingStore(order.dataset)
+                dataset = Dataset(store, Catalog(store), order.writer)
+            self._shards = PartShards(
+                dataset,
+                order.journal.parent,
+                config.host_patience_seconds,
+                writes_card=order.writes_card,
             )
+            self._dataset = self._opened(dataset.spec, config, self._write)
+        elif order.stream:
+            self._dataset = self._opened(order.stream[1], config, kept_for_its_result)
 
     @property
     def takes_tasks(self) -> bool:
@@ -104,6 +107,12 @@ class ListPart:
     async def close(self) -> None:
         self._tell({})
 
+    def _opened(self, spec: DatasetSpec, config: Config, write: SampleWriter) -> OpenDataset:
+        name, conversion = spec.shaping.transform, Conversion.of(spec.shaping, config.max_pixels)
+        with self._ending_if_unwritable(config.output):
+            transform = load_transform(name, self._order.pickled_transform) if name else None
+        return OpenDataset(self._order.destination, spec, conversion, write, transform)
+
     async def _write(self, sample: Sample) -> None:
         assert self._shards
         with self._ending_if_unwritable(self._output):
@@ -142,7 +151,7 @@ class ListPart:
             stored=self.queue.stored,
             failed=self.queue.failed,
             stored_bytes=self.queue.stored_bytes,
-            waiting_hosts=hosts[:_HOSTS_SHOWN],
+            waiting_hosts=hosts[:HOSTS_SHOWN],
             waiting_host_count=len(hosts),
             report=dict(report),
             is_finished=self._has_finished_its_rows,

@@ -11,6 +11,7 @@ from picspider.parts.inbox import InboxReader, PartRow
 from picspider.parts.journal import Journal, Outcome, journal_line
 from picspider.parts.marks import RowMarks
 from picspider.parts.order import PartOrder
+from picspider.parts.results import ResultSender
 from picspider.parts.window import Window
 from picspider.queues.interface import Capacity, Claim, Receipt
 from picspider.queues.memory import MemoryQueue
@@ -38,7 +39,7 @@ class PartQueue(MemoryQueue):
         self, config: Config, order: PartOrder, writing: Callable[[], AbstractContextManager[None]]
     ) -> None:
         """Open a part's files. `writing` wraps each later write, and deals with its failure."""
-        super().__init__(config, order.workers)
+        super().__init__(config, order.sharing)
         self.stored = self.failed = self.stored_bytes = 0
         self._order = order
         self._writing = writing
@@ -46,6 +47,7 @@ class PartQueue(MemoryQueue):
         self._marks = RowMarks(order.inbox.with_suffix(".marks"))
         self._journal = Journal(order.journal)
         self._window = Window()
+        self._stream = ResultSender(order.stream[0]) if order.stream else None
         self._rows: dict[str, _Row] = {}  # by their tasks' ids
 
     @property
@@ -96,12 +98,14 @@ class PartQueue(MemoryQueue):
 
     async def finish(self, receipt: Receipt) -> None:
         row = self._rows[receipt.record["task_id"]]
-        name = None if self._order.dataset else receipt.record_name
+        name = None if self._order.destination else receipt.record_name
         outcome = Outcome.of_record(receipt.record, name)
         # With the facts of a refused picture, a later run knows whether its own filters take it.
         noted = outcome._replace(**receipt.refused._asdict()) if receipt.refused else outcome
-        final_url = "" if self._order.dataset else receipt.record["data"].get("final_url", "")
+        final_url = "" if self._order.destination else receipt.record["data"].get("final_url", "")
         with self._writing():
+            if self._stream:
+                await self._stream.send(row.request, outcome, receipt.sample and receipt.sample[0])
             self._journal.add(journal_line(row.request, noted, final_url))
             self._marks.finish(row.number)
         del self._rows[receipt.record["task_id"]]
@@ -116,7 +120,7 @@ class PartQueue(MemoryQueue):
         for ticket in tickets:
             row = self._rows[ticket.task_id]
             self._marks.hold(row.number)
-            if not (self._order.dataset or "started" in ticket.state):
+            if not (self._order.destination or "started" in ticket.state):
                 # So that a later run finds its record, if this one is killed just after that.
                 name = record_name(row.bucket, self._order.date, ticket.task_id)
                 expected.append(journal_line(row.request, Outcome(record=name)))
@@ -129,8 +133,8 @@ class PartQueue(MemoryQueue):
                 state = TaskState(
                     host=host, date=self._order.date, format=FORMAT, batch=batch_of_bucket(bucket)
                 )
-                if self._order.dataset:
-                    state["dataset"] = self._order.dataset
+                if self._order.destination:
+                    state["dataset"] = self._order.destination
                 self._marks.history_into(state, number)
                 tickets.append(Ticket(f"{self._order.id_start}{number:012x}", state, message))
                 self._rows[tickets[-1].task_id] = _Row(number, request, bucket, host, len(message))

@@ -14,7 +14,7 @@ from picspider.datasets.blocks import is_blocked
 from picspider.datasets.columns import ColumnTyper
 from picspider.datasets.dataset import Dataset
 from picspider.datasets.open_shard import OpenShard
-from picspider.datasets.publishing import publish
+from picspider.datasets.publishing import publish, publish_beside
 from picspider.datasets.samples import Sample
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,10 @@ class _FullShard(NamedTuple):
 class PartShards:
     """Appends samples to an open shard, and commits each that is full."""
 
-    def __init__(self, dataset: Dataset, folder: Path, patience: float) -> None:
+    def __init__(
+        self, dataset: Dataset, folder: Path, patience: float, *, writes_card: bool
+    ) -> None:
+        self._publish = publish if writes_card else publish_beside
         self._dataset = dataset
         self._spec = dataset.spec
         self._blocks = dataset.catalog.blocks
@@ -113,5 +116,5 @@ class PartShards:
         if len(shard.infos) == full.samples:
             stems = self._dataset.add(shard)
             shard.remove()
-            publish(self._dataset, stems)
+            self._publish(self._dataset, stems)
             self._typer = ColumnTyper(self._dataset.catalog.columns)

@@ -3,12 +3,13 @@
 import heapq
 import itertools
 import math
+import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 
 from picspider.config import Config
 from picspider.queues.health import Health, HostHealth, now_ms
-from picspider.queues.rates import rate_of
+from picspider.queues.limits import Pace, Sharing
 from picspider.queues.tickets import Ticket
 
 # A claim that comes this late for a host's turn does not push the following turns back.
@@ -28,10 +29,10 @@ _DRAWS, _MOST_SKIPPED = 8, 1000
 class HostLines:
     """Hands out tasks across hosts in turn, as each host's health and rate allow."""
 
-    def __init__(self, config: Config, health: HostHealth, workers: int) -> None:
+    def __init__(self, config: Config, health: HostHealth, sharing: Sharing) -> None:
         self._config = config
         self._health = health
-        self._workers = workers
+        self._sharing = sharing
         self._lines: dict[str, deque[Ticket]] = {}
         # Each host that has a line is either due, or rests until its next turn.
         self._due: OrderedDict[str, None] = OrderedDict()
@@ -156,21 +157,26 @@ class HostLines:
         return taken
 
     def _rate_allows(self, host: str, now: float) -> tuple[int, float]:
-        name, interval = self._interval_of(host)
-        if not interval:
+        if not (pace := self._sharing.pace_of(host, self._config)):
             return self._config.concurrency, now
-        return _turns_due(self._rate_turns.get(name, now), interval, now)
+        if pace.moment is None:
+            return _turns_due(self._rate_turns.get(pace.name, now), pace.interval, now)
+        return _moments_due(self._rate_turns.get(pace.name, 0), pace, now)
 
     def _spend_rate(self, host: str, count: int, turn: float) -> float:
-        name, interval = self._interval_of(host)
-        if interval:
-            turn = self._rate_turns[name] = turn + count * interval
+        if pace := self._sharing.pace_of(host, self._config):
+            turn = self._rate_turns[pace.name] = turn + count * pace.interval
         return turn
 
-    def _interval_of(self, host: str) -> tuple[str, float]:
-        if not (rate := rate_of(host, self._config)):
-            return host, 0
-        return rate.name, 1000 / rate.per_second * (self._workers if rate.is_divided else 1)
+
+def _moments_due(turn: float, pace: Pace, now: float) -> tuple[int, float]:
+    """Return the same as `_turns_due`, where each turn must be at this machine's own moment."""
+    assert pace.moment is not None
+    # The two clocks drift, so a turn that was worked out earlier may be just past its moment.
+    earliest = max(turn - pace.interval / 2, now - max(pace.leeway, _RATE_SLACK_MS))
+    on_the_wall = time.time() * 1000 + earliest - now_ms()
+    turn = earliest + (pace.moment - on_the_wall) % pace.interval
+    return 0 if turn > now else int((now - turn) // pace.interval) + 1, turn
 
 
 def _turns_due(turn: float, interval: float, now: float) -> tuple[int, float]:

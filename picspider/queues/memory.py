@@ -13,6 +13,7 @@ from picspider.contract.sites import SiteRules
 from picspider.queues.health import HostHealth, now_ms
 from picspider.queues.host_lines import HostLines
 from picspider.queues.interface import Capacity, Claim, Receipt
+from picspider.queues.limits import Sharing
 from picspider.queues.tickets import Ticket
 from picspider.queues.waiting import WaitingHost
 
@@ -23,14 +24,14 @@ _LOOK_AGAIN_MS, _SLOT_AGAIN_SECONDS = 1000, 0.02
 
 
 class MemoryQueue:
-    """Holds tasks for one worker. `workers` is how many such queues divide a high rate."""
+    """Holds tasks for one worker. `sharing` says which part of each host's rate is its own."""
 
-    def __init__(self, config: Config, workers: int = 1) -> None:
+    def __init__(self, config: Config, sharing: Sharing) -> None:
         self.hosts = HostHealth(config, self._note_answer)
         self.site_rules = SiteRules({})
         self.unfinished = 0
         self._config = config
-        self._lines = HostLines(config, self.hosts, workers)
+        self._lines = HostLines(config, self.hosts, sharing)
         self._delayed: list[tuple[float, str, Ticket]] = []
         self._parked: list[Ticket] = []
         self._suspects: dict[int, deque[Ticket]] = {}  # by how many of them may run at once

@@ -1,6 +1,7 @@
 """A store for code that blocks, such as that which reads and writes shards."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ class BlockingStore:
         self.location = location
         self.is_local = "://" not in location
         self._store = open_store(location)
+        self._files: Any = None
         self.staging = self._store.staging
 
     def get(self, name: str) -> bytes | None:
@@ -27,6 +29,18 @@ class BlockingStore:
 
     def get_all(self, names: Sequence[str]) -> list[bytes | None]:
         return [file.data if file else None for file in self._wait(self._store.get_all(names))]
+
+    def get_range(self, name: str, start: int, end: int) -> bytes:
+        """Return some bytes of a file that exists."""
+        if self.is_local:
+            with Path(self.location, name).open("rb", buffering=0) as file:
+                return os.pread(file.fileno(), end - start, start)
+        bucket, _, key = f"{self.location}/{name}".removeprefix("s3://").partition("/")
+        if not self._files:
+            from picspider.storage.s3_files import S3Files  # It needs the `s3` extra.
+
+            self._files = S3Files(bucket)
+        return bytes(self._files.read(key, start, end))
 
     def put(self, name: str, data: bytes) -> None:
         self._wait(self._store.put(name, data))

@@ -15,10 +15,11 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
-def run_in_private_network(file):
+def run_in_private_network(file, *options):
     """Run a file of tests with pytest in a new network namespace, and fail if any of them does."""
     command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", _LOOPBACK_UP]
     command += ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:xdist", str(file)]
+    command += options
     environment = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
     result = subprocess.run(
         command, cwd=ROOT, env=environment | {_INSIDE: "1"}, capture_output=True, text=True

@@ -96,6 +96,23 @@ def when(released, behaviour):
     return behave
 
 
+class Gauge:
+    """A behaviour that delays another, and notes the most requests that it has had at once."""
+
+    def __init__(self, behaviour, delay):
+        self.most = self._now = 0
+        self._behaviour, self._delay, self._lock = behaviour, delay, threading.Lock()
+
+    def __call__(self, handler):
+        with self._lock:
+            self._now += 1
+            self.most = max(self.most, self._now)
+        time.sleep(self._delay)
+        with self._lock:
+            self._now -= 1
+        self._behaviour(handler)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

@@ -1,0 +1,1 @@
+"""`download --on`: one list, read and fetched by the nodes of a Ray or Spark cluster."""
