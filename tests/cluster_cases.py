@@ -1,9 +1,7 @@
 """`download --on`, on real clusters. test_clusters.py runs these in a private network."""
 
-import csv
 import json
 import signal
-import subprocess
 import sys
 import threading
 from collections import Counter
@@ -12,15 +10,13 @@ import pytest
 
 from tests.support.clusters import RayCluster, SparkCluster, has_a_worker
 from tests.support.datasets import (
-    all_files,
     pictures_by_address,
-    samples_in,
     shard_numbers,
     shards_in,
 )
 from tests.support.lists import manifest, parquet, write_list
 from tests.support.processes import FORBIDDEN, Process, wait_for
-from tests.support.site import Gauge, reply, when
+from tests.support.site import Gauge, when
 
 
 @pytest.fixture(scope="module", params=[RayCluster, SparkCluster], ids=["ray", "spark"])
@@ -50,13 +46,17 @@ def write_parquet(deployment, urls, name="list.parquet", **columns):
 
 
 def keys_of(folder):
-    return sorted(facts["key"] for shard in shards_in(folder) for facts in shard)
+    return sorted(facts["key"] for shard in shards_in(folder).values() for facts in shard)
 
 
-def test_a_list_to_a_folder_with_a_transform_a_proxy_and_the_guard(cluster, deployment, make_site, make_proxy):
+def test_a_list_to_a_folder_with_a_transform_a_proxy_and_the_guard(
+    cluster, deployment, make_site, make_proxy
+):
     large, small, forbidden = make_site(), make_site("127.0.0.2"), make_site(FORBIDDEN)
     large.default = small.default = pictures_by_address
-    urls = [large.url(f"/{n}.jpg") for n in range(1090)] + [small.url(f"/{n}.jpg") for n in range(9)]
+    urls = [large.url(f"/{n}.jpg") for n in range(1090)] + [
+        small.url(f"/{n}.jpg") for n in range(9)
+    ]
     write_parquet(deployment, urls, "lists/a.parquet", score=list(range(len(urls))))
     signed = small.url("/x.jpg?X-Amz-Signature=hush")
     lines = ["key,url,score", f"signed,{signed},0.5", f"guarded,{forbidden.url()},", "none,,"]
@@ -73,11 +73,14 @@ def test_a_list_to_a_folder_with_a_transform_a_proxy_and_the_guard(cluster, depl
     folder = deployment.folder / "set"
     assert "1,100 stored and 2 failed" in log and "this machine reads it" not in log
     assert keys_of(folder) == sorted([*(f"k{n}" for n in range(1099)), "signed"])
-    assert (sorted(map(len, shards_in(folder))), shard_numbers(folder)) == ([300, 400, 400], [0, 1, 2])
+    assert (sorted(map(len, shards_in(folder).values())), shard_numbers(folder)) == (
+        [300, 400, 400],
+        [0, 1, 2],
+    )
     assert {visit.client[0] for visit in large.visits + small.visits} == {proxy.exit}
     assert (len(large.visits), forbidden.visits) == (1090, [])
     # One host has nearly all the rows, and still neither node stood idle.
-    by_node = Counter(facts["node"] for shard in shards_in(folder) for facts in shard)
+    by_node = Counter(facts["node"] for shard in shards_in(folder).values() for facts in shard)
     assert len(by_node) == 2 and min(by_node.values()) > 450
     rows = manifest(deployment.output)
     assert [row["row"] for row in rows] == [*range(1, 1100), 2, 3, 4]
@@ -162,7 +165,7 @@ def test_the_short_shards_of_many_parts_are_joined(cluster, deployment, site):
     name = write_parquet(deployment, [site.url(f"/{n}.jpg") for n in range(170)])
     run_on(cluster, deployment, name, "--dataset", "set", "--shard-size", 50, "--workers", 9)
     folder = deployment.folder / "set"
-    assert sorted(map(len, shards_in(folder))) == [20, 50, 50, 50]
+    assert sorted(map(len, shards_in(folder).values())) == [20, 50, 50, 50]
     assert (len(set(keys_of(folder))), len(site.visits)) == (170, 170)
 
 

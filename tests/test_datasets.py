@@ -172,7 +172,7 @@ def test_parts_write_one_dataset_at_once(deployment, site, hugging_face):
     released, folder = threading.Event(), deployment.folder / "set"
     site.default = when(released, reply(JPEG))
     command = ["download", write_list(deployment, numbered_rows(site, 60)), "--dataset", "set"]
-    command += ["--shard-size", 8, "--workers", 1, "--per-host", 1]
+    command += ["--shard-size", 8, "--workers", 1, "--per-host", 3]
     runs = [
         deployment.start(*command, "--part", f"{n}/3", "--output", f"out{n}") for n in (1, 2, 3)
     ]
@@ -183,7 +183,7 @@ def test_parts_write_one_dataset_at_once(deployment, site, hugging_face):
     assert sum(len(manifest(deployment.folder / f"out{n}")) for n in (1, 2, 3)) == 60
     assert "| train | 60 |" in (folder / "README.md").read_text()
     assert len(hugging_face(folder)["train"]) == 60
-    assert "had settled" in deployment.run(*command, "--part", "1/4").stdout
+    assert "had settled" in deployment.run(*command, "--part", "1/2").stdout
     assert len(site.visits) == 60
 
 

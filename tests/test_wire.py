@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from picspider.transport.aiohttp_adapter import DnsResolver
 from picspider.transport.chunks import ChunkCleaner
 from picspider.transport.compression import decoders_for, zstd
+from picspider.transport.lookups import LookupWindow
 from tests.support.nameserver import Nameserver
 from tests.support.odd_sites import encoded
 from tests.support.pictures import JPEG
@@ -109,7 +110,7 @@ def test_the_resolver_forgets_its_answers_rather_than_keep_one_for_every_host():
     server.ttl, server.names["a.test"] = 3600, ["127.0.0.1"]
 
     async def look_up(times):
-        resolver = DnsResolver(nameservers=[server.address])
+        resolver = DnsResolver(LookupWindow(), nameservers=[server.address])
         for _ in range(times):
             assert (await resolver.resolve("a.test"))[0]["host"] == "127.0.0.1"
         await resolver.close()

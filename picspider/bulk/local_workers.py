@@ -85,10 +85,10 @@ class LocalWorkers:
             table.add(rows or [])
             self._look()
             # Reading on would take the cores that the workers need in order to start.
-            while pool.rows >= _ROWS_BEFORE_WORKERS and not pool.has_started:
+            while pool.rows >= _ROWS_BEFORE_WORKERS and pool.starting:
                 self._wait()
-        # The plan's libraries are slow to import, which can also wait.
-        while not pool.has_started:
+        # The plan's libraries are slow to import, which can also wait unless a core is free.
+        while pool.starting >= core_count():
             self._wait()
         table.close(self._run.tables, is_whole=True)
 

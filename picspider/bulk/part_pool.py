@@ -148,9 +148,9 @@ class PartPool:
         return sum(part.rows for part in self._parts)
 
     @property
-    def has_started(self) -> bool:
-        """Return whether every worker that has rows is at work."""
-        return all(part.status for part in self._parts if part.rows)
+    def starting(self) -> int:
+        """Return how many workers have rows, and are not at work yet."""
+        return sum(not part.status for part in self._parts if part.rows)
 
     @property
     def is_finished(self) -> bool:

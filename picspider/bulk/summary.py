@@ -14,8 +14,8 @@ _ADVICE = {
     "status 401": "The site wants a login; give it with --header.",
     "status 403": "The site may want a Referer (--header 'Referer: …'), or a --proxy.",
     "status 429": "The site asks for less haste; lower --per-host, or set --rate.",
-    Reason.TIMEOUT: "Raise --timeout, or lower --concurrency if your connection is the limit.",
-    Reason.DNS: "If these hosts do exist, your resolver is overloaded; lower --concurrency.",
+    Reason.TIMEOUT: "These hosts are dead or very slow; raise --timeout for the slow ones.",
+    Reason.DNS: "If these hosts do exist, try another resolver in PICSPIDER_NAMESERVERS.",
     Reason.PROXY: "No proxy worked; check --proxy.",
     Reason.OPTED_OUT: "Their sites opt them out of AI datasets; --ignore-noai takes them anyway.",
     Reason.NOT_A_PICTURE: (

@@ -15,7 +15,7 @@ from picspider.config import ConfigError
 from picspider.contract.summaries import DownloadSummary
 from picspider.lists.cells import plain
 from picspider.storage.scratch import scratch_folder
-from picspider.supervision.child import exit_with_parent
+from picspider.supervision.processes import exit_with_parent
 
 # The arguments are in a file, because `ps` shows a command line to everyone.
 _COMMAND = (

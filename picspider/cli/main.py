@@ -1,69 +1,32 @@
-"""The entry point."""
+"""The entry point. It imports little, so that a worker can start before the command has."""
 
 import gc
-import importlib
+import os
 import sys
-import traceback
-from collections.abc import Sequence
-from typing import Annotated
+from contextlib import nullcontext
 
-import typer
+from picspider.supervision.spare import SPARE_VARIABLE, spare_worker, wait_for_environment
 
-from picspider import __version__
-from picspider.config import ConfigError
-from picspider.contract.secrets import mask_logs, masked_text
-
-COULD_NOT_RUN = 2
-# Each is the function or the group of that name, in the module of that name.
-COMMANDS = (
-    *("download", "dataset", "export", "serve", "crawl", "push", "batch", "site"),
-    *("status", "retry", "verify", "delete", "ship"),
-)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"picspider {__version__}")
-        raise typer.Exit
-
-
-def _picspider(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Download pictures, pages and API replies by the million, with one JSON record for each."""
-
-
-def _build_app(commands: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(
-        callback=_picspider,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for name in commands:
-        command = getattr(importlib.import_module(f"picspider.cli.{name}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command()(command)
-    return app
+_NEEDING_NO_WORKER_HERE = ("-h", "--help", "--on")
 
 
 def main() -> None:
+    """Run the `picspider` command."""
     # Importing makes many objects and no garbage, so the collector would only slow it down.
-    gc.set_threshold(50_000)
-    mask_logs()
-    # Scrapy and FastAPI take a second each to import, so only the command asked for is loaded.
-    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
+    gc.set_threshold(200_000)
+    if os.environ.pop(SPARE_VARIABLE, None):
+        from picspider.cli.preloading import import_what_a_worker_needs
+
+        import_what_a_worker_needs()
+        wait_for_environment()
+    flags = {argument.partition("=")[0] for argument in sys.argv[2:]}
+    will_fetch = sys.argv[1:2] == ["download"] and flags.isdisjoint(_NEEDING_NO_WORKER_HERE)
     try:
-        _build_app(asked or COMMANDS)(prog_name="picspider")
-    except (ConfigError, OSError) as error:
-        typer.echo(masked_text(f"picspider: {error}"), err=True)
-        sys.exit(COULD_NOT_RUN)
-    except Exception:
-        # Python's own status for this is 1, which here means that the work was done.
-        typer.echo(masked_text(traceback.format_exc()), err=True, nl=False)
-        sys.exit(COULD_NOT_RUN)
+        with spare_worker() if will_fetch else nullcontext():
+            from picspider.cli.app import run_command
+
+            gc.freeze()
+            gc.set_threshold(50_000)
+            run_command()
+    finally:
+        gc.freeze()  # Python would go through every object once more as it exits.

@@ -135,6 +135,11 @@ class S3Store(Store):
         paths = (path for path in listing["common_prefixes"] if _is_visible(path, folder))
         return sorted(path.rpartition("/")[2] for path in paths)
 
+    async def delete_folder(self, name: str) -> None:
+        await super().delete_folder(name)
+        async for files_further_down in self._list(name):
+            await asyncio.gather(*(self.delete(file.name) for file in files_further_down))
+
     async def sizes_in(self, folder: str) -> dict[str, int]:
         async with self._request():
             listing = await self._bucket.list_with_delimiter_async(folder or None)

@@ -1,16 +1,13 @@
 """One child process."""
 
 import asyncio
-import ctypes
 import os
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+from picspider.supervision.processes import start_process
+from picspider.supervision.spare import take_spare
 
 
 class ChildProcess:
@@ -36,18 +33,15 @@ class ChildProcess:
 
     def start(self) -> None:
         self.started = time.monotonic()
-        # Its own session, so that Ctrl-C reaches only the parent, which stops children in order.
-        self.process = subprocess.Popen(
+        if spare := take_spare(self._command, self._environment):
+            self.process = spare
+            return
+        self.process = start_process(
             self._command,
-            env=self._environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE if self._has_output else subprocess.DEVNULL,
-            pass_fds=self._inherited_files,
-            start_new_session=True,
-            preexec_fn=exit_with_parent,
+            self._environment,
+            has_output=self._has_output,
+            inherited_files=self._inherited_files,
         )
-        if self.process.stdout:
-            os.set_blocking(self.process.stdout.fileno(), False)
         if self.process.stdin:
             with self.process.stdin:
                 self.process.stdin.write(self._standard_input)
@@ -81,9 +75,3 @@ class ChildProcess:
         finally:
             self.process.kill()
             self.process.wait()
-
-
-def exit_with_parent() -> None:
-    """Even `kill -9` of the parent leaves nothing behind."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import signal
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from picspider.broker.connection import until_answered
 from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.concurrency.cancelling import cancel_all
 from picspider.supervision.child import ChildProcess
+from picspider.supervision.processes import worker_command
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +42,12 @@ def start_worker(
     has_output: bool = False,
 ) -> ChildProcess:
     """Start one worker with these settings."""
-    # -P: a file in the user's folder must not stand in for one of our modules.
-    command = [sys.executable, "-P", "-m", "picspider", "crawl", spider]
     ours = {OVERRIDES_VARIABLE: json.dumps(dict(overrides)), SUPERVISED_VARIABLE: "1"}
     return ChildProcess(
-        spider, command, environment={**ours, **(environment or {})}, has_output=has_output
+        spider,
+        worker_command(spider),
+        environment={**ours, **(environment or {})},
+        has_output=has_output,
     )
 
 

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 16, 4, 1024
@@ -20,6 +21,9 @@ _LATE_SECONDS = 0.6
 # Some names are slow whatever the load, so the window shrinks only if more than this share are.
 _MOST_LATE = 0.15
 _ANSWERS_IN_A_ROUND = 16
+
+# A task whose caller is waiting sets this, and its lookups then wait for no turn.
+IS_URGENT: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 
 @dataclass(slots=True)
@@ -58,7 +62,13 @@ class LookupWindow:
                 is_holding = False
                 self._leave()
 
-        timer = asyncio.get_running_loop().call_later(_HOLD_SECONDS, leave)
+        def stop_holding() -> None:
+            # Until the resolver has shown a limit, a stuck name is taken for that name's fault.
+            if self._waiting and self.overloaded_at == -math.inf:
+                self.size = min(self.size + 1, _MOST_SIZE)
+            leave()
+
+        timer = asyncio.get_running_loop().call_later(_HOLD_SECONDS, stop_holding)
         try:
             yield lookup
         finally:
@@ -83,7 +93,7 @@ class LookupWindow:
         self._round, self._was_full = [], False
 
     async def _enter(self) -> None:
-        if self._running < self.size and not self._waiting:
+        if IS_URGENT.get() or (self._running < self.size and not self._waiting):
             self._running += 1
             return
         self._was_full = True

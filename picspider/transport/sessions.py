@@ -29,7 +29,7 @@ from picspider.transport.tls import TlsPolicy
 # Under the 5 s after which Apache and Node close an idle connection, so we rarely race them.
 _KEEP_ALIVE_SECONDS = 4
 _MAX_IDLE_SOCKS_POOLS = 64
-_IDLE_CONNECTIONS = 128
+_LEAST_IDLE_CONNECTIONS, _MOST_IDLE_CONNECTIONS = 64, 128
 
 
 class GuardedResolver(AbstractResolver):
@@ -61,7 +61,9 @@ class ConnectionPools:
         self.guard = AddressGuard(config.allow_networks)
         self.tls_policy = TlsPolicy(config)
         # One with TLS keeps buffers as large as its last body, up to half a megabyte.
-        self._idle = IdleConnections(_IDLE_CONNECTIONS)
+        self._idle = IdleConnections(
+            min(max(config.concurrency // 4, _LEAST_IDLE_CONNECTIONS), _MOST_IDLE_CONNECTIONS)
+        )
         options: dict[str, Any] = {"nameservers": config.nameservers} if config.nameservers else {}
         self._resolver = DnsResolver(lookups or LookupWindow(), **options)
         self._guarded_resolver = GuardedResolver(self._resolver, self.guard)

@@ -22,6 +22,7 @@ from picspider.items import TaskItem, delivery_in
 from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
+from picspider.transport.lookups import IS_URGENT
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
 from picspider.worker.delivery import PUT_OFF, Delivery, StoreEntry
@@ -69,6 +70,7 @@ class DeliveryRunner:
 
     async def deliver(self, ticket: Ticket) -> None:
         delivery, request = self._open(ticket)
+        IS_URGENT.set(delivery.is_awaited)
         # This is the outcome if the worker stops first.
         outcome: Outcome = PutOff("interrupted", delay=1, free=True)
         try:

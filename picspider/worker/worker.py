@@ -149,9 +149,11 @@ class Worker:
         )
         if self.proxies:
             loops.append(self.in_background(self.proxies.run()))
+        # A command waits for its part to end.
+        look_seconds = 0.25 if isinstance(self.role, FleetMember) else 0.025
         try:
             while not (self.stopping or self.role.is_finished or self._has_idled(max_idle_seconds)):
-                done, _ = await asyncio.wait(loops, timeout=0.25)
+                done, _ = await asyncio.wait(loops, timeout=look_seconds)
                 for loop in done:
                     if not self.stopping:
                         loop.result()

@@ -1,5 +1,6 @@
 """Real Ray and Spark clusters of two nodes each. They may be started only in a private network."""
 
+import secrets
 import shlex
 import subprocess
 import sys
@@ -29,11 +30,17 @@ class RayCluster:
         self.private = folder / "private"
         self.private.mkdir()
         self._temporary = tempfile.TemporaryDirectory()  # The paths of its sockets must be short.
-        self.settings = {"RAY_ADDRESS": "127.0.0.1:6380", "RAY_USAGE_STATS_ENABLED": "0"}
+        shared = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        self.settings = shared | {"RAY_ADDRESS": "127.0.0.1:6380"}
         # A node that is killed is missed within three seconds, instead of a minute.
-        checks = {"initial_delay_ms": 0, "period_ms": 500, "timeout_ms": 5000, "failure_threshold": 5}
+        checks = {
+            "initial_delay_ms": 0,
+            "period_ms": 500,
+            "timeout_ms": 5000,
+            "failure_threshold": 5,
+        }
         environment = clean_environment(
-            RAY_USAGE_STATS_ENABLED=0, **{f"RAY_health_check_{n}": v for n, v in checks.items()}
+            **shared, **{f"RAY_health_check_{n}": v for n, v in checks.items()}
         )
         start = [BIN / "ray", "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
         start += ["--object-store-memory=100000000"]
@@ -72,13 +79,19 @@ class SparkCluster:
         environment = clean_environment(**shared, SPARK_HOME=home.strip())
         start = Path(home.strip(), "bin/spark-class")
         self._master = Process(
-            [start, "org.apache.spark.deploy.master.Master", "--host", "127.0.0.1"], folder, environment
+            [start, "org.apache.spark.deploy.master.Master", "--host", "127.0.0.1"],
+            folder,
+            environment,
         )
         wait_for(lambda: is_listening(7077) or self._master.popen.poll(), what="Spark's master")
         worker = [start, "org.apache.spark.deploy.worker.Worker", master, "--cores", 1]
         self.nodes = [
             Process([*worker, "--work-dir", folder / "first"], folder, environment),
-            Process(hiding(self.private, [*worker, "--work-dir", folder / "second"]), folder, environment),
+            Process(
+                hiding(self.private, [*worker, "--work-dir", folder / "second"]),
+                folder,
+                environment,
+            ),
         ]
         for node in self.nodes:
             node.wait_for_log("Successfully registered")
