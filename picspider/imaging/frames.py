@@ -101,8 +101,9 @@ def _of_still_png(data: bytes, colours: Colours, max_pixels: int) -> Pixels:
         if depth == 16 or (has_key and kind != _PNG_PALETTE):
             # Pillow drops the low byte, and compares a transparent colour at the wrong depth.
             return Pixels.of_samples(imagecodecs.png_decode(data), colours)
-        if kind in (_PNG_RGB, _PNG_RGBA):  # The usual kinds, in half of Pillow's time.
-            return Pixels.of_samples(imagecodecs.spng_decode(data), colours)
+        if kind in (_PNG_RGB, _PNG_RGBA):  # The usual kinds, in under half of Pillow's time.
+            unpacked = png.uncompressed(data, channels=3 if kind == _PNG_RGB else 4)
+            return Pixels.of_samples(imagecodecs.spng_decode(unpacked), colours)
     with open_picture(data, "png", max_pixels) as picture:
         return Pixels.of(picture, colours)
 

@@ -13,6 +13,8 @@ _PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT"}
 # BT.709 and its equals, which Chromium shows as BT.1886 does in a PNG, and as sRGB in an AVIF.
 _VIDEO_CURVES = (1, 6, 11, 14, 15)
 _LARGEST_PROFILE = 4 * 1024 * 1024
+_MOST_INFLATED = 8 * 1024 * 1024
+_END_OF_HEADER = 33
 
 
 class FirstFrame(NamedTuple):
@@ -109,6 +111,25 @@ def first_frame(data: bytes) -> FirstFrame:
         _chunk(b"IEND", b""),
     ]
     return FirstFrame(b"".join([SIGNATURE, *chunks]), left, top)
+
+
+def uncompressed(data: bytes, channels: int) -> bytes:
+    """Return a still 8-bit PNG with its rows inflated, or as it is if that is not worth doing."""
+    import imagecodecs  # Here, because workers that resize nothing never need it.
+
+    # libdeflate takes half the time of the zlib in the decoders, but holds all the rows at once.
+    width, height = struct.unpack_from(">II", data, 16)
+    size, is_interlaced = height * (1 + width * channels), data[28]
+    if is_interlaced or size > _MOST_INFLATED:
+        return data
+    packed = b"".join([chunk[8:-4] for kind, chunk in _chunks(data) if kind == b"IDAT"])
+    try:
+        rows = imagecodecs.deflate_encode(imagecodecs.deflate_decode(packed, out=size), level=0)
+    except imagecodecs.DeflateError:
+        return data
+    checksum = imagecodecs.deflate_crc32(rows, zlib.crc32(b"IDAT"))
+    pixels = [len(rows).to_bytes(4), b"IDAT", rows, checksum.to_bytes(4)]
+    return b"".join([data[:_END_OF_HEADER], *pixels, _chunk(b"IEND", b"")])
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
