@@ -30,7 +30,7 @@ test-long: fleet-tools .tools/model/.installed
 test-tools: test-programs .tools/seneca/node_modules .tools/openapi/.installed .tools/datasets/.installed .venv/.compiled
 
 fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.2.4 .venv/.installed-cluster
-	@$(NEED) git promtool java
+	@$(NEED) git promtool java tc
 
 test-programs:
 	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc dnsmasq
@@ -40,12 +40,15 @@ test-programs:
 	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only --quiet >/dev/null
 	@touch $@
 
-# Each takes about an hour, on a machine that does nothing else. PICTURES is a folder of photographs.
-bench: setup
+# Each takes up to two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
+bench: setup .venv/.installed-cluster
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
-	@$(NEED) chromium nginx dnsmasq
+	@$(NEED) chromium nginx nginx-echo dnsmasq nft tc
 	@$(BIN)/python -m compileall -q picspider
 	$(BIN)/python -m benchmarks.dataset_race --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.rough_race --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.on_ray --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.short_runs
 	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
@@ -57,6 +60,7 @@ bench-scale: fleet-tools
 	$(BIN)/python -m benchmarks.drill --tasks 200000 --kills 100
 	$(BIN)/python -m benchmarks.long_dataset
 	$(BIN)/python -m benchmarks.big_plan
+	$(BIN)/python -m benchmarks.on_ray --parts 1000
 	$(BIN)/python -m benchmarks.duplicates
 	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.many_hosts

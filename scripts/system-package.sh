@@ -18,6 +18,7 @@ describe() {
         tinyproxy) echo "tinyproxy|tinyproxy-bin|tinyproxy|tinyproxy" ;;
         npm) echo "npm|npm|npm|node" ;;
         nginx) echo "nginx /usr/sbin/nginx|nginx-light|nginx|nginx" ;;
+        nginx-echo) echo "/usr/lib/nginx/modules/ngx_http_echo_module.so|libnginx-mod-http-echo||" ;;
         promtool) echo "promtool|prometheus|golang-github-prometheus|prometheus" ;;
         certutil) echo "certutil|libnss3-tools|nss-tools|nss" ;;
         dnsmasq) echo "dnsmasq /usr/sbin/dnsmasq|dnsmasq-base|dnsmasq|dnsmasq" ;;
@@ -32,7 +33,9 @@ describe() {
 }
 
 has() {
-    for program in "$@"; do command -v "$program" >/dev/null && return 0; done
+    for program in "$@"; do
+        case $program in /*) [ -e "$program" ] ;; *) command -v "$program" >/dev/null ;; esac && return 0
+    done
     return 1
 }
 
