@@ -42,7 +42,8 @@ def test_a_narrow_link_is_filled_and_no_body_takes_long(link):
 
 def test_slow_hosts_on_a_wide_link_get_all_up_to_the_ceiling():
     assert limit_after_a_minute(link=10**9, host=20_000) > 1800
-    assert limit_after_a_minute(link=10**9, host=20_000, ceiling=100) == 100
+    # At the ceiling it keeps trying whether fewer would bring as much.
+    assert 75 <= limit_after_a_minute(link=10**9, host=20_000, ceiling=100) <= 100
 
 
 def test_a_busy_core_gets_no_more_and_an_overloaded_one_fewer():
@@ -81,9 +82,9 @@ def test_only_a_waiting_callers_lookup_goes_ahead_of_a_full_window():
 def test_slow_hosts_get_more_downloads_and_the_progress_names_the_limit(deployment, make_site):
     released, sites = threading.Event(), [make_site() for _ in range(40)]
     for site in sites:
-        site.default = when(released, reply(JPEG))
+        site.default = lambda handler: released.wait(90) and handler.answer(JPEG)
     name = write_list(deployment, [site.url(f"/{n}.jpg") for site in sites for n in range(17)])
-    run = deployment.start("download", name, "--workers", 1, "--timeout", 90)
+    run = deployment.start("download", name, "--workers", 1, "--timeout", 90, "--keep-placeholders")
     wait_for(lambda: sum(len(site.visits) for site in sites) == 40 * 16)
     run.wait_for_log("limited by one host, 127.0.0.1:")
     released.set()

@@ -40,7 +40,7 @@ def messy_urls(chance, count):
 @pytest.mark.parametrize("share", [Share(1, 3), Share(7, 7), Share(2, 5, spread=2)])
 def test_passing_over_other_parts_loses_no_row(tmp_path, share):
     path = tmp_path / "list.parquet"
-    path.write_bytes(parquet({"url": [*messy_urls(random.Random(1), 8000)]}))
+    path.write_bytes(parquet({"url": [*messy_urls(random.Random(1), 12_000)]}))
 
     def read(*, is_sieved):
         source, maker = (

@@ -13,7 +13,9 @@ from picspider.lists.cells import is_text
 from picspider.lists.column_watch import ColumnWatch
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, RowChoice, folded
 
-_BATCH_ROWS, _BATCH_BYTES = 2000, 16 * 1024 * 1024
+# A sieve compiles its patterns anew for each batch, so batches are large.
+_BATCH_ROWS, _BATCH_BYTES = 30_000, 16 * 1024 * 1024
+_DICTS_AT_ONCE = 2000
 _BUFFER_BYTES = 1024 * 1024
 _VALUES_THAT_TELL = 32
 _LONGEST_UNMARKED_TEXT = 16 * 1024  # on average. Such a column is not read at all.
@@ -49,7 +51,9 @@ def parquet_rows(
                     places = mask.nonzero()[0].tolist()
                     choice.passed_over += len(batch) - len(places)
                     batch = batch.filter(mask)
-                for place, cells in zip(places, _as_dicts(batch), strict=True):
+                starts = range(0, len(batch), _DICTS_AT_ONCE)
+                dicts = (row for at in starts for row in _as_dicts(batch.slice(at, _DICTS_AT_ONCE)))
+                for place, cells in zip(places, dicts, strict=True):
                     yield Row(number := start + place + 1, cells)
         except (pyarrow.ArrowException, OSError) as error:
             raise ListError(f"The Parquet file is damaged after row {number} ({error}).") from None

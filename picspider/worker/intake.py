@@ -131,6 +131,9 @@ class Intake:
             ):
                 return
             pause = min(pause, claim.next_turn_seconds)
+            # Room is given a little at a time, so there may be more once these have begun.
+            if len(claim.tickets) >= room.backlog > 0:
+                pause = min(pause, _REFILL_SECONDS)
         timer = asyncio.get_running_loop().call_later(pause, self.wake)
         await self._woken.wait()
         timer.cancel()
