@@ -15,7 +15,7 @@ from tests.support.lists import manifest, write_list
 from tests.support.network_namespace import run_in_private_network
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, wait_for
-from tests.support.site import reply, when
+from tests.support.site import reply
 
 PICTURE = 100_000
 
