@@ -99,6 +99,7 @@ DOWNLOAD_HANDLERS = {
 DOWNLOADER_MIDDLEWARES = {
     "picspider.middlewares.delivery.DeliveryMiddleware": 100,
     "picspider.middlewares.skip_stored.SkipStoredMiddleware": 200,
+    "picspider.middlewares.fallback.FallbackMiddleware": 390,
     "picspider.middlewares.unescape.UnescapeMiddleware": 400,
     "picspider.middlewares.retry.RetryMiddleware": 500,
     "picspider.middlewares.host_health.HostHealthMiddleware": 600,

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from picspider.pages.documents import documents_in
+from picspider.pages.documents import documents_in, parse_html
 from picspider.pages.pictures import find_pictures
 from picspider.pages.scripts import ServedPage
 from picspider.transport.browser.chromium import find_program
@@ -54,6 +54,10 @@ CASES = {
     '<img src=no.jpg data-src="shop_{width}x.jpg" data-widths="[180, 1080, 720]">': "shop_1080x.jpg",
     '<img src=whole.jpg width=1600 srcset="no.jpg 300w, no2.jpg 768w"><img src=no.jpg width=900 srcset="no.jpg 300w, listed.jpg 768w">': "whole.jpg listed.jpg",
     '<img src=no.jpg width=900 srcset="twice.jpg 2x"><img src=no.jpg width=900 data-srcset="later.jpg 768w">': "twice.jpg later.jpg",
+    f'<img src="{DOT}" data-img-src=one.jpg><img src="{DOT}" data-url=/b/two?id=2><img src=no.jpg data-fullsize=three.jpg>': "one.jpg two?id=2 three.jpg",
+    """<div data-hero="url('hero.jpg')"></div><div data-slide-pic=slide2.webp></div><b data-url=/cart data-price=1.5></b>""": "hero.jpg slide2.webp",
+    '<img src=no.jpg data-zoom-image=zoom.jpg><a href=linked.jpg><span><img src=no2.jpg></span></a><a href=/page><img src=inlink.jpg></a>': "zoom.jpg linked.jpg inlink.jpg",
+    """<img src=real.jpg data-fallback=no.jpg onload="if (!this.naturalWidth) this.src = 'no-photo.jpg'">""": "real.jpg",
     '<meta itemprop=image data-src=no.jpg>': "",
     '<iframe srcdoc="<img src=written.jpg>"></iframe>': "written.jpg",
 }  # fmt: skip
@@ -85,7 +89,7 @@ def test_any_markup_gives_whole_urls_once_each(words):
     urls = [one.url for one in find_pictures(documents_in(" ".join(words), "http://a.test/"))]
     assert len(set(urls)) == len(urls)
     assert all(url.startswith("http") for url in urls)
-    served = ServedPage(" ".join(words), "http://a.test/")
+    served = ServedPage(parse_html(" ".join(words)), "http://a.test/")
     assert served.kind("a") != served.kind("b")
     assert not served.lacks(" ".join(words), set(urls))
 

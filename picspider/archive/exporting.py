@@ -29,7 +29,7 @@ from picspider.datasets.upkeep import Upkeep
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import read_header
 from picspider.imaging.facts import PictureCopy
-from picspider.imaging.formats import EXTENSIONS
+from picspider.imaging.formats import DOCUMENT_TYPES, EXTENSIONS
 from picspider.storage.scratch import scratch_folder
 from picspider.storage.tables import Tables
 
@@ -119,8 +119,14 @@ class Export:
         return counts
 
     async def _fill(self, index: SampleIndex) -> None:
+        documents = 0
         async for row in self.source.rows():
-            index.add(row)
+            if row.picture.format in DOCUMENT_TYPES:
+                documents += 1
+            else:
+                index.add(row)
+        if documents:
+            self.report(f"SVG and PDF files, which are no samples: {documents:,}.")
         if not self.ignore_noai and (opted_out := index.drop_opted_out()):
             self.report(
                 f"Pictures opted out of AI datasets: {opted_out:,}. --ignore-noai keeps them."

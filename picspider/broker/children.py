@@ -10,7 +10,7 @@ import itertools
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from picspider.broker.queue import RedisQueue
 from picspider.broker.scripts import QueueScripts
@@ -19,15 +19,7 @@ from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.placement import placement_of
 from picspider.contract.records import Record, today
 from picspider.contract.tasks import PictureTask, Task
-from picspider.queues.tickets import Ticket
-
-
-class ChildTask(NamedTuple):
-    """A task to be queued. `identity` tells it from its siblings, or from its whole batch."""
-
-    message: bytes
-    identity: str
-    once_in_batch: bool = False
+from picspider.queues.tickets import ChildTask, Ticket
 
 
 class ChildTasks:

@@ -5,23 +5,19 @@ from contextlib import suppress
 from redis.exceptions import RedisError
 
 from picspider.broker.scripts import QueueScripts
-
-_PAGES_BETWEEN_CHECKS = 50
-_SECONDS = 3600
+from picspider.queues.page_kinds import PAGES_BETWEEN_CHECKS, REMEMBERED_SECONDS
 
 
-class PageKinds:
+class SharedPageKinds:
     """Remembers, for an hour, what rendering added to each kind of page. Without Redis, nothing."""
 
     def __init__(self, scripts: QueueScripts) -> None:
         self._scripts = scripts
 
     async def look_up(self, kind: str) -> str:
-        """`plain`, `scripted`, `new`, or `doubtful` for one that is to be checked."""
         return (await self._run(kind) or b"doubtful").decode()
 
     async def note(self, kind: str, *, needs_browser: bool, renders: int = 1) -> None:
-        """A kind is plain once that many renders have added nothing."""
         await self._run(kind, needs_browser=needs_browser, renders=renders)
 
     async def _run(self, kind: str, **finding: int) -> bytes | None:
@@ -30,8 +26,8 @@ class PageKinds:
                 "page_kinds",
                 needs_memory=True,
                 kind=kind,
-                between_checks=_PAGES_BETWEEN_CHECKS,
-                seconds=_SECONDS,
+                between_checks=PAGES_BETWEEN_CHECKS,
+                seconds=REMEMBERED_SECONDS,
                 **finding,
             )
             return answer

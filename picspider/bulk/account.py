@@ -67,7 +67,7 @@ def make_account(tables: Tables) -> RowCounts:
                 results.* EXCLUDE (n) REPLACE (
                     if(rows.id IS NULL, coalesce(rows.task_result, 0), results.task_result)
                         AS task_result,
-                    if(rows.reason IS NULL, http_code, 0) AS http_code,
+                    if(rows.reason IS NULL, results.http_code, rows.http_code) AS http_code,
                     coalesce(rows.reason, results.reason) AS reason,
                     coalesce(rows.detail, results.detail) AS detail
                 )

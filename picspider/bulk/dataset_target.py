@@ -190,7 +190,7 @@ class DatasetTarget:
             JOIN listed USING (n) JOIN outcomes USING (request)
             WHERE stands AND reason IN ('dropped', 'bad_field')
         """)
-        if terms.is_sync:
+        if terms.is_sync and not self._plan.has_gaps:
             going = tables.value(
                 "SELECT count(DISTINCT picture_id) FROM held SEMI JOIN gone USING (serial)"
             )
@@ -208,7 +208,7 @@ class DatasetTarget:
         self._upkeep.reconcile()
         self._note_changes("edited", "serial IN (SELECT serial FROM changes WHERE action = 'edit')")
         self._note_changes("unlisted", "serial IN (FROM unlisted)")
-        note_end(self.dataset, self._lease, is_sync=terms.is_sync)
+        note_end(self.dataset, self._lease, is_sync=terms.is_sync and not self._plan.has_gaps)
 
     def account(self) -> None:
         tables = self._tables

@@ -4,17 +4,21 @@ from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging.facts import Picture
 from picspider.imaging.filters import apply_filters
+from picspider.imaging.formats import DOCUMENT_TYPES
 from picspider.storage.tables import quoted
 
 
 def fails_filters(config: Config) -> str:
-    """Return imaging/filters.py's rules as an SQL condition on `width`, `height` and `sha256`."""
+    """Return imaging/filters.py's rules as an SQL condition on a picture's facts."""
     area, short, long = "width * height", "least(width, height)", "greatest(width, height)"
     rules = [f"{short} < {config.min_side or 0}", f"{area} < {config.min_area}"]
     if config.max_area:
         rules.append(f"{area} > {config.max_area}")
     if config.max_aspect_ratio:
         rules.append(f"{long} > {short} * {config.max_aspect_ratio}::DOUBLE")
+    rules = [
+        f"(({' OR '.join(rules)}) AND format NOT IN ({', '.join(map(quoted, DOCUMENT_TYPES))}))"
+    ]
     if config.placeholder_hashes:
         rules.append(f"sha256 IN ({', '.join(map(quoted, config.placeholder_hashes))})")
     return f"coalesce({' OR '.join(rules)}, false)"

@@ -1,7 +1,7 @@
 """`push --dataset`: the same plan as `download`'s, with a running service to do the fetching."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from picspider.bulk.streaming import NewRows
 from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.tasks import PictureTask
+from picspider.datasets.dataset import Dataset
 from picspider.datasets.opening import note_end, note_start, present_spec, writing
 from picspider.datasets.samples import BLANK_INFO
 from picspider.datasets.upkeep import Upkeep
@@ -61,6 +62,35 @@ class FleetDataset:
         self, wanted: DatasetSpec, table_in: Callable[[Path, bool], ListTable]
     ) -> PushResult:
         """Carry out the plan. `table_in` gets a folder, and whether format 2's ids are needed."""
+        async with self._attached(wanted) as (dataset, is_busy):
+            with scratch_folder() as folder, closing(Tables(folder)) as tables:
+                shards = dataset.catalog.shards.values()
+                table = table_in(folder, is_busy or any(one.has_former_ids for one in shards))
+                is_empty = not (is_busy or shards or dataset.catalog.blocks)
+                new = NewRows((), folder) if is_empty else None
+                upkeep = Upkeep(dataset, tables)
+                return await self._follow(upkeep, table, new, has_captions=wanted.has_captions)
+
+    async def push_pages(self, wanted: DatasetSpec, pushing: Callable[[], Awaitable[None]]) -> str:
+        """Send the pictures of the pages that `pushing` queues to the dataset, and say where."""
+        async with self._attached(wanted) as (dataset, _):
+            note_start(dataset, self._lease, gains_captions=False)
+            await pushing()
+            await self._queue.add_push(self._as_push())
+            return dataset.store.location
+
+    def _as_push(self, *, is_whole: bool = True) -> Push:
+        return Push(
+            lease=self._lease,
+            batch=self._batch,
+            cancelled_at=int(self._pusher.last_cancelled or 0),
+            is_sync=self._terms.is_sync and is_whole,
+            is_confirmed=self._terms.is_confirmed,
+        )
+
+    @asynccontextmanager
+    async def _attached(self, wanted: DatasetSpec) -> AsyncIterator[tuple[Dataset, bool]]:
+        """Make the batch write to the dataset, and yield that and whether it awaits rows."""
         scripts = self._client.queues[PictureTask.spider]
         # The workers' setting counts, since this command may have been run from another folder.
         workers = (await queue_stats(scripts)).workers
@@ -74,19 +104,12 @@ class FleetDataset:
         location = f"{root}/{escape(self._name)}"
         made = present_spec(location)
         is_busy = bool(made and await DatasetQueue(scripts, made.id).has_pending_rows())
-        with ExitStack() as stack:
-            dataset = stack.enter_context(
-                writing(location, self._lease, wanted, has_work_under_way=lambda _: is_busy)
-            )
+        with writing(
+            location, self._lease, wanted, has_work_under_way=lambda _: is_busy
+        ) as dataset:
             self._queue = DatasetQueue(scripts, dataset.spec.id)
             await self._queue.attach(self._batch, self._name, dataset.spec)
-            folder = stack.enter_context(scratch_folder())
-            upkeep = Upkeep(dataset, stack.enter_context(closing(Tables(folder))))
-            has_former_ids = any(shard.has_former_ids for shard in dataset.catalog.shards.values())
-            table = table_in(folder, is_busy or has_former_ids)
-            is_empty = not (is_busy or dataset.catalog.shards or dataset.catalog.blocks)
-            new = NewRows((), folder) if is_empty else None
-            return await self._follow(upkeep, table, new, has_captions=wanted.has_captions)
+            yield dataset, is_busy
 
     async def _follow(
         self, upkeep: Upkeep, table: ListTable, new: NewRows | None, *, has_captions: bool
@@ -120,17 +143,9 @@ class FleetDataset:
         upkeep.reconcile()
         await self._queue_wanted(plan)
         if self._pusher.queued or is_awaited:
-            await self._queue.add_push(
-                Push(
-                    lease=self._lease,
-                    batch=self._batch,
-                    cancelled_at=int(self._pusher.last_cancelled or 0),
-                    is_sync=terms.is_sync,
-                    is_confirmed=terms.is_confirmed,
-                )
-            )
+            await self._queue.add_push(self._as_push(is_whole=not plan.has_gaps))
         else:
-            note_end(dataset, self._lease, is_sync=terms.is_sync)
+            note_end(dataset, self._lease, is_sync=terms.is_sync and not plan.has_gaps)
         tasks = tables.value("SELECT count(*) FROM rows WHERE message IS NOT NULL")
         return PushResult(
             dataset.store.location, tasks - self._pusher.queued, dataset.catalog.samples, changes
@@ -144,7 +159,7 @@ class FleetDataset:
                 plan.declare(declared := columns, is_whole=False)
             for row in rows:
                 if row.detail and row.is_mine:
-                    self._pusher.refuse(row.number, row.detail)
+                    self._pusher.refuse(row.number, row.detail, row.gap or "")
             tasks = [
                 self._task(
                     row.number,

@@ -16,6 +16,7 @@ from picspider.contract.secrets import masked, masked_text
 from picspider.contract.signatures import unsigned
 from picspider.contract.tasks import key_from_url
 from picspider.contract.templates import Template
+from picspider.contract.urls import host_of
 from picspider.datasets.names import ANY_EXTENSION, name_of
 from picspider.lists.entries import FILE_COLUMN, ListEntry
 from picspider.lists.given_back import LAYOUT_COLUMN
@@ -58,6 +59,10 @@ class ListRow(NamedTuple):
     sha256: str | None = None
     md5: str | None = None
     former_id: str | None = None
+    # As a ListEntry has them.
+    gap: str | None = None
+    is_partial: bool = False
+    http_code: int = 0
 
 
 class RowMaker:
@@ -101,7 +106,10 @@ class RowMaker:
                 self._last_row, self._place = row, self._place + 1
             is_mine = self.share.holds(entry)
             if is_mine or self._is_for_dataset:
-                rows.append(self._row(entry, is_mine))
+                made = self._row(entry, is_mine)
+                rows.append(
+                    made._replace(is_partial=True, key=entry.key) if entry.is_partial else made
+                )
                 self._count += 1
         return rows
 
@@ -154,7 +162,7 @@ class RowMaker:
                 sample_ids.url_id(url),
                 has_key,
                 self._names and name_of(self._names, fields["name_fields"], url, ANY_EXTENSION),
-                *(sha256 and sha256.lower(), md5 and md5.lower(), former_id),
+                *(sha256 and sha256.lower(), md5 and md5.lower(), former_id, None, False, 0),
             )
         )
 
@@ -171,6 +179,9 @@ class RowMaker:
             reason=entry.error.reason.value,
             detail=masked_text(entry.error.detail),
             is_unreadable=entry.is_unreadable,
+            gap=masked_text(entry.gap) or None,
+            http_code=entry.error.http_code,
+            host=host_of(entry.gap) if entry.gap else None,
             key=cell_text(fields.get("key")) or None,
             url_id=sample_ids.url_id(unsigned(url)) if url else None,
         )

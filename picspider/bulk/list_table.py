@@ -14,13 +14,13 @@ from pydantic_core import to_json
 
 from picspider import __version__
 from picspider.bulk.list_rows import ListRow, RowMaker
-from picspider.contract.column_types import joined_columns
+from picspider.contract.column_types import TEXT, joined_columns
 from picspider.contract.secrets import masked_text
 from picspider.datasets.columns import ListColumns
 from picspider.lists.credentials import credentials_in
 from picspider.lists.entries import EntryMaker, ListEntry, in_batches
 from picspider.lists.given_back import RowLayout
-from picspider.lists.rows import RowChoice, folded
+from picspider.lists.rows import PAGE_COLUMNS, RowChoice, folded
 from picspider.lists.source import ListSource
 from picspider.storage.tables import Tables, file_pattern
 
@@ -103,6 +103,9 @@ def _columns_of(source: ListSource, maker: EntryMaker) -> ListColumns:
     # A sample has only its own item of a cell that is paired with the row's pictures.
     paired, key = maker.layout.paired, source.options.named.get("key", "key")
     types = {name: kind for name, kind in source.columns.types.items() if name not in paired}
+    if source.options.gains_page_columns:
+        own = {name: kind for name, kind in types.items() if name not in maker.url_columns}
+        types = own | {name: TEXT for name in PAGE_COLUMNS if name not in map(folded, own)}
     names = [name for name in types if folded(name) == folded(key) != "key"]
     return ListColumns(types=types, key=names[0] if names else None)
 
@@ -230,7 +233,7 @@ class ListTable:
         template = options.url_template.text if options.url_template else ""
         has_secrets = credentials_in(options.flags) or masked_text(template) != template
         is_on_disk = all(file.size and "://" not in file.name for file in self.source.files)
-        return is_on_disk and not (has_secrets or self.maker.first_layout)
+        return is_on_disk and not (has_secrets or self.maker.first_layout or options.of_pages)
 
     def _fingerprint(self) -> str:
         options, digests = self.source.options, []

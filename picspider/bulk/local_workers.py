@@ -116,6 +116,7 @@ class LocalWorkers:
                 writer=dataset.writer if dataset else "",
                 placeholders=known,
                 pickled_transform=settings.pickled_transform,
+                turns=settings.turns,
                 **fields,
             )
 

@@ -69,7 +69,7 @@ class _Part:
         if not self._child:
             environment = {**self._environment, ORDER_VARIABLE: self.order.model_dump_json()}
             self._child = start_worker(
-                "picture_download", self._overrides, environment, has_output=True
+                self.order.spider, self._overrides, environment, has_output=True
             )
 
     def look_after(self) -> None:

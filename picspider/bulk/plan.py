@@ -93,6 +93,11 @@ class DatasetPlan:
             SampleOrigin(list_name=terms.list_name).model_dump_json(exclude_defaults=True).encode()
         )
 
+    @property
+    def has_gaps(self) -> bool:
+        """Return whether a page or a further list has failed, so that the list is not whole."""
+        return bool(self.tables.value("SELECT 1 FROM rows WHERE gap IS NOT NULL LIMIT 1"))
+
     def urls_in_doubt(self, most: int) -> list[str] | None:
         """Return the `url_id`s of the other parts' rows that the plan needs, or None for all.
 
@@ -314,7 +319,10 @@ class DatasetPlan:
             WHERE {terms.share.condition} AND NOT {terms.is_mended}
                 -- A row with a mistake in it may still be meant for a sample.
                 AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.key = spare.key)
-                AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.url_id = spare.url_id);
+                AND NOT EXISTS (FROM rows WHERE reason IS NOT NULL AND rows.url_id = spare.url_id)
+                -- It may be from a page or a sitemap that could not be read, or only in part.
+                AND NOT {self.has_gaps}
+                AND NOT EXISTS (FROM rows WHERE is_partial AND rows.key = spare.key);
             INSERT INTO removals SELECT serial FROM changes WHERE action = 'filter';
             INSERT INTO removals FROM unlisted WHERE {terms.is_sync and not is_only_adding};
         """)

@@ -52,13 +52,13 @@ class ListPusher:
             source.refuse_if_changed()
             for entry in some:
                 if entry.error:
-                    self.refuse(entry.number, entry.error.detail)
+                    self.refuse(entry.number, entry.error.detail, entry.gap)
             await self.feed([entry for entry in some if entry.message], self._queue)
 
-    def refuse(self, number: int, detail: str) -> None:
-        """Tell the user of a row that is no task."""
+    def refuse(self, number: int, detail: str, address: str = "") -> None:
+        """Tell the user of a row that is no task, or of a further list that could not be read."""
         self.refused += 1
-        self._say(f"row {number}: {detail}")
+        self._say(f"{address or f'row {number}'}: {detail}")
 
     async def feed(
         self, tasks: Sequence[T], queue: Callable[[Sequence[T]], Awaitable[int]]

@@ -194,7 +194,9 @@ class RunReport:
             tables,
             self._config.output,
             hashlib.sha256(name).hexdigest()[:16],
-            is_whole=is_named and facts.is_whole,
+            is_whole=is_named
+            and facts.is_whole
+            and not tables.value("SELECT 1 FROM rows WHERE gap IS NOT NULL OR is_partial LIMIT 1"),
         )
 
     def _can_be_written(self, file: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,7 @@ from picspider.bulk.list_rows import RowMaker
 from picspider.bulk.list_table import ListTable
 from picspider.bulk.originals import Originals
 from picspider.bulk.output_folder import OutputFolder, holding_output
+from picspider.bulk.pages import PageReader
 from picspider.bulk.plan import RunTerms
 from picspider.bulk.progress import ProgressDisplay, RunProgress
 from picspider.bulk.report import RunReport
@@ -38,6 +39,7 @@ class DownloadSession:
     terms: RunTerms
     report: RunReport
     say: Callable[[str], None]
+    pages: PageReader | None = None  # which must have read its pages before `entries` can yield
 
     def to_originals(self) -> DownloadSummary:
         """Store each picture and each record as a file."""
@@ -98,7 +100,7 @@ class DownloadSession:
             return summary
 
         try:
-            with display:
+            with self._reading_pages(output), display:
                 run.run()
         except BaseException:
             if run.has_begun:
@@ -113,6 +115,9 @@ class DownloadSession:
                 f"{pending:,} rows have lost their samples, perhaps to another run. Run it again."
             )
         return summary
+
+    def _reading_pages(self, output: OutputFolder) -> AbstractContextManager[None]:
+        return self.pages.read(output.state / "pages.sqlite") if self.pages else nullcontext()
 
     @contextmanager
     def _holding_output(self, dataset: str = "") -> Iterator[tuple[OutputFolder, Tables]]:

@@ -1,30 +1,25 @@
 """Taking rows through ordinary workers, and handing their samples to the caller."""
 
 import itertools
-import os
-import socket
-import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
-from picspider.bulk.part_pool import PartPool
 from picspider.bulk.plan import Fetch
+from picspider.bulk.result_pool import ResultPool
 from picspider.bulk.shares import Share
 from picspider.bulk.workers import WorkerSettings
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.secrets import masked, masked_text
+from picspider.contract.tasks import PictureTask
 from picspider.imaging.decoding import DecodedPicture, decoded
 from picspider.lists.entries import ListEntry
-from picspider.parts.order import PartOrder
-from picspider.parts.results import Result, results_in
-from picspider.supervision.cores import core_count
+from picspider.parts.results import Result
 
 _LOOK_SECONDS = 0.05
 _ROWS_AT_ONCE = 100
@@ -67,77 +62,32 @@ def stream_samples(
     folder: Path,
 ) -> Iterator[StreamedSample]:
     """Yield a sample for each entry that has a URL. The workers end when this is closed."""
-    address, workers = folder / "results", settings.count or core_count()
-    (folder / "lock").touch()
-
-    def order_for(**fields: Any) -> PartOrder:
-        name = uuid.uuid4().hex
-        (folder / f"{name}.jsonl").symlink_to(os.devnull)  # Each outcome comes with its result.
-        return PartOrder(
-            inbox=folder / f"{name}.inbox",
-            journal=folder / f"{name}.jsonl",
-            lock=folder / "lock",
-            stream=(address, spec),
-            placeholders=folder / "known",
-            pickled_transform=settings.pickled_transform,
-            **fields,
-        )
-
-    sharing = settings.sharing(share, workers)
-    pool = PartPool(settings.config, settings.overrides, order_for, sharing, workers)
     pending: dict[str, ListEntry] = {}
     requests, has_more = map(str, itertools.count()), True
-    try:
-        with closing(_Receiver(address)) as receiver:
-            while has_more or pending:
-                has_room = has_more and len(pending) < _ROWS_AHEAD * workers
-                some = list(itertools.islice(entries, _ROWS_AT_ONCE if has_room else 0))
+    with closing(ResultPool(PictureTask.spider, settings, share, folder, spec)) as pool:
+        while has_more or pending:
+            some = []
+            if has_more and len(pending) < _ROWS_AHEAD * pool.workers:
+                some = list(itertools.islice(entries, _ROWS_AT_ONCE))
                 tasks = {next(requests): entry for entry in some if entry.message}
-                pool.send(
+                fetches = (
                     Fetch(0, n, one.host, one.bucket, one.message) for n, one in tasks.items()
                 )
+                pool.send(fetches, are_last=not some)
                 pending |= tasks
-                if has_room and not some:
-                    has_more = False
-                    pool.send_no_more()
-                yield from (_refused(entry) for entry in some if entry.error)
-                pool.look_after()
-                for result in receiver.results(0 if some else _LOOK_SECONDS):
-                    # A worker that dies just after it has sent a result sends it again.
-                    if entry := pending.pop(result.request, None):
-                        yield _sample_of(entry, result, has_steps=spec.has_steps)
-    finally:
-        pool.kill()
-
-
-class _Receiver:
-    def __init__(self, address: Path) -> None:
-        self._server = socket.create_server(str(address), family=socket.AF_UNIX)
-        self._connections: list[Connection] = []
-
-    def results(self, seconds: float) -> Iterator[Result]:
-        """Yield the results that have come, and wait that long if none has."""
-        for ready in wait([self._server, *self._connections], seconds):
-            if not isinstance(ready, Connection):
-                self._connections.append(Connection(self._server.accept()[0].detach()))
-                continue
-            try:
-                message = ready.recv_bytes()
-            except (EOFError, OSError):  # Its worker has ended.
-                self._connections.remove(ready)
-                ready.close()
-            else:
-                yield from results_in(message)
-
-    def close(self) -> None:
-        self._server.close()
-        for connection in self._connections:
-            connection.close()
+                has_more = bool(some)
+            yield from (_refused(entry) for entry in some if entry.error)
+            for result in pool.results(0 if some else _LOOK_SECONDS):
+                # A worker that dies just after it has sent a result sends it again.
+                if entry := pending.pop(result.request, None):
+                    yield _sample_of(entry, result, has_steps=spec.has_steps)
 
 
 def _refused(entry: ListEntry) -> StreamedSample:
     assert entry.error
-    error = SampleError(entry.error.reason.value, masked_text(entry.error.detail))
+    error = SampleError(
+        entry.error.reason.value, masked_text(entry.error.detail), entry.error.http_code
+    )
     return StreamedSample(columns=entry.columns, error=error)
 
 

@@ -105,7 +105,12 @@ def failure_lines(tables: Tables) -> Iterator[str]:
         # A filter's own advice is all that it takes.
         retry = "" if kind in _FILTERED else f" {again} to try them once more."
         yield f"The largest group: {_ADVICE.get(kind, detail)}{retry}"
-    refused = "FROM rows WHERE is_mine AND reason IS NOT NULL"
+    gaps = "FROM rows WHERE is_mine AND gap IS NOT NULL"
+    if count := tables.value(f"SELECT count(*) {gaps}"):
+        yield f"Pages or lists that could not be read, so that --sync removes nothing: {count:,}"
+        first = tables.all(f"SELECT gap, reason, detail {gaps} ORDER BY n LIMIT {_SHOWN}")
+        yield from (f"  {url}: {reason}. {detail}" for url, reason, detail in first)
+    refused = "FROM rows WHERE is_mine AND reason IS NOT NULL AND gap IS NULL"
     if count := tables.value(f"SELECT count(*) {refused}"):
         yield f"Rows that are not tasks: {count:,}"
         first = tables.all(f"SELECT number, detail {refused} ORDER BY n LIMIT {_SHOWN}")

@@ -24,6 +24,7 @@ class WorkerSettings:
     count: int | None  # None for one on each core
     per_host: int | None  # for the whole job
     pickled_transform: Path | None = None
+    turns: Path | None = None  # where turns under a `Crawl-delay` are taken, if that is honoured
 
     def sharing(self, share: Share, workers: int) -> Sharing:
         """Return how so many workers of one share are to divide each host's limits."""

@@ -147,6 +147,15 @@ def spec_of(shaping: Shaping, columns: Sequence[str], **others: Any) -> DatasetS
     return new_spec(shaping, has_captions=has_captions, **others)
 
 
+def check_accept(kinds: Sequence[str], spec: DatasetSpec | None) -> None:
+    """Refuse `--accept` for a dataset whose samples have to be pictures."""
+    if kinds and spec and not spec.keeps_files_as_they_are:
+        raise ConfigError(
+            "--accept stores files as they are, so it is for originals, or for --name with nothing "
+            "that resizes, converts or looks into a picture."
+        )
+
+
 def drops_of(*, identical: bool, similar: bool) -> types.Drops:
     """Return the rule for duplicates that the flags ask for."""
     if similar:

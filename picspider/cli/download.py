@@ -12,6 +12,7 @@ import typer
 
 from picspider.bulk.download_run import Interrupted, interruptible
 from picspider.bulk.local_workers import LocalWorkers
+from picspider.bulk.pages import PageReader
 from picspider.bulk.report import RunReport
 from picspider.bulk.sampling import SampleReport, draw
 from picspider.bulk.session import DownloadSession
@@ -30,9 +31,10 @@ from picspider.storage.scratch import scratch_folder
 
 
 def download(**given: Any) -> None:
-    """Download a list of pictures. Run it again to go on where it stopped.
+    """Download a list of pictures, or the pictures of a list of pages.
 
-    Exits with 0 if all are stored, 1 if some failed, and 2 if it could not run.
+    Run it again to go on where it stopped. Exits with 0 if all are stored, 1 if some failed, and 2
+    if it could not run.
     """
     flags = DownloadFlags(**given)
     config = options.load_config(flags.overrides())
@@ -76,15 +78,19 @@ def run_download(
     shaping = flags.shaping(makes_samples=bool(location))
     drops = shapes.drops_of(identical=flags.drop_identical, similar=flags.drop_similar)
     _check_flags(flags, config, location, drops)
-    reading = flags.list_options(config)
-    if share.spread:
-        reading.say(
-            f"With --per-host {share.spread}, each host's rows go to only {share.spread} of the "
-            f"{share.parts} parts. Give every part the same --per-host."
+    with ExitStack() as stack:
+        turns = (
+            stack.enter_context(scratch_folder()) if flags.pages and config.obey_robots else None
         )
-    source = ListSource(flags.path, reading, pipe)
-    maker = flags.entry_maker(config, reading, makes_samples=bool(location))
-    with lists.naming(source), ExitStack() as stack:
+        reading = flags.list_options(config, turns)
+        if share.spread:
+            reading.say(
+                f"With --per-host {share.spread}, each host's rows go to only {share.spread} of "
+                f"the {share.parts} parts. Give every part the same --per-host."
+            )
+        source = ListSource(flags.path, reading, pipe)
+        maker = flags.entry_maker(config, reading, makes_samples=bool(location))
+        stack.enter_context(lists.naming(source))
         drawn = draw(source, flags.sample) if flags.sample else None
         entries = lists.entries_of(source, maker, reading, drawn.rows if drawn else None)
         terms = shapes.terms_of(
@@ -114,18 +120,26 @@ def run_download(
         spec = None
         if location:
             spec = shapes.spec_of(shaping, maker.columns, pipelines=config.pipelines, drops=drops)
+        shapes.check_accept(flags.accept or (), spec)
+        settings = WorkerSettings(
+            config=config,
+            overrides=overrides,
+            count=flags.workers,
+            per_host=flags.per_host,
+            pickled_transform=flags.pickled_transform,
+            turns=turns,
+        )
+        pages = None
+        if flags.pages:
+            rows = flags.page_rows(config, reading, maker, makes_samples=bool(location))
+            pages = PageReader(entries, rows, settings)
         session = DownloadSession(
-            settings=WorkerSettings(
-                config=config,
-                overrides=overrides,
-                count=flags.workers,
-                per_host=flags.per_host,
-                pickled_transform=flags.pickled_transform,
-            ),
+            settings=settings,
+            pages=pages,
             workers_for=stack.enter_context(_workers_on(flags.on)),
             source=source,
             maker=maker,
-            entries=entries,
+            entries=pages.entries() if pages else entries,
             terms=terms,
             report=report,
             say=lambda text: say(masked_text(text)),

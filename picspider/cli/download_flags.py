@@ -2,7 +2,7 @@
 
 import os
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,12 +11,15 @@ import typer
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
-from picspider.config import Config, as_list
+from picspider.config import Config, ConfigError, as_list
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
 from picspider.contract.messages import Fields
+from picspider.contract.outcomes import TaskError
 from picspider.contract.sample_ids import derived_key
-from picspider.contract.tasks import DEFAULT_BUCKET, PictureTask, key_from_url
+from picspider.contract.tasks import DEFAULT_BUCKET, HtmlTask, PictureTask, key_from_url
+from picspider.lists.credentials import credentials_in
 from picspider.lists.entries import EntryMaker
+from picspider.lists.page_rows import PageRows
 from picspider.lists.rows import ListOptions
 
 # Where a run that ends differs from a service. The environment and `-s` win over these.
@@ -30,6 +33,10 @@ _DEFAULTS = {
 
 def _fetching(text: str, default: str | bool = False, **more: Any) -> Any:
     return typer.Option(help=text, show_default=default, rich_help_panel="Fetching", **more)
+
+
+def _of_pages(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Pages", **more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +134,18 @@ class DownloadFlags:
     summary: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the counts as JSON.")
     ] = None
+    accept: lists.Accept = None
+    pages: Annotated[
+        bool, _of_pages("The rows are pages; take each one's main pictures.", "--pages")
+    ] = False
+    all_pictures: Annotated[bool, _of_pages("Take all their pictures.", "--all-pictures")] = False
+    selector: Annotated[
+        str | None, _of_pages("Take those in the elements that match.", metavar="CSS")
+    ] = None
+    engine: Annotated[
+        Literal["auto", "http", "browser"] | None,
+        _of_pages("Whether pages are rendered.", show_default="auto"),
+    ] = None
 
     def overrides(self) -> dict[str, str]:
         """Return the settings that the flags give."""
@@ -144,7 +163,9 @@ class DownloadFlags:
             "RETRY_TIMES": self.retries,
             "CONCURRENT_REQUESTS": self.concurrency,
         }
-        overrides = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+        # With --pages it finds its own URLs, which nobody has looked at.
+        defaults = _DEFAULTS | ({"ROBOTSTXT_OBEY": "true"} if self.pages else {})
+        overrides = {name: value for name, value in defaults.items() if name not in os.environ}
         overrides |= {"PICSPIDER_BACKUP": ""} | options.parse_overrides(self.setting, self.output)
         overrides |= {name: str(value) for name, value in flags.items() if value is not None}
         options.allow_networks(overrides, self.allow_network)
@@ -182,9 +203,10 @@ class DownloadFlags:
             transform=self.transform,
         )
 
-    def list_options(self, config: Config) -> ListOptions:
-        """Return how the list is to be read."""
-        return lists.list_options(
+    def list_options(self, config: Config, turns: Path | None = None) -> ListOptions:
+        """Return how the list is to be read. `turns` is the folder for a `Crawl-delay`."""
+        self._check_page_flags()
+        reading = lists.list_options(
             (self.url_column, self.key_column, self.bucket_column, self.sha256_column),
             columns=self.columns,
             encoding=self.encoding,
@@ -200,13 +222,47 @@ class DownloadFlags:
                 "timeout": self.timeout,
             },
             header_for=self.header_for,
-            key_folders=lists.key_folders(self.path, config),
+            paths=self.path,
+            config=config,
+            of_pages=self.pages,
         )
+        assert reading.fetcher
+        fetcher = replace(reading.fetcher, turns=turns)
+        return replace(reading, gains_page_columns=self.pages, fetcher=fetcher)
 
     def entry_maker(
         self, config: Config, reading: ListOptions, *, makes_samples: bool
     ) -> EntryMaker:
-        """Return what makes tasks of the list's rows."""
+        """Return what makes tasks of the list's rows, which are pictures or pages."""
+        if not self.pages:
+            return self._picture_maker(config, reading, makes_samples=makes_samples)
+        defaults: Fields = {
+            "bucket": self.bucket or DEFAULT_BUCKET,
+            "engine": self.engine or "auto",
+            "proxy": int(_has_a_proxy(config)),
+            "pictures": {
+                "main": not (self.all_pictures or self.selector),
+                "selector": self.selector,
+            },
+            "accept": lists.accepted_kinds(self.accept),
+        }
+        return EntryMaker(HtmlTask, defaults, reading, derived_key)
+
+    def page_rows(
+        self, config: Config, reading: ListOptions, pages: EntryMaker, *, makes_samples: bool
+    ) -> PageRows:
+        """Return what makes tasks of the pictures that the pages turn out to have."""
+        own = reading
+        if credentials_in(reading.flags) and not reading.header_for:
+            # It is for the pages' host, and each page passes it on to its pictures there.
+            own = replace(reading, flags=reading.flags | {"header": {}})
+        return PageRows(
+            pages, self._picture_maker(config, own, makes_samples=makes_samples), reading
+        )
+
+    def _picture_maker(
+        self, config: Config, reading: ListOptions, *, makes_samples: bool
+    ) -> EntryMaker:
         defaults: Fields = {"bucket": self.bucket or DEFAULT_BUCKET}
         if not _has_a_proxy(config):
             defaults["proxy"] = 0
@@ -214,9 +270,29 @@ class DownloadFlags:
             defaults["ignore_noai"] = True
         if self.revalidate and not makes_samples:
             defaults["revalidate"] = True
+        if kinds := lists.accepted_kinds(self.accept):
+            defaults["accept"] = kinds
         return EntryMaker(
             PictureTask, defaults, reading, derived_key if makes_samples else key_from_url
         )
+
+    def _check_page_flags(self) -> None:
+        if (self.all_pictures or self.selector or self.engine) and not self.pages:
+            raise ConfigError("--all-pictures, --selector and --engine need --pages.")
+        if self.pages and (self.part or self.on):
+            raise ConfigError(
+                "--pages keeps to each site's Crawl-delay on one machine, so it takes no --part or "
+                "--on. For a fleet, use `push --spider html`."
+            )
+        if self.selector and self.engine != "browser":
+            from picspider.pages.documents import (
+                check_selector,
+            )  # Its libraries are slow to import.
+
+            try:
+                check_selector(self.selector)
+            except TaskError:
+                raise ConfigError(f"--selector {self.selector!r} is not a CSS selector.") from None
 
 
 def _has_a_proxy(config: Config) -> bool:

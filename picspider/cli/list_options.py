@@ -14,6 +14,9 @@ from picspider.contract.fields import as_headers
 from picspider.contract.messages import Fields
 from picspider.contract.sites import refuse_shared_credentials, site_pattern
 from picspider.contract.templates import Template
+from picspider.contract.urls import host_of
+from picspider.imaging.formats import DOCUMENT_TYPES
+from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.credentials import credentials_in, of_one_host
 from picspider.lists.entries import ROLES, EntryMaker, ListEntry
 from picspider.lists.rows import ListError, ListOptions, Row, is_url
@@ -28,8 +31,8 @@ ListPath = Annotated[
     list[str],
     typer.Argument(
         metavar="LIST...",
-        help="Text, CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not: files, a folder, "
-        "a glob, s3://…, or - for a pipe.",
+        help="Text, CSV, TSV, JSON, JSON Lines, Parquet, xlsx, a sitemap, a robots.txt, a feed or "
+        "IIIF, gzipped or not: files, a folder, a glob, https://…, s3://…, or - for a pipe.",
     ),
 ]
 Bucket = Annotated[
@@ -48,6 +51,9 @@ HeaderFor = Annotated[
 ]
 Revalidate = Annotated[
     bool, typer.Option("--revalidate", help="Fetch stored pictures again if they have changed.")
+]
+Accept = Annotated[
+    list[str] | None, typer.Option(metavar="svg,pdf", help="Store such files too, as they are.")
 ]
 UrlColumn = Annotated[list[str] | None, _reading("A column of URLs. It may be given again.")]
 UrlTemplate = Annotated[
@@ -78,7 +84,9 @@ def list_options(
     name_template: str | None = None,
     flags: Fields,
     header_for: Sequence[str] | None,
-    key_folders: Sequence[Path],
+    paths: Sequence[str],
+    config: Config,
+    of_pages: bool = False,
 ) -> ListOptions:
     """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
     urls, *others = role_columns
@@ -86,6 +94,10 @@ def list_options(
     if first and url_template:
         raise ConfigError("Give --url-column or --url-template, not both.")
     named = zip((*ROLES, "md5"), (first, *others, md5_column), strict=True)
+    patterns = _header_patterns(header_for or (), flags) or _hosts_for_credential(paths, flags)
+    # A list on disk may name further ones on any host, which its credential is not for.
+    is_confined = patterns or not credentials_in(flags)
+    headers = flags.get("header", {}) if is_confined else {}
     return ListOptions(
         format=format,
         encoding=known_encoding(encoding),
@@ -96,8 +108,10 @@ def list_options(
         url_template=_url_template(url_template) if url_template else None,
         name_template=Template(name_template) if name_template else None,
         flags={name: value for name, value in flags.items() if value not in (None, {})},
-        header_for=_header_patterns(header_for or (), flags),
-        key_folders=tuple(key_folders),
+        header_for=patterns,
+        key_folders=tuple(key_folders(paths, config)),
+        of_pages=of_pages,
+        fetcher=ListFetcher(config=config, headers=headers, header_for=patterns),
     )
 
 
@@ -137,6 +151,25 @@ def _header_patterns(patterns: Sequence[str], flags: Fields) -> tuple[str, ...]:
     except ValueError as error:
         raise ConfigError(f"--header-for: {error}.") from None
     return found
+
+
+def _hosts_for_credential(paths: Sequence[str], flags: Fields) -> tuple[str, ...]:
+    """Return the host of a list that is at an address, which a credential is then meant for."""
+    hosts = {host_of(path) for path in paths if is_address(path)} - {""}
+    if len(hosts) > 1 and (credentials := credentials_in(flags)):
+        raise ConfigError(
+            f"{credentials[0]} is a credential, and the lists are on several hosts. Name those "
+            "that it is for with --header-for PATTERN."
+        )
+    return tuple(map(site_pattern, hosts)) if credentials_in(flags) else ()
+
+
+def accepted_kinds(given: Sequence[str] | None) -> list[str]:
+    """Return the kinds of file that `--accept` names."""
+    kinds = sorted(set(" ".join(given or ()).lower().replace(",", " ").split()))
+    if unknown := set(kinds) - DOCUMENT_TYPES.keys():
+        raise ConfigError(f"--accept takes svg and pdf, not {min(unknown)!r}.")
+    return kinds
 
 
 def _url_template(text: str) -> Template:

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,7 @@ from picspider.contract.sample_ids import derived_key
 from picspider.contract.secrets import masked_text
 from picspider.contract.tasks import (
     TASK_TYPES,
+    HtmlTask,
     PictureTask,
     Task,
     default_bucket,
@@ -107,6 +109,7 @@ def push(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A field of every task, such as pictures=true."),
     ] = None,
+    accept: lists.Accept = None,
 ) -> None:
     """Queue a list for a running service. Exits with 1 if some rows are not tasks, or fail."""
     config = options.load_config(options.parse_overrides(setting))
@@ -117,11 +120,14 @@ def push(
     flags["bucket"] = None if bucket_column else bucket or None
     defaults: Fields = {"bucket": (bucket := bucket or default_bucket(spider))}
     shapes.check_modes(has_dataset=bool(dataset), sync=sync, append=append)
+    is_crawl = issubclass(task_type, HtmlTask)
+    if kinds := lists.accepted_kinds(accept):
+        defaults["accept"] = kinds
     if revalidate and not dataset:
         defaults["revalidate"] = True
     if ignore_noai:
-        if not dataset:
-            raise ConfigError("--ignore-noai needs --dataset.")
+        if not dataset or is_crawl:
+            raise ConfigError("--ignore-noai needs --dataset, and a list of pictures.")
         defaults["ignore_noai"] = True
     if keep_placeholders:
         if task_type is not PictureTask:
@@ -143,8 +149,12 @@ def push(
         blur_column=blur_column,
         transform=transform,
     )
-    if dataset and (task_type is not PictureTask or "/" in dataset):
-        raise ConfigError("--dataset takes a name, not a path, and is for pictures.")
+    if dataset and (not (is_crawl or task_type is PictureTask) or "/" in dataset):
+        raise ConfigError("--dataset takes a name, not a path, and is for pictures or pages.")
+    if is_crawl and (sync or append):
+        raise ConfigError("--sync and --append are for a list of pictures; see `download --pages`.")
+    if dataset and task_type is HtmlTask:
+        defaults["pictures"] = {"main": True}
     batch = batch or options.batch_name(dataset)
     if batch or wait or changes.model_fields_set:
         batch = defaults["batch"] = batch or batch_of_bucket(bucket)
@@ -152,10 +162,12 @@ def push(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
         md5_column=md5_column,
         url_template=url_template,
-        name_template=name,
+        name_template=None if is_crawl else name,  # A crawl's columns come with its items.
         flags=flags,
         header_for=header_for,
-        key_folders=lists.key_folders(path, config),
+        paths=path,
+        config=config,
+        of_pages=is_crawl,
     )
     source, share = ListSource(path, reading), shapes.share_of(part)
     maker = EntryMaker(task_type, defaults, reading, derived_key if dataset else key_from_url)
@@ -201,12 +213,18 @@ def push(
             this_round = await BatchRound.begin(batches, await batches.change(batch, changes))
         await pusher.begin()
         try:
+            pushing = partial(pusher.push, source, filter(share.holds, entries))
             if dataset and batch and terms:
-                spec = shapes.spec_of(shaping, maker.columns)
+                gained = [caption_column, blur_column] if is_crawl else []
+                spec = shapes.spec_of(shaping, [*maker.columns, *filter(None, gained)])
+                shapes.check_accept(kinds, spec)
                 fleet = FleetDataset(client, pusher, name=dataset, batch=batch, terms=terms)
-                result = await fleet.push(spec, table_in)
+                if is_crawl:
+                    typer.echo(f"The dataset is {await fleet.push_pages(spec, pushing)}.")
+                else:
+                    result = await fleet.push(spec, table_in)
             else:
-                await pusher.push(source, filter(share.holds, entries))
+                await pushing()
         except BaseException:
             if pusher.queued:
                 typer.echo(f"Queued {pusher.queued:,} tasks, up to row {pusher.last_row}.")

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
+from picspider.bulk.pages import PageReader
 from picspider.bulk.stream import StreamedSample, stream_samples
 from picspider.bulk.workers import WorkerSettings
 from picspider.cli import dataset_options as shapes
@@ -21,7 +23,7 @@ from picspider.storage.scratch import scratch_folder
 _FOR_FILES = {
     *("dataset", "dataset_format", "name", "shard_size", "output", "backup", "manifest", "summary"),
     *("sync", "append", "yes", "revalidate", "retry_failed", "drop_identical", "drop_similar"),
-    *("sample", "on"),
+    *("sample", "on", "accept"),
 }
 
 
@@ -41,7 +43,11 @@ def stream(
         given = parse_flags([*as_arguments(with_transform_in(folder, flags)), "--", path])
         overrides = given.overrides_in(folder / "output")
         config = checked_config(overrides)
-        reading, share = given.list_options(config), shapes.share_of(given.part, given.per_host)
+        turns = folder if given.pages and config.obey_robots else None
+        reading, share = (
+            given.list_options(config, turns),
+            shapes.share_of(given.part, given.per_host),
+        )
         source = ListSource(path, reading)
         maker = given.entry_maker(config, reading, makes_samples=True)
         rows = None
@@ -55,8 +61,14 @@ def stream(
             count=given.workers,
             per_host=given.per_host,
             pickled_transform=given.pickled_transform,
+            turns=turns,
         )
-        with lists.naming(source):
+        with lists.naming(source), ExitStack() as stack:
             entries = lists.entries_of(source, maker, reading, rows)
             spec = shapes.spec_of(given.shaping(makes_samples=True), maker.columns)
+            if given.pages:
+                page_rows = given.page_rows(config, reading, maker, makes_samples=True)
+                pages = PageReader(entries, page_rows, settings)
+                stack.enter_context(pages.read(folder / "pages.sqlite"))
+                entries = pages.entries()
             yield from stream_samples(filter(share.holds, entries), spec, settings, share, folder)

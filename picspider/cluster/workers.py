@@ -33,6 +33,7 @@ from picspider.config import ConfigError
 from picspider.contract.records import today
 from picspider.datasets.leases import JOBS_FOLDER, this_machine
 from picspider.datasets.leftovers import Leftovers
+from picspider.lists.addresses import is_address
 from picspider.lists.credentials import credentials_in
 
 # The driver joins this many short shards by itself, and so does each task when there are more.
@@ -64,9 +65,10 @@ class ClusterWorkers:
         table, dataset, job = self._run.table, self._run.target.dataset, self._job
         source, settings = table.source, self._run.settings
         job.start()
-        # A pipe can be read only here, and the other two have been read already.
+        # A pipe can be read only here, and the others have been read or fetched already.
         is_checked = credentials_in(source.options.flags) and not source.options.header_for
-        is_open_to_nodes = source.file_name and not (table.maker.first_layout or is_checked)
+        is_in_hand = table.maker.first_layout or is_checked or any(map(is_address, source.paths))
+        is_open_to_nodes = source.file_name and not is_in_hand
         files = [reading.path_of(file) for file in source.files] if is_open_to_nodes else []
         look = partial(job.run, describe_node, {path: reading.stamp_of(path) for path in files})
         nodes = self._wait_for(partial(self._engine.on_every_node, look))

@@ -21,6 +21,8 @@ DEFAULT_SHARD_SIZE = 10_000
 MAX_SIDE = 16_000
 # The fields of `--name` that are not columns.
 NAME_FIELDS = ("n", "ext", "basename")
+# The list that a sample is from if a page's task queued it. No plan stands behind such samples.
+CRAWL = "(a crawl)"
 
 
 def _as_name_template(text: str) -> str:
@@ -83,6 +85,18 @@ class DatasetSpec(BaseModel):
     def has_steps(self) -> bool:
         """Return whether the user's own steps may make a sample, or fail it, by its row's cells."""
         return bool(self.shaping.blur_column or self.shaping.transform or self.pipelines)
+
+    @property
+    def keeps_files_as_they_are(self) -> bool:
+        """Return whether its samples are plain files with their sites' own bytes, never decoded."""
+        shaping = self.shaping
+        changes = (
+            shaping.picture_format,
+            shaping.strip_exif,
+            shaping.blur_column,
+            shaping.transform,
+        )
+        return bool(shaping.name) and not any(changes) and self.drops != "similar"
 
     def flags(self) -> list[str]:
         """Return the flags that it was made with, but for its format."""

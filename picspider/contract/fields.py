@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from pydantic_core import from_json
@@ -118,6 +118,12 @@ def as_callback_url(url: str) -> str:
     return url
 
 
+def _as_kinds(value: Any) -> Any:
+    value = as_structure(value)
+    words = value.replace(",", " ").split() if isinstance(value, str) else value
+    return [str(word).lower() for word in words] if isinstance(words, list | tuple) else words
+
+
 Name = Annotated[str, BeforeValidator(as_text)]
 ShortName = Annotated[Name, AfterValidator(within_name_limit)]
 CallbackUrl = Annotated[str, AfterValidator(as_callback_url)]
@@ -139,3 +145,5 @@ Cookies = Annotated[
 ProxyInfo = Annotated[Proxy, PlainValidator(_as_proxy, json_schema_input_type=str)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
 Md5 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{32}$"), AfterValidator(str.lower)]
+DocumentKinds = Annotated[tuple[Literal["svg", "pdf"], ...], BeforeValidator(_as_kinds)]
+OtherUrls = Annotated[tuple[CallbackUrl, ...], Field(max_length=4), BeforeValidator(as_structure)]

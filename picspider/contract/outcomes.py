@@ -59,6 +59,7 @@ class Reason(StrEnum):
     ADDRESS_REFUSED = "address_refused", Result.REQUEST_ERROR
     TOO_MANY_REDIRECTS = "too_many_redirects", Result.REQUEST_ERROR
     ROBOTS = "robots", Result.REQUEST_ERROR
+    CHALLENGE = "challenge", Result.REQUEST_ERROR
     MAYBE_DELIVERED = "maybe_delivered", Result.REQUEST_ERROR
     ACTION = "action", Result.REQUEST_ERROR
     BROWSER = "browser", Result.REQUEST_ERROR
@@ -103,6 +104,9 @@ class TaskError(Exception):
         self.reason = reason
         self.detail = detail
         self.http_code = http_code
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return TaskError, (self.reason, self.detail), {"http_code": self.http_code}
 
     def detached(self) -> "TaskError":
         """For keeping: a traceback holds its frames, and the body that they were working on."""

@@ -63,6 +63,8 @@ class PictureChoice(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     selector: str | None = Field(None, description="Only those in elements that match it.")
+    main: bool = Field(False, description="Only those of the page's own subject.")
+    min_side: int | None = Field(None, ge=0, description="Smaller ones fail as `too_small`.")
     bucket: types.Name | None = Field(None, description="The default is the page's.")
     key: types.Name | None = Field(None, description="The default is the page's.")
 

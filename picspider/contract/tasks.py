@@ -152,6 +152,9 @@ class PictureTask(Task):
     expected_md5: types.Md5 | None = Field(
         None, description="As `sha256`, for lists that have MD5."
     )
+    fallback_urls: types.OtherUrls = Field((), description="Tried in turn if `url` fails.")
+    accept: types.DocumentKinds = Field((), description="Other kinds of file to store as they are.")
+    min_side: int | None = Field(None, ge=0, description="A smaller picture fails as `too_small`.")
     name_fields: types.NamedTexts | None = Field(
         None, description="Values for the `--name` of its batch's dataset."
     )
@@ -223,6 +226,9 @@ class HtmlTask(TextTask):
     shadow_dom: bool = Field(False, alias="shadowDom", description="Write out shadow roots.")
     frames: bool = Field(False, description="Return each frame's HTML too.")
     pictures: pages.Pictures = Field(None, description="Queue a task for each of its pictures.")
+    refresh: bool = Field(False, description="Passed to its pictures.")
+    revalidate: bool = Field(False, description="Passed to its pictures.")
+    accept: types.DocumentKinds = Field((), description="Passed to its pictures.")
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:

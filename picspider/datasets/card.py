@@ -12,13 +12,16 @@ from picspider.contract.secrets import masked_text
 from picspider.datasets.catalog import Shard
 from picspider.datasets.columns import DatasetColumns, as_feature
 from picspider.datasets.facts import COLUMNS
-from picspider.imaging.formats import EXTENSIONS
+from picspider.imaging.formats import PICTURE_EXTENSIONS
 
 _SHARD_FILES = {
     "webdataset": ["*.tar"],
     "parquet": ["*.parquet"],
     # Not the captions and facts beside the pictures, or they would be taken for the dataset.
-    "folder": [*(f"*/*.{extension}" for extension in EXTENSIONS.values()), "*/metadata.jsonl"],
+    "folder": [
+        *(f"*/*.{extension}" for extension in PICTURE_EXTENSIONS.values()),
+        "*/metadata.jsonl",
+    ],
 }
 
 

@@ -1,5 +1,6 @@
 """The names that `--name` gives to plain files."""
 
+import hashlib
 import re
 from urllib.parse import unquote
 
@@ -20,6 +21,13 @@ def name_of(template: Template, fields: dict[str, str] | None, url: str, extensi
     values = {"n": "1"} | (fields or {}) | {"ext": extension, "basename": _stem_and_ending(file)[0]}
     name = template.filled(lambda field: _UNSAFE.sub("_", values.get(field, "")))
     return "/".join(map(_as_segment, name.split("/")))
+
+
+def name_for_page(url: str) -> str:
+    """Return what stands in a file's name for a field that its page lacks."""
+    last = unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2].rpartition("@")[2])
+    slug = re.sub(r"\W+", "-", re.sub(r"\.\w{2,5}$", "", last)).strip("-")[:60] or "page"
+    return f"{slug}-{hashlib.sha256(url.encode()).hexdigest()[:6]}"
 
 
 def other_names(name: str, sample_id: str) -> list[str]:

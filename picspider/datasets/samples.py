@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from picspider.contract import sample_ids
 from picspider.contract.data_urls import shown_url
-from picspider.contract.datasets import DatasetSpec
+from picspider.contract.datasets import CRAWL, DatasetSpec, cell_text
 from picspider.contract.records import encode
 from picspider.contract.secrets import masked, masked_text
 from picspider.contract.signatures import unsigned
@@ -17,7 +17,7 @@ from picspider.contract.tasks import PictureTask, key_from_url
 from picspider.contract.templates import Template
 from picspider.contract.urls import host_of
 from picspider.datasets.facts import Facts, SourceRow, caption_in
-from picspider.datasets.names import ANY_EXTENSION, name_of
+from picspider.datasets.names import ANY_EXTENSION, name_for_page, name_of
 from picspider.imaging.facts import Picture
 from picspider.imaging.formats import EXTENSIONS
 
@@ -137,7 +137,19 @@ def of_task(info: SampleInfo, task: PictureTask, cells_id: str, spec: DatasetSpe
         list_name=task.origin.list_name if task.origin else None,
         former_id=None,
     )
-    return with_name(info, task.name_fields, url, spec)
+    return with_name(info, _name_fields_of(task, spec), url, spec)
+
+
+def _name_fields_of(task: PictureTask, spec: DatasetSpec) -> dict[str, str] | None:
+    """Return the values for `--name`. Those of a crawled picture are in its `meta`."""
+    if not (spec.shaping.name and task.origin and task.origin.list_name == CRAWL):
+        return task.name_fields
+    given = masked({"key": task.key, "bucket": task.bucket} | (task.meta or {}))
+    cells = {name.casefold(): cell_text(cell).strip() for name, cell in given.items()}
+    return {
+        field: cells.get(field.casefold()) or name_for_page(cells.get("page", ""))
+        for field in Template(spec.shaping.name).fields
+    } | (task.name_fields or {})
 
 
 def of_source_row(info: SampleInfo, bucket: str, row: SourceRow) -> SampleInfo:

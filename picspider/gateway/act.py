@@ -22,7 +22,7 @@ _COMMANDS: dict[str, type[Task]] = {
     "interfaces": InterfaceTask,
 }
 _ENVELOPE_FIELDS = ("key", "bucket", "src", "content")
-_HAVE_A_PAGE = (Reason.STATUS, Reason.ACTION)
+_HAVE_A_PAGE = (Reason.STATUS, Reason.ACTION, Reason.CHALLENGE)
 _BODY_LOST = {
     "reason": Reason.MAYBE_DELIVERED.value,
     "detail": "The call was answered, but its worker died before passing the body on. "
@@ -71,7 +71,7 @@ def _reply(record: Record) -> dict[str, Any]:
     data, error = record["data"], record["error"]
     if "responseBody" in data and (error is None or error["reason"] in _HAVE_A_PAGE):
         reply = {name: value for name, value in data.items() if name not in _ENVELOPE_FIELDS}
-        if error and error["reason"] == Reason.ACTION:
+        if error and error["reason"] != Reason.STATUS:
             reply |= {"task_result": record["task_result"], "error": error}
     else:
         if error is None or error["reason"] == Reason.STATUS:

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from picspider.gateway import schemas
 from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.imaging.formats import CONTENT_TYPES
+from picspider.imaging.formats import CONTENT_TYPES, DOCUMENT_TYPES
 from picspider.storage.layout import is_segment, record_url
 from picspider.storage.results import task_id_in
 from picspider.storage.store import StoredFile
@@ -53,12 +53,17 @@ async def task(request: Request, task_id: str) -> Response:
 @router.head("/save/{bucket}/{key}/{file}", include_in_schema=False)
 async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
     """A stored picture, byte for byte."""
-    content_type = CONTENT_TYPES.get(file.rpartition(".")[2])
+    extension = file.rpartition(".")[2]
+    content_type = CONTENT_TYPES.get(extension) or DOCUMENT_TYPES.get(extension)
     stored = content_type and await read_file(Services.of(request).pictures, bucket, key, file)
     if not stored:
         return problem(404, "not_found", "No such picture is stored.")
     digest = await asyncio.to_thread(hashlib.sha256, stored.data)
     headers = {"ETag": f'"{digest.hexdigest()}"', "X-Content-Type-Options": "nosniff"}
+    if extension in DOCUMENT_TYPES:
+        # Its scripts would otherwise run with the dashboard's origin, and so with its login.
+        headers["Content-Security-Policy"] = "sandbox; default-src 'none'"
+        headers["Content-Disposition"] = "attachment"
     if headers["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(stored.data, headers=headers, media_type=content_type)

@@ -14,7 +14,7 @@ from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging import heif, jpeg_xl, metadata, png
-from picspider.imaging.formats import describe_other, recognise
+from picspider.imaging.formats import describe_other, recognise, recognise_document
 from picspider.imaging.metadata import JPEG_END, JPEG_MARKER
 from picspider.imaging.tiff import DeepTiff
 
@@ -28,7 +28,17 @@ DecodedPicture = Image.Image
 
 # Bytes of memory that a decoder takes for each pixel. Most keep one RGBA copy; these keep more.
 _PLAIN_COST = 4
-_COSTS = {"webp": 16, "avif": 12, "heic": 12, "gif": 12, "animated png": 16, "tiff": 8, "jxl": 40}
+_COSTS = {
+    "webp": 16,
+    "avif": 12,
+    "heic": 12,
+    "gif": 12,
+    "animated png": 16,
+    "tiff": 8,
+    "jxl": 40,
+    "jp2": 20,
+}
+_NAMES_IN_PILLOW = {"heic": "HEIF", "jp2": "JPEG2000"}
 _PROGRESSIVE_JPEG_COST = 6
 _LEAST_FRAME_PIXELS = 25_000
 
@@ -60,6 +70,12 @@ class PictureHeader(NamedTuple):
 def format_of(data: bytes) -> str:
     if name := recognise(data):
         return name
+    if kind := recognise_document(data):
+        raise TaskError(
+            Reason.NOT_A_PICTURE,
+            f"The site sent {describe_other(data)} instead of a picture; `accept` or --accept "
+            f"{kind} stores it as it is, where files are kept unchanged.",
+        )
     raise TaskError(
         Reason.NOT_A_PICTURE,
         f"The site sent {describe_other(data)} instead of a picture; check the URL, and whether "
@@ -142,7 +158,7 @@ def open_picture(data: bytes, name: str, max_pixels: int) -> Image.Image:
     Image.MAX_IMAGE_PIXELS = max_pixels // 2 + 1
     if name == "png":
         data = png.without_metadata(data)
-    return Image.open(io.BytesIO(data), formats=["HEIF" if name == "heic" else name.upper()])
+    return Image.open(io.BytesIO(data), formats=[_NAMES_IN_PILLOW.get(name, name.upper())])
 
 
 def decoded(data: bytes) -> DecodedPicture:
@@ -162,7 +178,9 @@ def opens_in_plain_pillow(data: bytes, name: str) -> bool:
     if name == "png":
         data = png.with_pixels_last(data)
     try:
-        with Image.open(io.BytesIO(data), formats=[name.upper()]) as picture:
+        with Image.open(
+            io.BytesIO(data), formats=[_NAMES_IN_PILLOW.get(name, name.upper())]
+        ) as picture:
             picture.verify()
     except Exception:  # Decoders raise nearly every built-in kind on bad bytes.
         return False

@@ -6,10 +6,13 @@ import math
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.imaging.facts import Picture
+from picspider.imaging.formats import DOCUMENT_TYPES
 
 
-def apply_filters(picture: Picture, config: Config, expected_hash: str | None = None) -> None:
-    """Raises TaskError if it is not."""
+def apply_filters(
+    picture: Picture, config: Config, expected_hash: str | None = None, min_side: int | None = None
+) -> None:
+    """Raise TaskError if it is not. `min_side` is the task's own, beside that of the settings."""
     short_side, long_side = sorted((picture.width, picture.height))
     if expected_hash and picture.sha256 != expected_hash:
         raise TaskError(
@@ -21,6 +24,13 @@ def apply_filters(picture: Picture, config: Config, expected_hash: str | None = 
         raise TaskError(
             Reason.PLACEHOLDER,
             "The picture is listed in PICSPIDER_PLACEHOLDER_HASHES; the real one is gone.",
+        )
+    if picture.format in DOCUMENT_TYPES:
+        return  # It has no size in pixels.
+    if short_side < (min_side or 0):
+        raise TaskError(
+            Reason.TOO_SMALL,
+            f"The picture is {picture.width} x {picture.height}; lower `min_side` to keep it.",
         )
     if short_side < (config.min_side or 0):
         raise TaskError(

@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
+from picspider.imaging.documents import check_document
 from picspider.imaging.editing import SampleEdit
 from picspider.imaging.facts import Picture, PictureCopy
+from picspider.imaging.formats import recognise_document
 
 # A JPEG within these bounds takes a few milliseconds, and a thread would add more than it saves.
 _INLINE_BYTES = 256 * 1024
@@ -32,8 +34,11 @@ class PictureInspector:
         # Callers of `inspect_and_edit` wait here. With two, the next picture is always ready.
         self.editing = asyncio.Semaphore(2)
 
-    async def inspect(self, data: bytes) -> Picture:
-        """Return the facts of a whole picture, and raise TaskError for anything else."""
+    async def inspect(self, data: bytes, accept: Collection[str] = ()) -> Picture:
+        """Return the facts of a whole picture or accepted document, or else raise TaskError."""
+        if accept and (kind := recognise_document(data)) and kind in accept:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._heavy, check_document, data, kind)
         return (await self.inspect_and_copy(data, None))[0]
 
     async def inspect_and_copy(

@@ -10,7 +10,7 @@ from picspider.contract.data_urls import is_data_url
 from picspider.contract.datasets import NAME_FIELDS
 from picspider.contract.templates import Template
 from picspider.lists.cells import Link, ends_as_a_picture, is_blank, plain, urls_in
-from picspider.lists.rows import ListError, ListOptions, Row, folded, is_url
+from picspider.lists.rows import PAGE_COLUMNS, ListError, ListOptions, Row, folded, is_url
 
 _NAMES_A_PICTURE = re.compile(r"image|img|(?<![a-z])(photo|picture|pic|attachment)s?(?![a-z])|图")
 _MEANT_AS_URL = re.compile(r"\s*(?!s3:|gs:|file:)(\w+:/|www\.|//)", re.I)
@@ -38,7 +38,11 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
     for role, name in flagged:
         if folded(name) not in known:
             raise ListError(f"--{role}-column names {name!r}, but {columns_are(names)}.")
-    _check_template("--name", options.name_template, names, {*NAME_FIELDS, "key", "bucket"})
+    gained = PAGE_COLUMNS if options.gains_page_columns else ()
+    if not all(row.gap for row in sample):
+        _check_template(
+            "--name", options.name_template, [*names, *gained], {*NAME_FIELDS, "key", "bucket"}
+        )
     fields = {role: role for role in roles if role not in named and role != "url"}
     fields |= {folded(name): role for role, name in named.items() if role != "url"}
     urls = () if options.url_template else tuple(map(folded, options.url_columns))
@@ -51,6 +55,8 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
         return ColumnRoles(fields, ())
     if urls[0] in known or "queueItem" in names:
         return ColumnRoles(fields, urls)
+    if found := _columns_by_convention(names, sample, of_pages=options.of_pages):
+        return ColumnRoles(fields, found)
     found = tuple(map(folded, _columns_of_urls(sample, names, are_pictures="sha256" in roles)))
     if "sha256" not in roles:  # They are not pictures.
         return ColumnRoles(fields, found)
@@ -71,6 +77,21 @@ def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) ->
         return (is_named_so and name not in taken) or _NUMBER.sub("", name) == family != "column"
 
     return ColumnRoles(fields, found, lru_cache(maxsize=4096)(is_related), is_guessed=True)
+
+
+def _columns_by_convention(
+    names: list[str], sample: list[Row], *, of_pages: bool
+) -> tuple[str, ...]:
+    """Return the columns of URLs of a sitemap, or of a Merchant feed that is a table."""
+    spelled = {folded(name).removeprefix("g:").replace(" ", "_"): name for name in names}
+    if of_pages:
+        for name in filter(None, map(spelled.get, ("page", "link"))):
+            if any(is_url(row.cells.get(name)) or row.may_lack_urls for row in sample):
+                return (folded(name),)
+    elif "image_link" in spelled:
+        wanted = ("image_link", "additional_image_link")
+        return tuple(folded(spelled[name]) for name in wanted if name in spelled)
+    return ()
 
 
 def is_meant_as_url(cell: Any) -> bool:

@@ -26,6 +26,7 @@ from picspider.lists.given_back import RowLayout, as_first_given, layout_of, opt
 from picspider.lists.paired_cells import cells_by_picture, paired_columns
 from picspider.lists.rows import (
     OWN_PREFIX,
+    PAGE_COLUMNS,
     REASON_COLUMN,
     SAMPLE_ROWS,
     ListError,
@@ -60,6 +61,8 @@ class ListEntry(NamedTuple):
     refresh: bool = False
     error: TaskError | None = None
     is_unreadable: bool = False  # Its cells can't even be told apart.
+    gap: str = ""  # the page or further list that has failed, and whose pictures are unknown
+    is_partial: bool = False  # Its page may have more pictures than were found.
 
 
 class _FileLayout(NamedTuple):
@@ -88,6 +91,7 @@ class EntryMaker:
         self._flags = {name: value for name, value in options.flags.items() if name != "header"}
         self._layouts: list[_FileLayout] = []
         self._url_columns: dict[str, None] = {}  # of all the rows so far
+        self._own_columns: set[str] = set()  # the folded names of its first rows' other columns
         # Of the first rows, once `entries` has returned.
         self.columns: list[str] = []
         self.first_layout: RowLayout | None = None  # if they are from a failures.csv
@@ -97,12 +101,21 @@ class EntryMaker:
     @property
     def layout(self) -> RowLayout:
         """How the rows so far were read, so that a few of them can be read in the same way."""
-        return RowLayout(
+        layout = RowLayout(
             urls=list(self._url_columns),
             paired=list({name: None for one in self._layouts for name in one.paired}),
             only_columns=list({n: None for one in self._layouts for n in one.fields.only_columns}),
             has_proxy=bool(self._flags.get("proxy")),
         )
+        if not self._options.gains_page_columns:
+            return layout
+        gained = [name for name in ("url", "title", "sku", "alt") if name not in self._own_columns]
+        return layout.model_copy(update={"urls": ["page"], "gained": gained})
+
+    @property
+    def url_columns(self) -> list[str]:
+        """Return the columns that have held URLs so far."""
+        return list(self._url_columns)
 
     def only_column_of_urls(self, names: Sequence[str]) -> str | None:
         """Return the column of the present file that has its URLs, unless others may have some."""
@@ -133,10 +146,14 @@ class EntryMaker:
                 raise ListError(
                     "Its rows were fetched through a proxy. Give --proxy again, or --proxy direct."
                 )
+            if self.first_layout.gained and not options.gains_page_columns:
+                raise ListError("Its rows are pages. Give --pages again.")
             sample = [self._as_first_given(row, options) for row in sample]
             rows = (self._as_first_given(row, options) for row in rows)
         names = (name for row in sample for name in (*row.cells, *_names_in_meta(row)))
-        self.columns = self.columns or list(dict.fromkeys(names))
+        gained = PAGE_COLUMNS if options.gains_page_columns else ()
+        self.columns = self.columns or list(dict.fromkeys([*names, *gained]))
+        self._own_columns |= {_folded(name) for row in sample for name in row.cells} - {"url"}
         try:
             roles = find_roles(
                 sample, options, ROLES if self._task_type is PictureTask else ROLES[:3]
@@ -157,6 +174,8 @@ class EntryMaker:
 
     def _entries(self, row: Row, layout: _FileLayout) -> list[ListEntry]:
         columns, others, urls_by_column = self._read(row, layout.roles)
+        if row.gap:
+            return [ListEntry(row.number, columns, gap=row.gap[0], error=row.gap[1])]
         try:
             if row.problem:
                 raise TaskError(Reason.BAD_FIELD, row.problem)
@@ -168,7 +187,7 @@ class EntryMaker:
             refused = _refused(row.number, columns, first, error)
             return [refused._replace(is_unreadable=bool(row.problem))]
         if "queueItem" in fields and not pictures:
-            return [self._entry(row.number, columns, fields)]
+            return [self.entry(row.number, columns, fields)]
         entries = []
         for place, (url, own_cells) in enumerate(pictures, start=1):
             own = (self._fields(others | own_cells, layout) if own_cells else fields) | {"url": url}
@@ -178,7 +197,7 @@ class EntryMaker:
                 own["name_fields"] = self._name_fields(own | row.cells | own_cells, own, place)
             says_which = len(pictures) > 1 or len(layout.roles.urls) != 1
             shown = {URL_COLUMN: shown_url(str(url))} if says_which else {}
-            entries.append(self._entry(row.number, columns | shown, own))
+            entries.append(self.entry(row.number, columns | shown, own))
         return entries or [ListEntry(row.number, columns)]
 
     def _read(self, row: Row, roles: ColumnRoles) -> tuple[Fields, Fields, dict[str, list[Any]]]:
@@ -228,7 +247,7 @@ class EntryMaker:
         may_be_blank = layout.roles.urls != ("url",) and any(
             _folded(name) in layout.roles.urls for name in row.cells
         )
-        if not (pictures or may_be_blank or row.cells.get("queueItem")):
+        if not (pictures or may_be_blank or row.may_lack_urls or row.cells.get("queueItem")):
             raise TaskError(Reason.BAD_FIELD, "It has no URL.")
         return pictures
 
@@ -269,7 +288,8 @@ class EntryMaker:
             return False
         return cell_text(value).strip() != cell_text(self._flags[field])
 
-    def _entry(self, number: int, columns: Fields, fields: Fields) -> ListEntry:
+    def entry(self, number: int, columns: Fields, fields: Fields) -> ListEntry:
+        """Return the entry of a task that has these fields, or the reason that they make none."""
         shared = {name: value for name, value in fields.items() if name not in _OWN_FIELDS}
         try:
             message = encode(self._with_headers(fields))

@@ -16,6 +16,7 @@ from picspider.lists.rows import ListOptions, Row, folded
 # A column called `batch`, `session` or `pictures` is nearly always the list's own, so is not here.
 _FIELDS = {
     *("proxy", "proxyInfo", "header", "timeout", "meta", "refresh", "charset", "save"),
+    "fallback_urls",
     *("queueItem", "engine", "waitFor", "wait", "path", "params", "data", "method"),
 }
 # In a table these are as likely a headline and a label as a task's fields.

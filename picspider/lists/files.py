@@ -1,4 +1,4 @@
-"""The files of a list, which is given as files, folders, globs or addresses on S3."""
+"""The files of a list, which is given as files, folders, globs, or addresses on S3 or the web."""
 
 import glob
 import io
@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from picspider.config.extras import needing_extra
+from picspider.contract.outcomes import TaskError
+from picspider.contract.secrets import masked_text
+from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.rows import ListError
 
 _LIST_NAME = re.compile(
@@ -31,10 +34,15 @@ class ListFile(NamedTuple):
     open: Callable[[], io.BufferedReader]
 
 
-def files_of(paths: Sequence[str], pipe: int | None = None) -> list[ListFile]:
+def files_of(
+    paths: Sequence[str], pipe: int | None = None, fetcher: ListFetcher | None = None
+) -> list[ListFile]:
     """Return the files that some paths name. `pipe` stands in for standard input."""
     files = []
     for path in paths:
+        if fetcher and is_address(path):
+            files.append(ListFile(masked_text(path), 0, partial(_fetch, fetcher, path)))
+            continue
         try:
             found = list(_on_s3(path) if path.startswith("s3://") else _on_this_machine(path, pipe))
         except OSError as error:
@@ -62,6 +70,13 @@ def _on_this_machine(path: str, pipe: int | None) -> Iterator[ListFile]:
             names = [str(Path(match, name)) for name in _lists_among(inside)]
         for name in names:
             yield ListFile(name, Path(name).stat().st_size, partial(_open, name))
+
+
+def _fetch(fetcher: ListFetcher, address: str) -> io.BufferedReader:
+    try:
+        return fetcher.open(address)
+    except TaskError as error:
+        raise ListError(error.detail) from None
 
 
 def _open(name: str) -> io.BufferedReader:

@@ -20,6 +20,7 @@ class RowLayout(BaseModel):
     typed: list[str] = []  # those whose values were not text
     paired: list[str] = []  # those with a value for each of the row's pictures
     only_columns: list[str] = []  # those that only share a field's name
+    gained: list[str] = []  # those that `--pages` has added
     has_proxy: bool = False  # The run sent its rows through proxies.
     list_name: str | None = None  # of the list that it came from
     replaces: list[str] = []  # the serials of the samples that its pictures were to replace
@@ -48,7 +49,7 @@ def as_first_given(row: Row, options: ListOptions) -> Row:
     cells = {
         _without_guard(name): _without_guard(cell)
         for name, cell in row.cells.items()
-        if not name.startswith(OWN_PREFIX)
+        if not name.startswith(OWN_PREFIX) and name not in layout.gained
     }
     for name in cells.keys() & layout.typed:
         text = str(cells[name]) or "null"

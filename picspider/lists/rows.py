@@ -5,10 +5,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from picspider.contract.data_urls import is_data_url
+from picspider.contract.outcomes import TaskError
 from picspider.contract.templates import Template
+
+if TYPE_CHECKING:
+    from picspider.lists.addresses import ListFetcher
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +22,7 @@ SAMPLE_ROWS = 200
 # Columns that picspider adds to a list's own, and so leaves out when it is given them back.
 OWN_PREFIX = "picspider_"
 REASON_COLUMN = f"{OWN_PREFIX}reason"
+PAGE_COLUMNS = ("page", "title", "sku", "alt")
 # A spreadsheet would run a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -35,6 +40,8 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     problem: str = ""  # why it can't be a task
     file: str = ""  # where the list has several
+    may_lack_urls: bool = False  # as a feed's entry may, which is then skipped
+    gap: tuple[str, TaskError] | None = None  # It stands for a further list that has failed.
 
 
 @dataclass(kw_only=True)
@@ -66,6 +73,9 @@ class ListOptions:
     # What a failures.csv says of how its rows were first read.
     paired_columns: tuple[str, ...] = ()
     only_columns: tuple[str, ...] = ()
+    of_pages: bool = False  # A sitemap or a feed gives its pages, and not its pictures.
+    gains_page_columns: bool = False  # Its rows will have `PAGE_COLUMNS` once they are read.
+    fetcher: "ListFetcher | None" = field(default=None, compare=False)
     notices: list[str] = field(default_factory=list, compare=False)  # those that have been given
 
     def say(self, notice: str) -> None:
@@ -82,7 +92,8 @@ class ListOptions:
     @property
     def selection(self) -> list[Any]:
         """What picks a list out of its file. Another sheet or column of it is another list."""
-        return [self.sheet, self.url_columns, self.url_template and self.url_template.text]
+        chosen = [self.sheet, self.url_columns, self.url_template and self.url_template.text]
+        return [*chosen, *["pages"] * self.gains_page_columns]
 
     @property
     def url_columns(self) -> tuple[str, ...]:

@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from picspider.contract.messages import MAX_TASK_BYTES
+from picspider.contract.sample_ids import normal_url
 from picspider.contract.secrets import masked_text
+from picspider.contract.signatures import unsigned
+from picspider.lists.addresses import FetchedFile, is_address
 from picspider.lists.column_watch import ColumnWatch
 from picspider.lists.delimited import delimited_rows
 from picspider.lists.files import ListFile, files_of
@@ -22,9 +25,10 @@ from picspider.lists.json_documents import is_document, rows_within
 from picspider.lists.json_rows import document_rows, line_rows
 from picspider.lists.rows import ListError, ListOptions, Row, RowChoice
 from picspider.lists.text import numbered_lines
+from picspider.lists.web_lists import WebList, kind_of_web_list, unzipped
 
 CHANGED = "It changed while it was being read. Run the command again, once nothing is writing it."
-_GZIP, _OLD_EXCEL = b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _LFS_POINTER = b"version https://git-lfs."
 _NAMES_KEPT = 3
@@ -43,11 +47,12 @@ class ListSource:
         self.choice = RowChoice()
         self._pipe = pipe
         self.paths = [path] if isinstance(path, str) else list(path)
-        first = "standard input" if self.paths[0] == "-" else self.paths[0]
+        first = "standard input" if self.paths[0] == "-" else masked_text(self.paths[0])
         self.name = first if len(self.paths) == 1 else "The list"
         self.files: list[ListFile] = []  # once reading has begun
         self.options = options
         self.columns = ColumnWatch()
+        self._web_list = WebList(options)
         self._estimate: int | None = None
         self._rows_read = 0
         self._text: TextIO | None = None
@@ -68,10 +73,9 @@ class ListSource:
     @property
     def file_name(self) -> str:
         """Return the name that a dataset knows the list by, or "" for a pipe."""
-        if any(path == "-" or (Path(path).exists() and _is_pipe(path)) for path in self.paths):
+        if any(map(_is_pipe, self.paths)):
             return ""
-        # `.` has no name of its own.
-        names = sorted({Path(path).name or Path(path).resolve().name for path in self.paths})
+        names = sorted(set(map(_name_of, self.paths)))
         name = ", ".join(names[:_NAMES_KEPT]) + ", …" * (len(names) > _NAMES_KEPT)
         # Another sheet or column of a file is another list.
         options = self.options
@@ -91,6 +95,8 @@ class ListSource:
 
     def is_as_it_was_read(self) -> bool:
         """Return whether all its files are plain ones, which have not changed since."""
+        if self._web_list.has_fetched:
+            return False
         with suppress(OSError):
             return all(
                 self._stamps.get(one.name) == _stamp(Path(one.name).stat()) for one in self.files
@@ -98,7 +104,8 @@ class ListSource:
         return False
 
     def __iter__(self) -> Iterator[Row]:
-        self.files = files_of(self.paths, self._pipe)
+        self.files = files_of(self.paths, self._pipe, self.options.fetcher)
+        self._web_list = WebList(self.options)
         self._rows_read, self.is_read = 0, False
         size, size_read = sum(file.size for file in self.files), 0
         for file in self.files:
@@ -108,7 +115,9 @@ class ListSource:
                     yield row._replace(file=label) if label else row
             except ListError as error:
                 raise ListError(
-                    error if [file.name] == self.paths else f"{file.name}: {error}"
+                    error
+                    if self.name == file.name or self.paths == ["-"]
+                    else f"{file.name}: {error}"
                 ) from None
             size_read += file.size
         self.is_read = True
@@ -144,7 +153,10 @@ class ListSource:
         self, raw: io.BufferedReader, name: str, files: ExitStack
     ) -> tuple[Iterator[Row], int | None]:
         """The rows, and their number if the file states it."""
-        file: Any = files.enter_context(gzip.open(raw)) if raw.peek(2)[:2] == _GZIP else raw
+        file = unzipped(raw, files)
+        url = raw.url if isinstance(raw, FetchedFile) else ""
+        if not self.options.format and (kind := kind_of_web_list(file, name)):
+            return self.columns.passing(self._web_list.rows(file, kind, url)), None
         signature = file.peek(4)[:4]
         if signature == _OLD_EXCEL:
             raise ListError("It is an old or a protected Excel file; save it as .xlsx or CSV.")
@@ -212,7 +224,15 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 def _is_pipe(path: str) -> bool:
+    if is_address(path) or not Path(path).exists():
+        return path == "-"
     return (path.startswith("/dev/") and not path.startswith("/dev/shm/")) or Path(path).is_fifo()
+
+
+def _name_of(path: str) -> str:
+    if is_address(path):  # Each shop has a feed.xml of its own.
+        return masked_text(unsigned(normal_url(path))).partition("://")[2]
+    return Path(path).name or Path(path).resolve().name  # `.` has no name of its own.
 
 
 def _spooled(file: BinaryIO, files: ExitStack) -> BinaryIO:

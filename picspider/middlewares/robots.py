@@ -1,7 +1,10 @@
 """ROBOTSTXT_OBEY. Scrapy's own keeps every host's rules for ever, and fetches them direct."""
 
 import asyncio
+import time
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 from cachetools import TTLCache
 from scrapy import Request, signals
@@ -13,6 +16,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Proxy, Url
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.middlewares.robots_file import PARSED_BYTES, RobotsFile
+from picspider.queues.crawl_delays import seconds_until_turn
 from picspider.transport.failures import FetchError
 from picspider.transport.handler import route_named_in, target_of
 from picspider.transport.options import FetchOptions
@@ -45,9 +49,19 @@ class RobotsMiddleware(WorkerMiddleware):
             FetchOptions.of(request).route = route
         if (is_probe or delivery_of(request)) and target_of(request).host:
             FetchOptions.of(request).before_redirect = partial(self._check, request)
-            await self._check(request, target_of(request))
+            delay = await self._check(request, target_of(request))
+            if delay and self.worker.role.turns:
+                await self._wait_for_turn(request, self.worker.role.turns, delay)
 
-    async def _check(self, request: Request, url: Url) -> None:
+    async def _wait_for_turn(self, request: Request, turns: Path, delay: float) -> None:
+        delivery = delivery_of(request)
+        with delivery.in_line() if delivery else nullcontext():
+            await asyncio.sleep(seconds_until_turn(turns, target_of(request).host, delay))
+        if delivery:
+            delivery.attempt.began = time.monotonic()
+
+    async def _check(self, request: Request, url: Url) -> float | None:
+        """Raise TaskError for a URL that is forbidden, and else return its site's `Crawl-delay`."""
         rules = await asyncio.shield(self._rules_for(request, url.origin))
         if rules is None:
             raise TaskError(
@@ -62,6 +76,7 @@ class RobotsMiddleware(WorkerMiddleware):
                 Reason.ROBOTS,
                 f"{url.origin}/robots.txt forbids this URL, and ROBOTSTXT_OBEY is on.",
             )
+        return rules.crawl_delay(agent)
 
     def _rules_for(self, request: Request, origin: str) -> _Fetch:
         route = FetchOptions.of(request).route

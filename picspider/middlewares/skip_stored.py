@@ -83,7 +83,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         await delivery.allowance.cover(entry.size)
         if not (stored := await files.read_picture(entry.name)):
             return None
-        picture = await self.worker.inspector.inspect(stored.data)
+        picture = await self.worker.inspector.inspect(stored.data, task.accept)
         check_md5(stored.data, task.expected_md5)
         if task.sha256 not in (None, picture.sha256) or not entry.name.endswith(picture.extension):
             return None

@@ -18,8 +18,8 @@ _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _PICTURE_ENDING = re.compile(r"\.(jpe?g|png|webp|avif|heic|jxl|tiff?|bmp)\b", re.IGNORECASE)
 
 
-def is_placeholder(address: str) -> bool:
-    """By its name alone. SVG is among them, since picspider does not store it."""
+def is_placeholder(address: str, *, takes_svg: bool = False) -> bool:
+    """Return whether its name shows an address to be no picture's, or an unwanted drawing's."""
     lower = address.lower()
     if lower.startswith("data:"):
         is_raster = lower.startswith("data:image/") and not lower.startswith("data:image/svg")
@@ -35,7 +35,7 @@ def is_placeholder(address: str) -> bool:
     telling = _TELLING_WORDS | (_TELLING_FOR_A_GIF if ending == "gif" or not dot else set())
     # "loading-dock.jpg" and "pixel-8.png" are pictures.
     says_nothing_else = bool(words & telling) and words <= telling | _IDLE_WORDS
-    return "placeholder" in words or ending == "svg" or says_nothing_else
+    return "placeholder" in words or (ending == "svg" and not takes_svg) or says_nothing_else
 
 
 def is_tracking_pixel(attributes: Mapping[str, str], address: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from scrapy.http import Response
 from scrapy.spidermiddlewares import referer
 
 _DEFAULT = referer.StrictOriginWhenCrossOriginPolicy()
@@ -29,3 +30,8 @@ def referrer_for(page_url: str, url: str, policies: Iterable[str] = ()) -> str |
     names = [name.strip().lower() for named in policies for name in named.split(",")]
     policy = next((_POLICIES[name] for name in reversed(names) if name in _POLICIES), _DEFAULT)
     return policy.referrer(page_url, url)
+
+
+def referrer_policy_of(response: Response) -> str:
+    """Return the policies that a response's headers name."""
+    return b",".join(response.headers.getlist("Referrer-Policy")).decode("latin-1")

@@ -47,9 +47,9 @@ def asks_for_data(code: str, url: str = "") -> bool:
 class ServedPage:
     """A page's HTML before any script has run."""
 
-    def __init__(self, html: str, url: str) -> None:
+    def __init__(self, page: Selector, url: str) -> None:
         self.url = url
-        self._page = page = parse_html(html)
+        self._page = page
         self._scripts = [
             script
             for script in page.css("script")

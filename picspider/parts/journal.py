@@ -35,7 +35,9 @@ class Outcome(NamedTuple):
         if error := record["error"]:
             return cls(*start, error["reason"], masked_text(error["detail"]), record=name)
         facts = map(data.get, Picture._fields)
-        return cls._make((*start, None, None, picture_name_in(data["src"]) or None, *facts, name))
+        return cls._make(
+            (*start, None, None, picture_name_in(data.get("src", "")) or None, *facts, name)
+        )
 
     @classmethod
     def of_refusal(cls, error: TaskError, picture: Picture) -> Self:

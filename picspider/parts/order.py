@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.records import today
+from picspider.contract.tasks import PictureTask
 from picspider.queues.limits import Sharing
 from picspider.queues.waiting import WaitingHost, waited_for
 
@@ -23,6 +24,7 @@ HOSTS_SHOWN = 3
 class PartOrder(BaseModel):
     """The files of one part, and where its pictures go."""
 
+    spider: str = PictureTask.spider
     inbox: Path
     journal: Path
     lock: Path  # Workers hold it, so that a later run can wait for those of a killed one to end.
@@ -33,8 +35,9 @@ class PartOrder(BaseModel):
     dataset: str = ""  # its location; "" if originals are kept
     writer: str = ""  # the id of the command's lease on it
     writes_card: bool = True  # A cluster's parts are many, and leave that to their command.
-    # In the place of a dataset: a socket that takes each result, and what samples are to be like.
-    stream: tuple[Path, DatasetSpec] | None = None
+    results: Path | None = None  # a socket that takes each result, so that nothing is kept
+    samples: DatasetSpec | None = None  # what the pictures that go there are to be like
+    turns: Path | None = None  # where turns under a `Crawl-delay` are taken, if that is honoured
     placeholders: Path  # the verdicts of earlier runs
     # A file that the worker stays for, with lines of JSON: a Case to try, and one of its tasks.
     cases: Path | None = None
@@ -43,7 +46,7 @@ class PartOrder(BaseModel):
     @property
     def destination(self) -> str:
         """Return the name of what takes its samples, or "" if originals are kept."""
-        return "the stream" if self.stream else self.dataset
+        return "the stream" if self.samples else self.dataset
 
     @property
     def verdicts(self) -> Path:

@@ -20,12 +20,14 @@ from picspider.datasets.samples import Sample
 from picspider.datasets.sink import OpenDataset, SampleWriter
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.editing import load_transform
+from picspider.parts.children import ReturnedChildren
 from picspider.parts.order import HOSTS_SHOWN, PartOrder, PartStatus, cannot_write
 from picspider.parts.queue import PartQueue
 from picspider.parts.results import kept_for_its_result
 from picspider.parts.shards import PartShards
 from picspider.placeholders.trial import Case
 from picspider.placeholders.verdicts import Verdict, as_lines, verdicts_in
+from picspider.queues.page_kinds import LocalPageKinds
 from picspider.storage.blocking import BlockingStore
 
 _LOOK_SECONDS, _LOOKS_FOR_A_STATUS = 0.025, 10
@@ -38,7 +40,6 @@ _CaseTrier = Callable[[Case, bytes], Awaitable[None]]
 class ListPart:
     """A worker's queue in memory, and its own shards. It tells its command how it stands."""
 
-    children = None
     is_busy = True  # It ends when its rows do, however long it has waited for them.
 
     def __init__(self, config: Config, order: PartOrder) -> None:
@@ -48,13 +49,19 @@ class ListPart:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         with suppress(OSError):  # Some cluster file systems have no locks.
             fcntl.flock(os.open(order.lock, os.O_RDONLY), fcntl.LOCK_SH)
+        self.children = ReturnedChildren()
+        self.page_kinds = LocalPageKinds()
+        self.keeps_records = not order.results
+        self.turns = order.turns
         self._output = config.output
         self._order = order
         self._has_cases = bool(order.cases)
         self._shards: PartShards | None = None
         self._dataset: OpenDataset | None = None
         with self._ending_if_unwritable(config.output):
-            self.queue = PartQueue(config, order, lambda: self._ending_if_unwritable(config.output))
+            self.queue = PartQueue(
+                config, order, self.children, lambda: self._ending_if_unwritable(config.output)
+            )
         if order.dataset:
             with self._ending_if_unwritable(order.dataset):
                 store = BlockingStore(order.dataset)
@@ -66,8 +73,8 @@ class ListPart:
                 writes_card=order.writes_card,
             )
             self._dataset = self._opened(dataset.spec, config, self._write)
-        elif order.stream:
-            self._dataset = self._opened(order.stream[1], config, kept_for_its_result)
+        elif order.samples:
+            self._dataset = self._opened(order.samples, config, kept_for_its_result)
 
     @property
     def takes_tasks(self) -> bool:

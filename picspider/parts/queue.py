@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from picspider.config import Config
 from picspider.contract.batches import batch_of_bucket
+from picspider.parts.children import ReturnedChildren
 from picspider.parts.inbox import InboxReader, PartRow
 from picspider.parts.journal import Journal, Outcome, journal_line
 from picspider.parts.marks import RowMarks
@@ -36,7 +37,11 @@ class PartQueue(MemoryQueue):
     """Hands out the rows of an inbox that no earlier worker has finished."""
 
     def __init__(
-        self, config: Config, order: PartOrder, writing: Callable[[], AbstractContextManager[None]]
+        self,
+        config: Config,
+        order: PartOrder,
+        children: ReturnedChildren,
+        writing: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """Open a part's files. `writing` wraps each later write, and deals with its failure."""
         super().__init__(config, order.sharing)
@@ -47,7 +52,8 @@ class PartQueue(MemoryQueue):
         self._marks = RowMarks(order.inbox.with_suffix(".marks"))
         self._journal = Journal(order.journal)
         self._window = Window()
-        self._stream = ResultSender(order.stream[0]) if order.stream else None
+        self._stream = ResultSender(order.results) if order.results else None
+        self._children = children
         self._rows: dict[str, _Row] = {}  # by their tasks' ids
 
     @property
@@ -105,7 +111,9 @@ class PartQueue(MemoryQueue):
         final_url = "" if self._order.destination else receipt.record["data"].get("final_url", "")
         with self._writing():
             if self._stream:
-                await self._stream.send(row.request, outcome, receipt.sample and receipt.sample[0])
+                sample = receipt.sample and receipt.sample[0]
+                facts = sample if self._order.samples else self._children.facts_of(receipt.record)
+                await self._stream.send(row.request, outcome, facts)
             self._journal.add(journal_line(row.request, noted, final_url))
             self._marks.finish(row.number)
         del self._rows[receipt.record["task_id"]]

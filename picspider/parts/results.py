@@ -1,4 +1,4 @@
-"""The socket through which a worker hands each result to `picspider.stream`."""
+"""The socket through which a worker hands each result to `picspider.stream` or to `--pages`."""
 
 import asyncio
 import marshal

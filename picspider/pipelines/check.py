@@ -8,8 +8,10 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 
 from picspider.contract.outcomes import Reason, TaskError
-from picspider.imaging.facts import Picture
+from picspider.contract.tasks import PictureTask
+from picspider.imaging.facts import Picture, PictureCopy
 from picspider.imaging.filters import apply_filters, check_md5
+from picspider.imaging.formats import recognise_document
 from picspider.imaging.inspection import PictureInspector
 from picspider.items import error_of
 from picspider.worker.delivery import CheckedPicture, Delivery
@@ -52,7 +54,7 @@ class PictureCheckPipeline:
         check_md5(body, task.expected_md5)
         try:
             config = self._config_for_shards if is_for_shards else self._config
-            apply_filters(picture, config, task.sha256)
+            apply_filters(picture, config, task.sha256, task.min_side)
         except TaskError:
             delivery.refused = picture
             raise
@@ -99,10 +101,14 @@ async def _inspect(
     delivery: Delivery, body: bytes, inspector: PictureInspector, admit: Callable[[Picture], None]
 ) -> Picture:
     """Check a picture, and make its copy if it is for a dataset."""
+    accept = delivery.task.accept if isinstance(delivery.task, PictureTask) else ()
     if not (sample := delivery.sample):
-        return await inspector.inspect(body)
+        return await inspector.inspect(body, accept)
     conversion = sample.dataset.conversion
-    if edit := sample.new_edit():
+    if accept and sample.dataset.spec.keeps_files_as_they_are and recognise_document(body):
+        picture = await inspector.inspect(body, accept)
+        sample.copy = PictureCopy(body, picture.format, picture.width, picture.height)
+    elif edit := sample.new_edit():
         with delivery.in_line():
             await inspector.editing.acquire()
         try:

@@ -42,6 +42,7 @@ class TaskState(TypedDict):
     spared: NotRequired[bool]  # its host was given up on by a route that it does not take
     failed_writes: NotRequired[int]  # while the store worked for others
     unescaped: NotRequired[bool]  # its URL had a 4xx with `&amp;` in it
+    fallbacks: NotRequired[int]  # how many of its addresses have failed
     stalls: NotRequired[int]
     last_proxy: NotRequired[str]
     proxies_blamed: NotRequired[int]  # how many working proxies have failed on it
@@ -81,3 +82,11 @@ class Ticket(NamedTuple):
         as_suspect = self.state.get("orphaned", 0) - SUSPECT_AFTER_ORPHANINGS
         deaths = self.state.get("died_alone", as_suspect)
         return deaths >= FAIL_AFTER_ORPHANINGS - SUSPECT_AFTER_ORPHANINGS
+
+
+class ChildTask(NamedTuple):
+    """A task to be queued. `identity` tells it from its siblings, or from its whole batch."""
+
+    message: bytes
+    identity: str
+    once_in_batch: bool = False

@@ -1,11 +1,13 @@
 """Making tasks of a page's pictures, and what any child takes over from its parent."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import quote
 
-from picspider.broker.children import ChildTask
 from picspider.contract.cookies import CookieJar, is_same_site
 from picspider.contract.data_urls import is_data_url, shown_url
+from picspider.contract.datasets import CRAWL
 from picspider.contract.fields import is_cookie
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
@@ -14,7 +16,8 @@ from picspider.contract.records import encode
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy, Url, parse_url
 from picspider.items import TaskItem
-from picspider.pages.pictures import FoundPicture
+from picspider.pages.pictures import MOST_FOUND, FoundPicture
+from picspider.queues.tickets import ChildTask
 from picspider.transport.hops import TaskHeaders
 from picspider.worker.outcomes import GivenBack, PutOff
 
@@ -22,12 +25,22 @@ MAX_PICTURES = 1000
 MAX_CHILD_BYTES = 64 * 1024 * 1024
 
 _OF_ONE_REQUEST = ("accept", "referer", "content-type", "range")
+_FOR_PICTURES = ("refresh", "revalidate", "accept")
 _LONGEST_ALT = 2000
+
+
+class PictureSet(NamedTuple):
+    """The pictures of one subject: a page's, or those of an item that a spider has yielded."""
+
+    pictures: Sequence[FoundPicture]
+    meta: Fields
+    key: str = ""  # if it has one of its own
 
 
 def inherited_fields(parent: Task, url: Url | None) -> Fields:
     """Return what a child takes over. Headers go no further than they would after a redirect."""
     fields: Fields = {"batch": parent.batch_name, "timeout": parent.timeout}
+    fields |= {name: value for name in _FOR_PICTURES if (value := getattr(parent, name, None))}
     # A `proxy` of 1 that is only the default would be a demand if it were written out.
     if not parent.proxy or "proxy" in parent.model_fields_set:
         fields["proxy"] = parent.proxy
@@ -49,7 +62,6 @@ def _with_login(proxy: Proxy) -> str:
 
 async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
     delivery = item.job
-    assert delivery.children
     ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:
         raise GivenBack(PutOff("not_ours", free=True))
@@ -58,7 +70,7 @@ async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
 
 async def add_pictures(
     item: TaskItem,
-    found: Sequence[FoundPicture],
+    sets: Sequence[PictureSet],
     choice: PictureChoice,
     page_url: str,
     jar: CookieJar | None,
@@ -74,7 +86,12 @@ async def add_pictures(
     assert page
     listed = item.data.setdefault("pictures", [])
     known = {entry["url"] for entry in listed}
-    new = [picture for picture in found if shown_url(picture.url) not in known]
+    # Two items may share a picture, and each then has it under its own key.
+    new: dict[str, tuple[FoundPicture, PictureSet, int]] = {}
+    for one in sets:
+        for place, picture in enumerate(one.pictures, start=1):
+            if one.key or shown_url(picture.url) not in known:
+                new.setdefault(f"picture {picture.url} {one.key}".rstrip(), (picture, one, place))
     if not new:
         return
     children, size, source = [], 0, parse_url(page_url)
@@ -82,15 +99,23 @@ async def add_pictures(
     shared: Fields = {"opted_out": True} if are_opted_out else {}
     if attempt.is_proxy_named and attempt.route and attempt.route.proxy:
         shared |= {"proxy": 1, "scrapyProxy": _with_login(attempt.route.proxy)}
-    for picture in new if are_named else new[: MAX_PICTURES - len(listed)]:
-        message = encode(_picture_task(page, picture, choice, source, jar) | shared)
+    if choice.min_side:
+        shared["min_side"] = choice.min_side
+    room = None if are_named else max(MAX_PICTURES - len(listed), 0)
+    for identity, (picture, one, place) in itertools.islice(new.items(), room):
+        fields = _picture_task(page, picture, choice, source, jar) | shared
+        fields["key"], fields["meta"] = one.key or fields["key"], fields["meta"] | one.meta
+        if "dataset" in item.job.ticket.state:
+            fields |= {"name_fields": {"n": place}, "sampleOrigin": {"list_name": CRAWL}}
+        message = encode(fields)
         if (size := size + len(message)) > MAX_CHILD_BYTES:
             raise too_many_children("pictures")
-        children.append(ChildTask(message, f"picture {picture.url}"))
+        children.append(ChildTask(message, identity))
     if len(children) < len(new):
         item.data["incomplete"] = True
+        count = f"{len(new):,}{' or more' * (len(new) >= MOST_FOUND)}"
         page.warnings.append(
-            f"Only {len(children):,} of its {len(new):,} pictures were queued; the limit is "
+            f"Only {len(children):,} of its {count} pictures were queued; the limit is "
             f"{MAX_PICTURES:,}. Narrow them with `selector`."
         )
     leaves_session = page.session and choice.bucket not in (None, page.bucket)
@@ -99,7 +124,7 @@ async def add_pictures(
     ids = await stage(item, children)
     listed += [
         {"url": shown_url(picture.url), "alt": picture.alt[:_LONGEST_ALT], "task_id": task_id}
-        for picture, task_id in zip(new, ids, strict=False)
+        for (picture, _, _), task_id in zip(new.values(), ids, strict=False)
     ]
 
 
@@ -121,9 +146,10 @@ def _picture_task(
         "url": picture.url,
         "bucket": bucket,
         "key": choice.key or page.folder_key,
-        "meta": {"page": shown_url(page.url), "alt": picture.alt[:_LONGEST_ALT]}
-        | (page.meta or {}),
+        "meta": {"page": shown_url(page.url), "alt": picture.alt[:_LONGEST_ALT]},
     }
+    if picture.fallbacks:
+        fields["fallback_urls"] = [one for one in picture.fallbacks if not is_data_url(one)]
     if picture.referrer:
         fields["header"]["Referer"] = picture.referrer
     if not (url and jar) or (page.session and bucket != page.bucket):

@@ -6,16 +6,16 @@ from scrapy import Request, Spider, signals
 from scrapy.http import Response, TextResponse
 from scrapy.utils.url import url_is_from_any_domain
 
-from picspider.broker.children import ChildTask
+from picspider.broker.children import ChildTasks
 from picspider.contract.outcomes import TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import HtmlTask, overlaid
 from picspider.contract.urls import Url, parse_url, without_password
 from picspider.items import TaskItem
-from picspider.pages.documents import META_POLICIES
-from picspider.pages.referrers import referrer_for
+from picspider.pages.documents import policies_in
+from picspider.pages.referrers import referrer_for, referrer_policy_of
+from picspider.queues.tickets import ChildTask
 from picspider.spiders.children import MAX_CHILD_BYTES, inherited_fields, stage, too_many_children
-from picspider.spiders.html import referrer_policy_of
 from picspider.spiders.yielded import as_json, describe
 from picspider.transport.signals import send_signal
 
@@ -48,7 +48,7 @@ class LinkFollower:
         identities = self._identity(final), self._identity(request)
         if identities[0] == identities[1] and is_link:
             return True
-        assert delivery.children
+        assert isinstance(delivery.children, ChildTasks)
         claim = delivery.children.claim(self._task.batch_name, identities[0], by=identities[1])
         if await delivery.needing_redis(claim) or is_free:
             return True
@@ -110,7 +110,7 @@ class LinkFollower:
     def _referrer_policies(self) -> list[str]:
         if not isinstance(page := self._response, TextResponse):
             return []
-        in_page = page.xpath(META_POLICIES).getall() if page.selector.type == "html" else []
+        in_page = policies_in(page.selector) if page.selector.type == "html" else []
         return [referrer_policy_of(page), *in_page]
 
     def _message(self, request: Request, url: Url, policies: Sequence[str]) -> bytes:

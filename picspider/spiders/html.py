@@ -1,6 +1,7 @@
 """Pages, rendered in Chromium or just fetched."""
 
 import asyncio
+from functools import partial
 from typing import Any, ClassVar
 
 from scrapy import Request
@@ -8,21 +9,28 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from picspider.broker.fetch_counts import count_fetch
-from picspider.broker.page_kinds import PageKinds
 from picspider.contract.cookies import CookieJar
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
 from picspider.items import TaskItem
-from picspider.pages.documents import check_selector, documents_in
+from picspider.pages.documents import check_selector, documents_in, parse_html
 from picspider.pages.opt_outs import headers_opt_out, markup_opts_out
 from picspider.pages.pictures import FoundPicture, find_pictures
 from picspider.pages.redaction import redacted
+from picspider.pages.referrers import referrer_policy_of
+from picspider.pages.subject import Subject, subject_of
+from picspider.parts.order import PartOrder
 from picspider.spiders.base import FINAL_PRIORITY
-from picspider.spiders.children import add_pictures
+from picspider.spiders.children import PictureSet, add_pictures
 from picspider.spiders.text import TextSpider, body_fields
+from picspider.transport.bot_checks import bot_check_for_a_page
 from picspider.transport.options import FetchOptions
 from picspider.transport.render_options import RenderOptions, RenderResult
 from picspider.transport.text import text_of
+from picspider.worker.fleet import FleetMember
+
+MOSTLY_PLAIN = 8  # slots for each of the browser's pages
 
 _HANDLER = "picspider.transport.browser.handler.BrowserDownloadHandler"
 _FOR_A_SCREENSHOT = ("image", "stylesheet", "font")
@@ -40,7 +48,9 @@ class HtmlSpider(TextSpider[HtmlTask]):
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         settings.set("DOWNLOAD_HANDLERS", {"http": _HANDLER, "https": _HANDLER}, "spider")
-        most = settings.getint("PICSPIDER_BROWSER_PAGES") * cls.slots_per_browser_page
+        # A list's pages are mostly read plainly, as are those of a spider with its own `parse`.
+        for_each = MOSTLY_PLAIN if PartOrder.of_this_process() else cls.slots_per_browser_page
+        most = settings.getint("PICSPIDER_BROWSER_PAGES") * for_each
         slots = min(most, settings.getint("CONCURRENT_REQUESTS"))
         settings.set("CONCURRENT_REQUESTS", slots, FINAL_PRIORITY)
 
@@ -69,33 +79,21 @@ class HtmlSpider(TextSpider[HtmlTask]):
 
     async def fill_item(self, item: TaskItem, task: HtmlTask, response: Response) -> None:
         await super().fill_item(item, task, response)
-        count = await item.job.needing_redis(
-            self.worker.fleet.queue.until_answered(
-                lambda: count_fetch(
-                    self.worker.fleet.redis,
-                    task.target,
-                    max_bytes=self.worker.config.fetch_count_bytes,
-                )
-            )
-        )
-        callers_count = task.queue_item.crawler_count if task.queue_item else None
-        item.data["crawlerCount"] = count if callers_count is None else callers_count + 1
+        if check := bot_check_for_a_page(response):
+            item.error = TaskError(Reason.CHALLENGE, check)
+        if isinstance(self.worker.role, FleetMember):
+            item.data["crawlerCount"] = await self._count_fetch(item, task)
         options = FetchOptions.of(response.request) if response.request else FetchOptions()
         if task.engine == "auto":
             item.data["engine"] = "browser" if options.rendered else "http"
+        if options.lacks_browser:
+            item.data["incomplete"] = True
+            task.warnings.append("It has scripts that may add some, and Chromium is not installed.")
         try:
             if options.rendered:
                 await self._add_rendered(item, task, options.rendered)
             if task.pictures and not item.error:
-                found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
-                await add_pictures(
-                    item,
-                    found,
-                    task.pictures,
-                    response.url,
-                    options.cookies,
-                    are_opted_out=await self.opts_out(task, response),
-                )
+                await self._add_pictures(item, task, response, options)
         finally:
             if options.rendered and (typed := typed_values(task.actions)):
                 await asyncio.to_thread(_redact, item, typed, options.rendered.passwords)
@@ -105,6 +103,37 @@ class HtmlSpider(TextSpider[HtmlTask]):
         names = self.names_for(task)
         return headers_opt_out(response.headers, names) or await asyncio.to_thread(
             lambda: markup_opts_out(text_of(response, task.charset) or "", names)
+        )
+
+    async def _count_fetch(self, item: TaskItem, task: HtmlTask) -> int:
+        fleet, most = self.worker.fleet, self.worker.config.fetch_count_bytes
+        counting = partial(count_fetch, fleet.redis, task.target, max_bytes=most)
+        count = await item.job.needing_redis(fleet.queue.until_answered(counting))
+        callers_count = task.queue_item.crawler_count if task.queue_item else None
+        return count if callers_count is None else callers_count + 1
+
+    async def _add_pictures(
+        self, item: TaskItem, task: HtmlTask, response: Response, options: FetchOptions
+    ) -> None:
+        assert task.pictures
+        columns = {}
+        if task.pictures.main:
+            known = None if options.rendered else options.subject
+            subject = known or await asyncio.to_thread(_subject_of, task, response)
+            found, columns = subject.pictures, {"title": subject.title, "sku": subject.sku}
+        else:
+            found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
+            if not self.worker.role.keeps_records:  # `--pages` has these columns in any case.
+                subject = await asyncio.to_thread(_subject_of, task, response)
+                columns = {"title": subject.title, "sku": subject.sku}
+        item.data |= columns
+        await add_pictures(
+            item,
+            [PictureSet(found, meta=columns | (task.meta or {}))],
+            task.pictures,
+            response.url,
+            options.cookies,
+            are_opted_out=await self.opts_out(task, response),
         )
 
     def _render_options(self, task: HtmlTask) -> RenderOptions:
@@ -128,7 +157,9 @@ class HtmlSpider(TextSpider[HtmlTask]):
             shadow_dom=task.shadow_dom,
             frames=task.frames,
             pictures=task.pictures,
-            unless_plain=PageKinds(self.worker.fleet.queue.scripts) if may_be_plain else None,
+            takes_svg="svg" in task.accept,
+            may_lack_browser=not isinstance(self.worker.role, FleetMember),
+            unless_plain=self.worker.role.page_kinds if may_be_plain else None,
         )
 
     async def _add_rendered(self, item: TaskItem, task: HtmlTask, result: RenderResult) -> None:
@@ -165,11 +196,19 @@ def _pictures_in(
             text_of(response, task.charset) or "", response.url, task.pictures.selector
         )
     )
-    return find_pictures(documents, referrer_policy_of(response))
+    return find_pictures(documents, referrer_policy_of(response), takes_svg="svg" in task.accept)
 
 
-def referrer_policy_of(response: Response) -> str:
-    return b",".join(response.headers.getlist("Referrer-Policy")).decode("latin-1")
+def _subject_of(task: HtmlTask, response: Response) -> Subject:
+    assert task.pictures
+    charset = "utf-8" if "rendered" in response.flags else task.charset
+    return subject_of(
+        parse_html(text_of(response, charset) or ""),
+        response.url,
+        referrer_policy_of(response),
+        selector=task.pictures.selector if task.pictures.main else None,
+        takes_svg="svg" in task.accept,
+    )
 
 
 def _redact(item: TaskItem, typed: list[str], passwords: set[str]) -> None:

@@ -1,5 +1,6 @@
 """The base for spiders of one's own."""
 
+import re
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import HtmlTask, key_from_url, refuse_browser_fields
 from picspider.items import TaskItem
 from picspider.spiders.base import fill_in_settings
-from picspider.spiders.html import HtmlSpider
+from picspider.spiders.html import MOSTLY_PLAIN, HtmlSpider
 from picspider.spiders.parsing import PageParse, is_handled
 from picspider.spiders.yielded import rebuild
 from picspider.transport.options import FetchOptions
@@ -20,6 +21,12 @@ from picspider.transport.scrapy_adapter import sitemap_callback
 from picspider.worker.components import ScrapyComponents
 
 _JAR = " cookiejar "
+# A caller's `meta` must not choose a proxy that the guard trusts, or lift a limit. Spiders pass on
+# all of `response.meta`, so these are kept out of it altogether.
+_STEERS_A_FETCH = re.compile(
+    r"(?:proxy|job|task|fetch|depth|cookiejar|verbatim_url|allow_offsite|max_retry_times)$"
+    r"|playwright_|download_|picspider|redirect_|dont_|handle_httpstatus|_"
+)
 
 
 class PageSpider(HtmlSpider):
@@ -29,7 +36,7 @@ class PageSpider(HtmlSpider):
     task_type: ClassVar[type[ParsedTask]] = ParsedTask
     # Fields of a page's task, for those tasks that don't give them.
     task_defaults: ClassVar[Fields] = {}
-    slots_per_browser_page = 8
+    slots_per_browser_page = MOSTLY_PLAIN
     kept_under_an_override = (
         *HtmlSpider.kept_under_an_override,
         *("batch", "bucket", "key", "session", "callback", "reply_to"),
@@ -49,6 +56,8 @@ class PageSpider(HtmlSpider):
         request = super().request_for(task)
         if isinstance(task, ParsedTask) and task.request:
             return rebuild(request, task.request, self)
+        given = (task.meta or {}).items()
+        request.meta.update({name: one for name, one in given if not _STEERS_A_FETCH.match(name)})
         return request
 
     def bodies_of(self, item: TaskItem, task: HtmlTask) -> dict[str, Any]:

@@ -12,14 +12,16 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
+from picspider.contract.datasets import cell_text
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import PictureChoice
 from picspider.items import TaskItem
 from picspider.pages.pictures import named_pictures
-from picspider.spiders.children import add_pictures
+from picspider.pages.referrers import referrer_policy_of
+from picspider.spiders.children import PictureSet, add_pictures
 from picspider.spiders.following import LinkFollower
-from picspider.spiders.html import HtmlSpider, referrer_policy_of
+from picspider.spiders.html import HtmlSpider
 from picspider.spiders.ignored import warn_once
 from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
@@ -126,27 +128,33 @@ class PageParse:
         await self._add_image_urls(self._item.data["items"])
 
     async def _add_image_urls(self, items: list[Fields]) -> None:
-        """The field that Scrapy's ImagesPipeline reads."""
+        """Queue the pictures in the field that Scrapy's ImagesPipeline reads."""
         request, response = self._request, self._response
-        addresses: list[object] = []
-        for one in items:
-            addresses += filter(None, arg_to_iter(one.get("image_urls")))
-        if addresses:
-            page_url = response.url if response else request.url
-            base = response.urljoin("") if isinstance(response, TextResponse) else page_url
-            policy = referrer_policy_of(response) if response else ""
-            found = named_pictures(addresses, page_url, base, policy)
-            task = request.meta["task"]
-            choice = task.pictures or PictureChoice()
-            await add_pictures(
-                self._item,
-                found,
-                choice,
-                page_url,
-                FetchOptions.of(request).cookies,
-                are_opted_out=bool(response and await self._spider.opts_out(task, response)),
-                are_named=True,
+        if not (items := [one for one in items if one.get("image_urls")]):
+            return
+        task, page_url = request.meta["task"], response.url if response else request.url
+        base = response.urljoin("") if isinstance(response, TextResponse) else page_url
+        policy = referrer_policy_of(response) if response else ""
+        sets = [
+            PictureSet(
+                named_pictures(
+                    filter(None, arg_to_iter(one["image_urls"])), page_url, base, policy
+                ),
+                key=cell_text(one.get("key")),
+                meta=(task.meta or {})
+                | {n: v for n, v in one.items() if n not in ("image_urls", "key")},
             )
+            for one in items
+        ]
+        await add_pictures(
+            self._item,
+            sets,
+            task.pictures or PictureChoice(),
+            page_url,
+            FetchOptions.of(request).cookies,
+            are_opted_out=bool(response and await self._spider.opts_out(task, response)),
+            are_named=True,
+        )
 
 
 def is_handled(status: int, request: Request, spider: Spider) -> bool:

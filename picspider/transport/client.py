@@ -68,6 +68,7 @@ class HttpClient:
         attempt: Attempt,
         *,
         wants_body: Callable[[HttpResponse], bool],
+        body: BodyBuffer | None = None,
     ) -> HttpResponse:
         """Send a request. Raises TaskError, which is a FetchError if another attempt could help."""
         attempt.http_code = 0
@@ -78,8 +79,8 @@ class HttpClient:
         try:
             if route.only_allowed:
                 self.sessions.check_any_is_allowed(url.host)
-            with BodyBuffer(attempt) as body:
-                return await self._exchange(http_request, route, attempt, wants_body, body)
+            with body or BodyBuffer(attempt) as buffer:
+                return await self._exchange(http_request, route, attempt, wants_body, buffer)
         except ProxyNotSet:
             attempt.note_detour().refused_hosts.add(url.host)
             raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from scrapy import Request
 
@@ -11,6 +11,9 @@ from picspider.contract.urls import Url
 from picspider.transport.attempt import Detours, Route
 from picspider.transport.budget import ByteReservation
 from picspider.transport.render_options import RenderOptions, RenderResult
+
+if TYPE_CHECKING:
+    from picspider.pages.subject import Subject
 
 # It names no format, since a CDN that is offered WebP or AVIF sends that in place of the original.
 PICTURE_ACCEPT = "image/*,*/*;q=0.8"
@@ -35,7 +38,7 @@ class FetchOptions:
     may_take_longer: bool = False  # than its time-out, while the worker overloads its link
     header_names: tuple[str, ...] = ()  # as the task spelled them, which Scrapy would title-case
     only_good_body: bool = False  # don't read the body of a status that is not 2xx
-    before_redirect: Callable[[Url], Awaitable[None]] | None = None  # may raise TaskError
+    before_redirect: Callable[[Url], Awaitable[object]] | None = None  # may raise TaskError
     accept: str = ""  # the Accept header, unless the task or DEFAULT_REQUEST_HEADERS has one
     site_headers: Callable[[str], Mapping[str, str]] | None = None  # what rules send to a host
     conditions: Conditions | None = None
@@ -44,6 +47,8 @@ class FetchOptions:
     render: RenderOptions | None = None
     before_effect: Callable[[], Awaitable[None]] | None = None  # of an action; may raise TaskError
     rendered: RenderResult | None = None  # set by the handler, if it used the browser
+    subject: "Subject | None" = None  # set by the handler, if it has read that of the plain page
+    lacks_browser: bool = False  # set by the handler: the plain page stands in for a render
     redirected_to: Url | None = None  # set by the handler: where the latest redirect led
     detours: Detours | None = None  # set by the handler
 

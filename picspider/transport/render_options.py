@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from scrapy.http import Response
 
-from picspider.broker.page_kinds import PageKinds
 from picspider.contract.outcomes import TaskError
 from picspider.contract.pages import Action, PictureChoice
 from picspider.pages.documents import Document
+from picspider.queues.page_kinds import PageKinds
 
 
 class RenderOptions(NamedTuple):
@@ -28,6 +28,8 @@ class RenderOptions(NamedTuple):
     shadow_dom: bool = False
     frames: bool = False
     pictures: PictureChoice | None = None
+    takes_svg: bool = False
+    may_lack_browser: bool = False  # With none installed, the plain page is better than nothing.
     unless_plain: PageKinds | None = None  # with this, it is rendered only if it needs to be
 
 

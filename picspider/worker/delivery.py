@@ -17,6 +17,7 @@ from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy
 from picspider.datasets.sink import SampleSink
 from picspider.imaging.facts import Picture
+from picspider.parts.children import ReturnedChildren
 from picspider.queues.interface import Receipt
 from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import record_name
@@ -79,7 +80,7 @@ class Delivery:
     task: Task | None  # None if the message is no valid task
     notice: Notice | None
     allowance: ByteReservation
-    children: ChildTasks | None  # None on a list's worker, whose tasks have none
+    children: ChildTasks | ReturnedChildren
     entry: StoreEntry
     attempt: AttemptFacts = attrs.Factory(AttemptFacts)
     deadline: asyncio.Timeout | None = None

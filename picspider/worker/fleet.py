@@ -9,6 +9,7 @@ from redis.exceptions import RedisError
 
 from picspider.broker import connection, diagnosis
 from picspider.broker.children import ChildTasks
+from picspider.broker.page_kinds import SharedPageKinds
 from picspider.broker.placeholders import SharedVerdicts
 from picspider.broker.queue import RedisQueue
 from picspider.broker.scripts import QueueScripts
@@ -30,12 +31,15 @@ class FleetMember:
     """A worker's queue in Redis, and its share of the fleet's chores."""
 
     takes_tasks = True
+    keeps_records = True
+    turns = None
     is_finished = False
 
     def __init__(self, config: Config, spider: str, start_key: str, task_type: type[Task]) -> None:
         self.redis = connection.connect(config)
         self.queue = RedisQueue(QueueScripts(self.redis, config, spider, start_key, task_type))
         self.children = ChildTasks(self.queue)
+        self.page_kinds = SharedPageKinds(self.queue.scripts)
         self._verdicts = SharedVerdicts(self.redis)
         self._config = config
         self._callbacks: CallbackSender | None = None

@@ -17,6 +17,7 @@ from picspider.datasets.open_shard import OpenShard
 from picspider.datasets.opening import adopt_steps, note_end
 from picspider.datasets.placeholders import reject_placeholders
 from picspider.datasets.publishing import publish
+from picspider.datasets.recrawls import Recrawls
 from picspider.datasets.samples import Sample
 from picspider.datasets.spool import Segments
 from picspider.datasets.upkeep import Upkeep, is_most, keeping_up
@@ -144,7 +145,8 @@ class Packer:
 
         with dataset.store.staging() as folder:
             shard = OpenShard(folder, dataset.spec)
-            if left_over := shard.append(map(ColumnTyper(dataset.catalog.columns), samples())):
+            linked = map(Recrawls(upkeep), samples())
+            if left_over := shard.append(map(ColumnTyper(dataset.catalog.columns), linked)):
                 # The shard has reached its limit in bytes.
                 del serials[left_over.info.serial]
                 by_place.clear()

@@ -45,7 +45,8 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
     try:
         if delivery.sink and delivery.checked and not error:
             await delivery.sink.add(record, delivery.checked.body)
-        stored = record if delivery.sample else await _add(worker, delivery, record)
+        has_file = worker.role.keeps_records and not delivery.sample
+        stored = await _add(worker, delivery, record) if has_file else record
     except WriteError as failure:
         # With no record a task can't fail, so it waits however often this happens.
         terms, is_hopeless = await put_off_for(delivery, failure)

@@ -51,10 +51,16 @@ local function make_ready_again(id, state) make_ready(id, state, state.last and 
 -- A caller who waits is told a picture's address, which a sample does not have.
 local function dataset_for(state, batch) return batch.dataset > 0 and not state.fast and whole(batch.dataset) or nil end
 
+-- Lets a batch follow again the links that it has followed, as a new crawl must.
+local function forget_links(name)
+  if redis.call('HDEL', KEY.batch .. name, 'salt') == 1 then redis.call('UNLINK', KEY.batch_seen .. name) end
+end
+
 -- Counts tasks in the batch that their state names. `seal` is that of the start key that they came
 -- from; a task that was in the queue already has 0, and so neither opens the batch nor is cancelled.
 local function join_batch(state, seal, count)
   local batch = read_batch(state.batch) or make_batch(state.batch)
+  if pending_in(batch) == 0 and not state.parent and not state.retry_of then forget_links(batch.name) end
   mark_busy(batch)
   add_to_batch(batch, 'total', count or 1)
   if not seal or seal > batch.closed_at then change_batch(batch, 'closed', 0) end

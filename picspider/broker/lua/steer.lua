@@ -27,8 +27,7 @@ local function cancel(seal)
   change_batch(batch, 'cancelled_at', seal)
   change_batch(batch, 'paused', 0)
   -- Its cancelled requests were never fetched, so a new start may follow them.
-  redis.call('UNLINK', KEY.batch_seen .. args.name)
-  redis.call('HDEL', KEY.batch .. args.name, 'salt')
+  forget_links(args.name)
 end
 
 local closes = action == 'close' or action == 'cancel'

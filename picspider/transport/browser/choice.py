@@ -7,8 +7,11 @@ from scrapy.http import Response
 
 from picspider.contract.urls import Url, parse_url
 from picspider.pages.addresses import is_advert_or_analytics
+from picspider.pages.documents import parse_html
 from picspider.pages.pictures import find_pictures
+from picspider.pages.referrers import referrer_policy_of
 from picspider.pages.scripts import ServedPage, digest_of
+from picspider.pages.subject import subject_of
 from picspider.transport.attempt import Attempt
 from picspider.transport.browser.script_files import Get, ScriptFiles
 from picspider.transport.options import FetchOptions
@@ -31,9 +34,20 @@ class EngineChooser:
         """Return the plain page or the rendered one. `get` fetches one of its script files."""
         assert options.render and options.render.unless_plain
         wanted, kinds = options.render, options.render.unless_plain
-        served = await asyncio.to_thread(
-            lambda: ServedPage(text_of(plain, wanted.charset) or "", plain.url)
-        )
+        page = await asyncio.to_thread(lambda: parse_html(text_of(plain, wanted.charset) or ""))
+        if wanted.pictures and wanted.pictures.main and not wanted.wait_for:
+            options.subject = await asyncio.to_thread(
+                subject_of,
+                page,
+                plain.url,
+                referrer_policy_of(plain),
+                selector=wanted.pictures.selector,
+                takes_svg=wanted.takes_svg,
+            )
+            # Nearly every shop's scripts ask for data, and hardly any of that is its gallery.
+            if options.subject.is_in_markup:
+                return plain
+        served = await asyncio.to_thread(ServedPage, page, plain.url)
         if wanted.pictures and served.has_frames:
             return await render()
         if wanted.wait_for:
@@ -74,7 +88,8 @@ class EngineChooser:
         ended = self._first_renders.setdefault(kind, asyncio.Event())
         try:
             rendered = await render()
-            assert options.rendered
+            if not options.rendered:
+                return rendered
             if await _needs_browser(served, urls, rendered, options.rendered):
                 await kinds.note(template, needs_browser=True)
                 await kinds.note(kind, needs_browser=True)  # for the pages that wait for this one

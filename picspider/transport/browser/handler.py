@@ -14,7 +14,7 @@ from picspider.contract.cookies import CookieJar, is_same_site
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
-from picspider.transport.browser.choice import EngineChooser
+from picspider.transport.browser.choice import EngineChooser, Render
 from picspider.transport.browser.chromium import Chromium
 from picspider.transport.browser.forwarder import forwarder
 from picspider.transport.browser.interceptor import RequestInterceptor, is_page
@@ -36,12 +36,13 @@ class BrowserDownloadHandler(HttpDownloadHandler):
         # Images are on or off for a whole browser, so pages that load them have another.
         self._browsers: dict[bool, tuple[Chromium, asyncio.Task[None]]] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._has_browser = True  # as far as is known
         self._chooser = EngineChooser()
         self._pages = asyncio.Semaphore(self.config.browser_pages)
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
         options = FetchOptions.of(request)
-        options.rendered = None
+        options.rendered, options.subject, options.lacks_browser = None, None, False
         if not options.render:
             return await super().fetch(request, url, attempt)
         if not options.render.unless_plain and request.method == "GET":
@@ -54,6 +55,8 @@ class BrowserDownloadHandler(HttpDownloadHandler):
             return plain
         if options.render.unless_plain and not page_methods_of(request):
             get = partial(self._get_script, request, url, attempt)
+            if options.render.may_lack_browser:
+                render = partial(self._render_if_possible, render, options, plain)
             return await self._chooser.choose(plain, options, attempt, render=render, get=get)
         return await render()
 
@@ -64,6 +67,19 @@ class BrowserDownloadHandler(HttpDownloadHandler):
             self._close_later(chromium)
         await asyncio.gather(*self._closing)
         await super().close()
+
+    async def _render_if_possible(
+        self, render: Render, options: FetchOptions, plain: Response
+    ) -> Response:
+        if self._has_browser:
+            try:
+                return await render()
+            except TaskError as error:
+                if error.reason is not Reason.NO_BROWSER:
+                    raise
+                self._has_browser = False
+        options.rendered, options.lacks_browser = None, True
+        return plain
 
     async def _get_script(
         self, request: Request, home: Url, attempt: Attempt, url: Url

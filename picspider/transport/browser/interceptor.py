@@ -17,6 +17,7 @@ from picspider.contract.fields import HTTP_TOKEN
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url, parse_url
 from picspider.transport.attempt import Attempt
+from picspider.transport.bot_checks import bot_check_for_a_page
 from picspider.transport.browser.own_data import DATA_KINDS, PageRequests
 from picspider.transport.client import HttpClient
 from picspider.transport.failures import FetchError, ProxyFault
@@ -288,8 +289,9 @@ def is_trouble(status: int) -> bool:
 
 
 def is_page(response: Response) -> bool:
+    """Return whether a response is to be rendered. A bot check is not, since that could pass it."""
     kind = content_type(response)
-    if _is_download(response):
+    if _is_download(response) or bot_check_for_a_page(response):
         return False
     if not response.body or not kind:
         return bool(_LOOKS_LIKE_HTML.match(response.body))

@@ -183,13 +183,24 @@
 
   // With images off an <img> gets no event at all, and pages wait for `load` to go on.
   const announced = new WeakMap(); // image -> the addresses that it has had a `load` for
+  const unannounced = [];
+  const SEEMING_SIDE = 800;
   function announce(image) {
     const addresses = announced.get(image) ?? [];
     const address = image.getAttribute("src") || image.getAttribute("srcset");
     if (!address || addresses.at(-1) === address || addresses.length >= LOADS_PER_IMAGE) return;
     announced.set(image, [...addresses, address]);
-    trackPromise(pause(0).then(() => image.dispatchEvent(new Event("load"))));
+    // One timer serves all that come together, since a page may have tens of thousands.
+    if (unannounced.push(image) > 1) return;
+    trackPromise(pause(0).then(() => unannounced.splice(0).forEach((one) => one.dispatchEvent(new Event("load")))));
   }
+  // A page takes an image with no size for a broken one, and puts its own stand-in in that place.
+  const seemingSide = (name) => ({
+    get() {
+      const hasSource = this.getAttribute("src") || this.getAttribute("srcset");
+      return hasSource ? parseInt(this.getAttribute(name)) || SEEMING_SIDE : 0;
+    },
+  });
   function standInForImages() {
     const source = Object.getOwnPropertyDescriptor(HTMLImageElement.prototype, "src");
     Object.defineProperties(HTMLImageElement.prototype, {
@@ -201,6 +212,8 @@
         },
       },
       complete: { get: () => true },
+      naturalWidth: seemingSide("width"),
+      naturalHeight: seemingSide("height"),
       decode: { value: () => Promise.resolve() },
     });
     new MutationObserver((changes) => {

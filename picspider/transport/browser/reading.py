@@ -10,7 +10,7 @@ from playwright.async_api import FloatRect, Frame
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import typed_values
-from picspider.pages.documents import CANDIDATES, Document, Element
+from picspider.pages.documents import CANDIDATES, HOLDS_AN_ADDRESS, Document, Element
 from picspider.transport.attempt import Attempt
 from picspider.transport.browser.settling import OpenPage, html_of
 from picspider.transport.failures import too_large
@@ -19,6 +19,7 @@ from picspider.transport.render_options import RenderOptions, RenderResult
 MAX_FRAMES = 100
 MAX_SCREENSHOT_WIDTH, MAX_SCREENSHOT_HEIGHT = 4096, 16_384
 
+_CANDIDATES = [CANDIDATES, HOLDS_AN_ADDRESS]
 # A frame whose site never answers has nothing to read.
 _FRAME_SECONDS = 2
 _FRAME_SETTLED = "window.__picspider?.settled(1000, 0, false)"
@@ -48,7 +49,7 @@ class PageReader:
     async def note_pictures(self, *, after_step: bool = False) -> None:
         """Between scrolls, which may take some out of the page."""
         if self._options.pictures:
-            await self._open.use("notePictures", CANDIDATES, self._selector, after_step)
+            await self._open.use("notePictures", _CANDIDATES, self._selector, after_step)
 
     async def keep_pictures(self) -> None:
         """Before a step, which may leave the page."""
@@ -128,7 +129,7 @@ class PageReader:
     async def _document(self, frame: Frame) -> Document:
         selector = None if await self._is_chosen(frame) else self._selector
         url, base, policy, elements = await self._open.use(
-            "pictures", CANDIDATES, selector, self._attempt.max_size, frame=frame
+            "pictures", _CANDIDATES, selector, self._attempt.max_size, frame=frame
         )
         # A frame that its parent wrote has no address of its own.
         parent = frame.parent_frame

@@ -3,6 +3,7 @@
 ([name, ...args]) => {
   const SCREEN = 0.9; // Screens overlap, so that nothing falls between two.
   const SMALLEST_SCROLLER = 50;
+  const [MOST_WRAPPERS, MOST_IN_A_WRAPPER] = [4, 6];
 
   // Every element, those in open shadow roots too, in the page's order.
   function* elementsOf(root) {
@@ -27,21 +28,38 @@
   const attributesOf = (element) =>
     Object.fromEntries([...element.attributes].map((one) => [wellFormed(one.name), wellFormed(one.value)]));
 
+  // As `_wrappers_of` in pages/documents.py.
+  function wrappersOf(image) {
+    const wrappers = [];
+    for (let outer = image.parentElement; outer && wrappers.length < MOST_WRAPPERS; outer = outer.parentElement) {
+      if (outer === document.body || outer.children[MOST_IN_A_WRAPPER] || outer.getElementsByTagName("img")[1]) break;
+      wrappers.push(linksOf(outer));
+    }
+    return wrappers;
+  }
+
+  // Classes and styles are left out, since a slider changes those as it moves.
+  const linksOf = (element) =>
+    Object.fromEntries(Object.entries(attributesOf(element)).filter(([name]) => name === "href" || name.startsWith("data-")));
+
   // As `Element` in pages/documents.py.
   function describe(element) {
     const tag = element.localName;
     const sources = tag === "img" ? [...(element.closest("picture")?.querySelectorAll("source") ?? [])] : [];
     const text = tag === "script" || tag === "noscript" ? element.textContent : "";
-    return JSON.stringify([tag, attributesOf(element), sources.map(attributesOf), wellFormed(text)]);
+    return JSON.stringify([tag, attributesOf(element), sources.map(attributesOf), wellFormed(text), tag === "img" ? wrappersOf(element) : []]);
   }
 
   // A list that reuses its elements shows many pictures in each. But what an element held before it
   // came into view may have been a stand-in, so that is kept only if a step has replaced it, or if
   // the element is not seen again.
   const seen = (window[Symbol.for("picspider")] ??= { latest: new WeakMap(), all: [] });
-  function notePictures(candidates, selector, afterStep) {
+  function notePictures([tags, pattern], selector, afterStep) {
+    const address = new RegExp(pattern, "i");
+    const holdsAnAddress = (element) =>
+      element.getAttributeNames().some((name) => name.startsWith("data-") && address.test(element.getAttribute(name)));
     for (const element of elementsOf(document)) {
-      if (!element.matches(candidates) || !isWithin(element, selector)) continue;
+      if (!(element.matches(tags) || holdsAnAddress(element)) || !isWithin(element, selector)) continue;
       const description = describe(element);
       let entry = seen.latest.get(element);
       if (!entry || ((entry.wasShown || afterStep) && entry.description !== description)) {
