@@ -53,6 +53,7 @@ bench: setup .venv/.installed-cluster
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.page_cost
+	$(BIN)/python -m benchmarks.product_pages
 
 bench-scale: fleet-tools
 	@$(NEED) dnsmasq

@@ -1,7 +1,7 @@
 """Finding the SKU of a page's product. Where the page leaves doubt there is none."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from picspider.pages.declared import Declarations, texts_of, variants_of
@@ -42,22 +42,20 @@ def sku_of(root: Any, url: str, declared: Declarations, regions: Regions) -> str
     def is_own(node: Any) -> bool:
         return not regions.of(node) & (Region.OTHER_SUBJECT | Region.FRAME)
 
-    def marked(attribute: str) -> list[Any]:
-        return list(filter(is_own, root.xpath(f"/descendant::*/{attribute}/..")))
+    def marked(attribute: str) -> Iterator[Any]:
+        yield from filter(is_own, root.xpath(f"/descendant::*/{attribute}/.."))
 
+    # These are generators, so that a page is searched only until one kind gives an answer.
     kinds: Iterable[Iterable[str]] = (
         (sku for thing in declared.things[:1] for sku in texts_of(thing, "sku")),
         (sku for thing in declared.things for sku in texts_of(thing, "sku")),
         (sku for one in chosen for sku in texts_of(one, "sku")),
-        _lazily(lambda: (_text_of(node) for node in marked("@itemprop[. = 'sku']"))),
-        _lazily(lambda: _labelled(root, is_own)),
+        map(_text_of, marked("@itemprop[. = 'sku']")),
+        _labelled(root, is_own),
         (sku for thing in declared.things for sku in texts_of(thing, "productGroupID")),
         (sku for one in variants for sku in texts_of(one, "sku")),
-        _lazily(
-            lambda: _in_named(
-                marked("@class[contains(., 'sku')]") + marked("@id[contains(., 'sku')]")
-            )
-        ),
+        _in_named(marked("@class[contains(., 'sku')]")),
+        _in_named(marked("@id[contains(., 'sku')]")),
         map(declared.first, _OF_META),
     )
     for kind in kinds:
@@ -65,10 +63,6 @@ def sku_of(root: Any, url: str, declared: Declarations, regions: Regions) -> str
         if len(found) == 1:
             return found.pop()
     return None
-
-
-def _lazily(make: Any) -> Iterator[str]:
-    yield from make()
 
 
 def _is_at(variant: dict[str, Any], url: str) -> bool:
@@ -90,7 +84,7 @@ def _cleaned(text: str) -> str:
     return text if is_usable else ""
 
 
-def _labelled(root: Any, is_own: Any) -> Iterator[str]:
+def _labelled(root: Any, is_own: Callable[[Any], bool]) -> Iterator[str]:
     """Yield the codes that follow a label, taking those of `SKU` alone if it is among them."""
     texts = root.xpath(_SHORT_TEXTS)
     found: dict[bool, list[str]] = {True: [], False: []}
@@ -109,7 +103,7 @@ def _labelled(root: Any, is_own: Any) -> Iterator[str]:
     yield from found[True] or found[False]
 
 
-def _in_named(nodes: list[Any]) -> Iterator[str]:
+def _in_named(nodes: Iterable[Any]) -> Iterator[str]:
     """Yield the codes in the elements whose class or id says that they hold a SKU."""
     for node in nodes:
         is_named = _NAMED_SKU.search(f"{node.get('class', '')} {node.get('id', '')}")

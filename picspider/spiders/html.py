@@ -191,7 +191,7 @@ def _pictures_in(
     assert task.pictures
     documents = (
         rendered.documents
-        if rendered
+        if rendered and "rendered" in response.flags
         else documents_in(
             text_of(response, task.charset) or "", response.url, task.pictures.selector
         )

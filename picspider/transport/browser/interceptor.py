@@ -38,6 +38,9 @@ _EMPTY_STYLESHEET = HttpResponse(
 _WIRE_HEADERS = {b"content-encoding", b"content-length", b"transfer-encoding"}
 # For the page's own requests, the browser knows better than the task what these should be.
 _BROWSERS_OWN = {"accept", "referer", "content-type"}
+# Chromium's time grows with the square of their number.
+_MANY_IMAGES = 2000
+_MAY_CHANGE = re.compile(rb"<script|<i?frame|\son\w+\s*=|http-equiv\W+refresh", re.IGNORECASE)
 _LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<[!a-zA-Z]")
 
 Paused = dict[str, Any]
@@ -198,7 +201,7 @@ class RequestInterceptor:
             return answer
         self._hops = 0 if self.is_taking_steps else self._hops + 1
         response = as_response(self._request, url, answer)
-        if not is_page(response):
+        if not is_page(response) or self._is_better_left_plain(response):
             if self._fetch_options.cookies:  # The browser never sees this response.
                 self._fetch_options.cookies.receive(answer.values(b"set-cookie"), url)
             # As in any browser, the page that asked for a download or for nothing stays.
@@ -208,6 +211,15 @@ class RequestInterceptor:
         self.document = response
         self.requests.begin_document(url)
         return await self._with_charset(answer, response)
+
+    def _is_better_left_plain(self, response: Response) -> bool:
+        """Return whether a page would take Chromium minutes, and rendering can add nothing."""
+        render, body = self._fetch_options.render, response.body
+        if not render or self.document or body.count(b"<img") < _MANY_IMAGES:
+            return False
+        uses_page = render.actions or render.screenshot or render.wait_for or render.capture
+        has_methods = "playwright_page_methods" in self._request.meta
+        return not (uses_page or has_methods or render.frames or _MAY_CHANGE.search(body))
 
     def _http_request(self, paused: Paused) -> HttpRequest:
         """Return the browser's request, with those of the task's headers that its URL may have."""
