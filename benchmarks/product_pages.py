@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.rig import BIN, nginx, running, scratch
 from tests.support.shop_pages import PROSE, SHAPES
 
-_FEW, _MANY = 200, 2200
+_FEW, _MANY = 200, 1200
 
 
 def _ordinary_page(number: int) -> str:

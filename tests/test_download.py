@@ -139,7 +139,7 @@ def test_a_terminal_gets_a_bar(deployment, site):
         while chunk := os.read(ours, 4096):
             shown += chunk
     assert process.wait() == 1
-    for part in ("━", "1 of 2 rows, 0 failed", "a second", "left", "Raise --timeout"):
+    for part in ("━", "1 of 2 rows, 0 failed", "a second", "left", "raise --timeout"):
         assert part in shown.decode()
 
 

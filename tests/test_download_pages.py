@@ -61,7 +61,8 @@ def test_a_shop_night_after_night(deployment, download, site):
     assert site.visits_to("/photos/1-1.jpg")[-1].headers["If-None-Match"] == '"1"'
 
     site.serve("/photos/2-2.jpg", reply(status=404))
-    assert download(robots, *NAMED, "--revalidate").returncode == 1
+    assert download(robots, *NAMED, "--revalidate").returncode == 0
+    assert changes_in(deployment) == [("gone", "S2_2.jpg")]
     assert files_in(deployment)["S2_2.jpg"] == jpeg(seed=2), "Its thumbnail must not replace it."
 
 

@@ -74,7 +74,7 @@ def test_the_examples_work_as_printed(deployment, site):
     assert deployment.queue("gallery")["results"][0]["count"] == 12
 
     gateway.submit({"url": site.url("/0"), "batch": "spring"}, "gallery")
-    assert gateway.wait_until_done("spring")["total"] == 22
+    assert gateway.wait_until_done("spring")["total"] == 42, "It is crawled afresh."
     gateway.submit({"url": site.url("/0"), "batch": "summer"}, "gallery")
     assert gateway.wait_until_done("summer")["total"] == 21
 

@@ -1,6 +1,5 @@
 """Reading the ways in which a site keeps its pictures out of AI datasets."""
 
-import re
 from collections.abc import Collection
 
 from scrapy.http import Headers
@@ -11,7 +10,6 @@ _DIRECTIVES = {"noai", "noimageai"}
 # In X-Robots-Tag, a word before a colon names a crawler, unless it is one of these.
 _DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
 _RESERVATION = "tdm-reservation"
-_MAY_OPT_OUT = re.compile(f"noai|noimageai|{_RESERVATION}", re.IGNORECASE)
 
 
 def headers_opt_out(headers: Headers, our_names: Collection[str]) -> bool:
@@ -32,7 +30,10 @@ def headers_opt_out(headers: Headers, our_names: Collection[str]) -> bool:
 def markup_opts_out(html: str, our_names: Collection[str]) -> bool:
     """Return whether a page's robots or `tdm-reservation` `<meta>` opts its pictures out."""
     # Most pages have none of the words, and need not be parsed again.
-    for meta in parse_html(html).css("meta[name][content]") if _MAY_OPT_OUT.search(html) else ():
+    lowered = html.lower()
+    if not any(word in lowered for word in (*_DIRECTIVES, _RESERVATION)):
+        return False
+    for meta in parse_html(html).css("meta[name][content]"):
         name, content = (meta.attrib[one].strip().lower() for one in ("name", "content"))
         if name == _RESERVATION and content == "1":
             return True

@@ -9,6 +9,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from picspider.broker.fetch_counts import count_fetch
+from picspider.concurrency.one_thread import in_one_thread
 from picspider.contract.cookies import CookieJar
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import typed_values
@@ -119,12 +120,12 @@ class HtmlSpider(TextSpider[HtmlTask]):
         columns = {}
         if task.pictures.main:
             known = None if options.rendered else options.subject
-            subject = known or await asyncio.to_thread(_subject_of, task, response)
+            subject = known or await in_one_thread(_subject_of, task, response)
             found, columns = subject.pictures, {"title": subject.title, "sku": subject.sku}
         else:
-            found = await asyncio.to_thread(_pictures_in, task, response, options.rendered)
+            found = await in_one_thread(_pictures_in, task, response, options.rendered)
             if not self.worker.role.keeps_records:  # `--pages` has these columns in any case.
-                subject = await asyncio.to_thread(_subject_of, task, response)
+                subject = await in_one_thread(_subject_of, task, response)
                 columns = {"title": subject.title, "sku": subject.sku}
         item.data |= columns
         await add_pictures(

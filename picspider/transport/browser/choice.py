@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from scrapy.http import Response
 
+from picspider.concurrency.one_thread import in_one_thread
 from picspider.contract.urls import Url, parse_url
 from picspider.pages.addresses import is_advert_or_analytics
 from picspider.pages.documents import parse_html
@@ -36,7 +37,7 @@ class EngineChooser:
         wanted, kinds = options.render, options.render.unless_plain
         page = await asyncio.to_thread(lambda: parse_html(text_of(plain, wanted.charset) or ""))
         if wanted.pictures and wanted.pictures.main and not wanted.wait_for:
-            options.subject = await asyncio.to_thread(
+            options.subject = await in_one_thread(
                 subject_of,
                 page,
                 plain.url,
