@@ -1,10 +1,10 @@
 """The dashboard, in real Chromium."""
 
 import re
-import shlex
 import shutil
 import signal
 import subprocess
+import zipfile
 
 import pillow_heif
 import pytest
@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from picspider.transport.browser.chromium import find_program
+from tests.support.callers import OPERATORS_TOKEN, add_team, rows_in
 from tests.support.pictures import JPEG, noise, saved
 from tests.support.processes import ROOT, Process, free_port, is_listening, picture_tasks, wait_for
 from tests.support.site import page, reply
@@ -41,19 +42,58 @@ def tab(browser):
     tab, faults, hosts = browser.new_page(locale="en-GB", ignore_https_errors=True), [], set()
     tab.add_init_script(QUICKER)
     tab.on("pageerror", lambda error: faults.append(error))
-    tab.on("dialog", lambda box: faults.append(box) if box.type == "alert" else box.accept("7"))
+    tab.on("dialog", lambda box: faults.append(box) if box.type == "alert" else box.accept())
     tab.on("request", lambda request: hosts.add(request.url.split("/")[2].rpartition("@")[2]))
     yield tab
     assert (faults, len(hosts), tab.locator("b, img[onerror]").count()) == ([], 1, 0)
     tab.context.close()
 
 
-def row(tab, panel, text):
-    return tab.locator(f"#{panel} tbody tr", has_text=text)
+def card(tab, title):
+    return tab.get_by_role("region", name=title, exact=True)
+
+
+def row(place, text):
+    return place.locator("tbody tr", has_text=text)
+
+
+def cause(tab, name):
+    return tab.get_by_role("listitem", name=name, exact=True)
+
+
+def button(place, name):
+    return place.get_by_role("button", name=name, exact=True)
 
 
 def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
+    button(place, name).click()
+
+
+def open_view(tab, title):
+    tab.get_by_role("navigation").get_by_role("link", name=title).click()
+
+
+def fill(place, fields):
+    for label, text in fields.items():
+        field = place.get_by_label(re.compile(f"^{label}"))
+        is_a_choice = field.evaluate("(one) => one.tagName") == "SELECT"
+        field.select_option(label=text) if is_a_choice else field.fill(text)
+
+
+def sign_in(tab, url, token):
+    tab.goto(url)
+    fill(tab, {"Token": token})
+    press(tab, "Sign in")
+
+
+def downloaded(tab, name):
+    with tab.expect_download() as download:
+        tab.get_by_text(name).click()
+    return download.value.path()
+
+
+def figure(place, name):
+    return place.locator("dl > div", has_text=name).locator("dd")
 
 
 def assert_it_fits_a_phone(tab):
@@ -61,10 +101,7 @@ def assert_it_fits_a_phone(tab):
     too_wide = """() => [...document.querySelectorAll("main :is(td, button, input, select, pre)")]
         .filter((one) => one.getBoundingClientRect().right > 344).map((one) => one.outerHTML)"""
     assert tab.evaluate(too_wide) == []
-
-
-def figure(tab, spider, name):
-    return tab.locator(f"section.{spider} dl > div", has_text=name).locator("dd")
+    tab.set_viewport_size({"width": 1280, "height": 720})
 
 
 def wait_until_shown(pictures, count):
@@ -75,109 +112,210 @@ def wait_until_shown(pictures, count):
     assert all(widths)
 
 
-def test_it_follows_the_queues_and_names_what_is_down(deployment, tab, site):
-    gateway = deployment.serve(PICSPIDER_TOKEN="hush")
-    tab.goto(gateway.url.replace("//", "//anyone:hush@"))
-    expect(tab.locator("#gallery")).to_contain_text("No pictures yet")
-    expect(tab.locator("#workers tbody tr")).to_have_count(1)
+def test_a_team_signs_in_drops_a_spreadsheet_and_takes_the_pictures(deployment, tab, site):
+    gateway = deployment.serve(PICSPIDER_TOKEN=OPERATORS_TOKEN)
+    team = add_team(deployment, gateway, "shop")
+    sign_in(tab, f"{gateway.url}/#/start", "wrong")
+    expect(tab.get_by_role("status")).to_contain_text("not the operator's token")
+    fill(tab, {"Token": team.token})
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_role("navigation").get_by_role("link")).to_have_count(6)
+
+    gone = site.serve("/gone", reply(status=404))
+    rows = [("A-1", site.url("/a"), "x"), ("B-2", site.url("/b"), MARKUP), ("C-3", gone, "")]
+    lines = [f"{sku};{url};{site.url(f'/about/{sku}')};{note}" for sku, url, note in rows]
+    content = "\r\n".join(["Artikel;Vorne;Seite;Größe", *lines]).encode("cp1252", "ignore")
+    tab.get_by_label("File").set_input_files({"name": "a.csv", "mimeType": "", "buffer": content})
+    expect(button(tab, "Start")).to_be_disabled()
+    fill(tab, {"Encoding": "cp1252"})
+    tab.keyboard.press("Tab")
+    tab.get_by_label("Vorne", exact=True).check()
+    tab.get_by_label("Seite", exact=True).uncheck()
+    expect(row(tab, "A-1")).to_have_count(1)
+    assert_it_fits_a_phone(tab)
+    assert site.visits == []
+    fill(tab, {"Name of the batch": MARKUP})
+    press(tab, "Start")
+
+    expect(tab.get_by_role("heading", level=1)).to_have_text(f"{MARKUP} done")
+    tab.reload()
+    wait_until_shown(card(tab, "Latest pictures").locator("img"), 2)
+    expect(cause(tab, "status 404")).to_contain_text("Mend the link")
+    fill(tab, {"Name the files by": "Artikel"})
+    archive = zipfile.ZipFile(downloaded(tab, "Pictures (.zip)"))
+    assert sorted(archive.namelist()) == ["A-1_1.jpg", "B-2_1.jpg", "manifest.csv"]
+    assert [one["Artikel"] for one in rows_in(downloaded(tab, "Failed rows").read_bytes())] == [
+        "C-3"
+    ]
+    assert len(downloaded(tab, "Records (").read_bytes().splitlines()) == 3
+    fill(tab, {"Template": "{colour}.{ext}"})
+    press(tab, "Pictures (.zip)")
+    expect(card(tab, "Downloads")).to_contain_text("has the field {colour}")
+    assert_it_fits_a_phone(tab)
+    press(tab, "Sign out")
+    expect(tab.get_by_label("Token")).to_be_visible()
+
+
+def test_a_job_starts_from_pasted_links_or_from_a_page(gateway, tab, site):
+    tab.goto(f"{gateway.url}/#/start")
+    press(tab, "Links")
+    fill(tab, {"Links": f"{site.url('/1.jpg')}\n {site.url('/2.jpg')}\n"})
+    press(tab, "Start")
+    wait_until_shown(card(tab, "Latest pictures").locator("img"), 2)
+
+    markup = '<!doctype html><meta property="og:image" content="/shoe.jpg"><img src="/logo.png">'
+    open_view(tab, "Start a job")
+    press(tab, "A page, feed or sitemap")
+    fill(tab, {"Address": site.serve("/shoe", page(markup))})
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_label("The links")).to_have_value("main")
+    press(tab, "Start")
+    wait_until_shown(card(tab, "Latest pictures").locator("img"), 1)
+    assert (len(site.visits_to("/shoe.jpg")), site.visits_to("/logo.png")) == (1, [])
+
+
+def test_it_follows_the_fleet_and_keeps_what_is_down_in_view(deployment, tab, site):
+    gateway, worker = deployment.serve(workers=0, PICSPIDER_TOKEN="hush"), deployment.crawl()
+    tab.goto(gateway.url.replace("//", "//anyone:hush@") + "/#/fleet")
+    if tab.get_by_label("Token").or_(card(tab, "Workers")).get_attribute("name"):
+        sign_in(tab, f"{gateway.url}/#/fleet", "hush")
+    notices = tab.get_by_role("alert")
+    expect(row(card(tab, "Workers"), "Idle")).to_have_count(1)
+    expect(notices).to_have_text("")
     deployment.push(*picture_tasks(site, 5), "junk")
     deployment.push(site.url(), spider="html")
-    expect(figure(tab, "picture_download", "Finished")).to_have_text("6")
-    expect(figure(tab, "html", "Backlog")).to_have_text("1")
-    expect(tab.locator("section.html")).to_contain_text("no worker is running")
-    expect(tab.locator("#chart g")).to_have_count(2)
-
-    deployment.server.process.popen.send_signal(signal.SIGSTOP)
-    expect(tab.locator("#connection")).to_have_text("Redis does not answer.")
-    deployment.server.kill()
-    expect(tab.locator("#connection")).to_contain_text("Redis is down")
-    deployment.server.start()
-    expect(tab.locator("#connection")).to_have_text("Live")
-
-
-def test_it_says_when_redis_would_lose_tasks(deployment, tab):
-    tab.goto(deployment.serve(workers=0).url)
-    expect(tab.locator("#connection")).to_have_text("Live")
-    expect(tab.locator("#warnings")).to_be_hidden()
+    expect(figure(card(tab, "picture_download"), "Finished")).to_have_text("6")
+    expect(figure(card(tab, "html"), "Backlog")).to_have_text("1")
+    expect(notices).to_contain_text("No html worker is running")
+    expect(tab.locator(".chart g")).to_have_count(2)
+    assert_it_fits_a_phone(tab)
     deployment.redis.config_set("appendonly", "no")
-    expect(tab.get_by_role("alert")).to_contain_text("would not persist the queue")
+    expect(notices).to_contain_text("would not persist the queue")
+
+    tab.set_viewport_size({"width": 800, "height": 300})
+    card(tab, "Workers").scroll_into_view_if_needed()
+    worker.stop()
+    expect(notices.get_by_text("has stopped")).to_be_in_viewport()
+    deployment.server.process.popen.send_signal(signal.SIGSTOP)
+    expect(notices.get_by_text("Redis does not answer.")).to_be_in_viewport()
+    deployment.server.kill()
+    expect(notices).to_contain_text("Redis is down")
+    deployment.server.start()
+    expect(notices).not_to_contain_text("Redis is down")
 
 
-def test_failures_open_to_their_tasks_stay_put_and_drop(deployment, tab, site, make_site):
-    gateway, other = deployment.serve(RETRY_TIMES=0), make_site()
-    site.default, other.default = reply(status=404), reply(status=410)
-    deployment.push(*picture_tasks(site, 25, MARKUP), *picture_tasks(other, 2), "junk")
+def test_a_cause_has_its_own_hosts_and_its_buttons_obey_its_filter(deployment, tab, make_site):
+    gateway, sites = deployment.serve(RETRY_TIMES=0), [make_site() for _ in range(3)]
+    for site, status, count in zip(sites, (403, 403, 404), (25, 5, 2), strict=True):
+        site.default = reply(status=status)
+        deployment.push(*picture_tasks(site, count, MARKUP))
+    deployment.push("junk")
     deployment.wait_until_drained()
+    tab.goto(f"{gateway.url}/#/failures")
+    refused, gone = cause(tab, "status 403"), cause(tab, "status 404")
+    expect(refused.locator("option")).to_have_count(3)
+    press(refused, "Show")
+    expect(row(refused, MARKUP)).to_have_count(20)
+    press(refused, "Later")
+    expect(row(refused, MARKUP)).to_have_count(10)
+    fill(refused, {"Host": f"{sites[1].host} (5)"})
+    expect(row(refused, sites[1].origin)).to_have_count(5)
+    press(gone, "Show")
+    assert_it_fits_a_phone(tab)
+
+    for site in sites:
+        site.default = reply(JPEG)
+    press(refused, "Retry 5")
+    expect(tab.get_by_role("status")).to_have_text("Queued again: 5.")
+    expect(button(refused, "Retry 0")).to_be_disabled()
+    expect(button(cause(tab, "not_json"), "Retry 1")).to_be_disabled()
+    fill(refused, {"Host": f"{sites[0].host} (25)"})
+    press(refused, "Dismiss")
+    expect(tab.get_by_role("status")).to_have_text("Dismissed: 25.")
+    gone.get_by_role("link", name="Record").first.click()
+    expect(tab.locator("details")).to_contain_text("status_code error: 404")
+
+    open_view(tab, "Batches")
+    press(row(tab, MARKUP), "Retry")
+    expect(row(tab, MARKUP)).to_contain_text("32 of 32, 25 failed")
+    expect(button(row(tab, MARKUP), "Retry")).to_be_disabled()
+    open_view(tab, "Failures")
+    expect(tab.get_by_role("heading", level=3)).to_have_text(["not_json 1"])
+
+
+def test_running_batches_come_first_and_the_keyboard_stays_on_its_batch(deployment, tab, site):
+    gateway = deployment.serve(workers=0)
+    for name in ("first", "second"):
+        gateway.submit(picture_tasks(site, 2, name))
+    for number in range(20):
+        gateway.put(f"/batches/idle{number}", {})
     tab.goto(gateway.url)
-    groups = tab.locator("#failures tbody td:first-child")
-    expect(groups).to_contain_text(["not_json", "status 404", "status 410"])
-    expect(figure(tab, "picture_download", "Failed")).to_have_text("28")
+    names = tab.locator("tbody a")
+    expect(names).to_contain_text(["second", "first", "idle19"])
+    expect(row(tab, "first")).to_contain_text("No picture_download worker is running.")
+    button(row(tab, "first"), "Pause").focus()
+    gateway.submit(picture_tasks(site, 2, "third"))
+    expect(row(tab, "third")).to_be_visible()
+    tab.keyboard.press("Enter")
+    expect(button(row(tab, "first"), "Resume")).to_be_focused()
+    states = [gateway.batch(name)["state"] for name in ("first", "second", "third")]
+    assert states == ["paused", "open", "open"]
 
-    press(row(tab, "failures", "status 404"), "Open")
-    expect(row(tab, "failed-tasks", site.origin)).to_have_count(20)
-    press(tab.locator("#failed-tasks"), "Later")
-    expect(row(tab, "failed-tasks", MARKUP)).to_have_count(5)
-    record = tab.request.get(tab.locator("#failed-tasks a").first.get_attribute("href")).json()
-    assert record["message"] == "status_code error: 404"
-
-    retry = row(tab, "failures", "status 410").get_by_role("button", name="Retry")
-    retry.hover()
-    place, site.default = retry.bounding_box(), reply(JPEG)
-    gateway.batch(MARKUP, "retry")
-    deployment.push({"url": "nowhere", "key": "k", "bucket": "b"})
-    expect(groups).to_contain_text(["not_json", "status 404", "status 410", "bad_url"])
-    assert retry.bounding_box() == place
-
-    other.default = reply(JPEG)
-    retry.click()
-    expect(tab.locator("#failures-outcome")).to_have_text("Queued again: 2.")
-    press(row(tab, "failures", "not_json"), "Retry")
-    expect(tab.locator("#failures-outcome")).to_contain_text("not valid tasks: 1")
-    press(row(tab, "failures", "not_json"), "Dismiss")
-    expect(figure(tab, "picture_download", "Failed")).to_have_text("1")
-    press(row(tab, "failures", "bad_url"), "Open")
-    expect(tab.locator("#failed-tasks")).to_contain_text("nowhere")
+    press(tab, "Next")
+    expect(names).to_have_text(["idle2", "idle1", "idle0"])
+    fill(tab, {"Search": "IR"})
+    tab.reload()
+    expect(names).to_have_text(["third", "first"])
     assert_it_fits_a_phone(tab)
 
 
-def test_a_batch_is_watched_and_steered_and_its_site_slowed(deployment, tab, make_site):
+def test_a_site_rule_is_edited_and_a_batch_says_why_it_waits(deployment, tab, make_site):
     gateway, site = deployment.serve(), make_site()
-    for number in range(10):
-        gateway.put(f"/batches/older{number}", {})
-    tab.goto(gateway.url)
-    form = tab.locator("#site-rule")
-    for label, text in {"Hosts": site.host, "a second": "20", "Header": "X-Key: hush"}.items():
-        form.get_by_label(label).fill(text)
-    press(form, "Save")
-    expect(row(tab, "sites", site.host)).to_contain_text("20 a second, sends X-Key")
+    tab.goto(f"{gateway.url}/#/sites")
+    rule = row(tab, site.host)
+    for fields, words in [
+        ({"Requests": "1", "At once": "9", "Headers": "X-Key: hush"}, "1 a second, 9 at once"),
+        ({"Requests": "", "Headers": "X-Two: 2"}, f"{site.host}9 at once, sends X-Key and X-Two"),
+        ({"Requests": "20"}, "20 a second, 9 at once, sends X-Key and X-Two"),
+    ]:
+        fill(tab, {"Hosts": site.host} | fields)
+        press(tab, "Save")
+        expect(rule).to_contain_text(words)
+    press(rule, "Edit")
+    press(tab, "Stop sending X-Two")
+    press(tab, "Save")
+    expect(rule).not_to_contain_text("X-Two")
     assert "hush" not in tab.content()
+    press(rule, "Pause")
+    expect(rule).to_contain_text("paused")
+    assert_it_fits_a_phone(tab)
 
-    gateway.submit(picture_tasks(site, 1000, batch=MARKUP))
-    batch = row(tab, "batches", MARKUP)
-    left = batch.locator("td").nth(2)
-    expect(batch).to_contain_text("of 1,000")
-    assert left.inner_text() == "–"
+    gateway.submit(picture_tasks(site, 1000, batch="slow"))
+    open_view(tab, "Fleet")
+    expect(row(card(tab, "Waiting for"), site.host)).to_contain_text("The site is paused.")
+    assert f"The site {site.host} is paused" in deployment.run("status").stdout
+    assert f'kind="site",name="{site.host}"'.encode() in gateway.get("/metrics").body
+    tab.goto(f"{gateway.url}/#/batch?name=slow")
+    progress = card(tab, "Progress")
+    expect(progress).to_contain_text(f"The site {site.host} is paused.")
+    assert deployment.run("site", "set", site.host, "--no-paused").returncode == 0
+    left = figure(progress, "Time left")
     expect(left).to_have_text(re.compile(r"\d+ s"))
-    assert 0.6 < int(left.inner_text().split()[0]) / (gateway.batch(MARKUP)["pending"] / 20) < 1.6
+    assert 0.6 < int(left.inner_text().split()[0]) / (gateway.batch("slow")["pending"] / 20) < 1.6
+    assert (site.visits[-1].headers["X-Key"], site.visits[-1].headers["X-Two"]) == ("hush", None)
 
     site.close()
-    expect(left).to_contain_text(f"–waiting for host {site.host}")
-    for words in (site.host, "no answer (connection)", "giving up in"):
-        expect(tab.locator("#waiting tbody tr")).to_contain_text(words)
-    assert_it_fits_a_phone(tab)
-    make_site(port=site.port)
-    expect(tab.locator("#waiting")).to_have_text("No host is waited for.")
-
-    batch.get_by_role("button", name="Pause").dblclick(delay=150)
-    expect(batch).to_contain_text("paused")
-    press(batch, "0")
-    expect(batch.get_by_title("Change the priority")).to_have_text("7")
-    press(batch, "Cancel")
-    expect(batch).to_contain_text(re.compile(r"done1,000 of 1,000, \d+ cancelled"))
-    press(tab.locator("#batches"), "Older")
-    expect(tab.locator("#batches tbody a")).to_have_text(["older0"])
-    press(row(tab, "sites", site.host), "Remove")
-    wait_for(lambda: gateway.get("/sites").json == {"sites": []})
+    expect(progress).to_contain_text(f"It waits for {site.host}: no answer (connection)")
+    button(tab, "Pause").dblclick(delay=150)
+    expect(tab.get_by_role("heading", level=1)).to_have_text("slow paused")
+    fill(tab, {"Priority": "7"})
+    press(tab, "Set")
+    expect(progress).to_contain_text("Its priority is 7.")
+    press(tab, "Cancel")
+    expect(tab.get_by_role("heading", level=1)).to_have_text("slow cancelled")
+    expect(progress).to_contain_text(re.compile(r"1,000 of 1,000, \d+ cancelled"))
+    pace = gateway.get("/dashboard/fleet").json["queues"]["picture_download"]["pace"]
+    assert sum(finished for _, finished, _ in pace) == gateway.batch("slow")["succeeded"]
 
 
 def test_the_gallery_pages_through_every_bucket_and_previews_anything(deployment, tab, site):
@@ -190,61 +328,60 @@ def test_the_gallery_pages_through_every_bucket_and_previews_anything(deployment
     deployment.wait_until_drained()
     gateway.submit(picture_tasks(site, 30, "many"))
     deployment.wait_until_drained()
-    tab.goto(gateway.url)
-    pictures, choice = tab.locator("#gallery img"), tab.locator("#gallery-bucket")
+    tab.goto(f"{gateway.url}/#/gallery")
+    pictures = tab.locator(".pictures img")
     wait_until_shown(pictures, 24)
-    press(tab.locator("#gallery-pages"), "Older")
+    press(tab, "Next")
+    tab.reload()
     wait_until_shown(pictures, 6)
-    expect(choice.locator("option")).to_have_count(23)
+    expect(tab.get_by_role("main")).to_contain_text(re.compile("30 pictures.*Page 2 of 2"))
+    expect(tab.get_by_label("Bucket").locator("option")).to_have_count(23)
 
-    choice.select_option(label=MARKUP)
+    fill(tab, {"Bucket": MARKUP})
     wait_until_shown(pictures, 3)
     for format in ("TIFF", "HEIF"):
-        link = tab.locator("#gallery a", has_text=format).get_attribute("href")
+        link = tab.get_by_role("link", name=format).get_attribute("href")
         assert tab.request.get(link).headers["content-type"] == "image/jpeg"
     url = site.serve("/TIFF", saved(noise(33, 20), "TIFF"))
     gateway.download(url, bucket=MARKUP, key="TIFF", refresh=True)
-    expect(tab.locator("#gallery a", has_text="TIFF").locator("img")).to_have_js_property(
-        "naturalWidth", 33
-    )
+    replaced = tab.get_by_role("link", name="TIFF").locator("img")
+    expect(replaced).to_have_js_property("naturalWidth", 33)
+    assert_it_fits_a_phone(tab)
 
 
-def fill_trial(tab, spider, url, **fields):
-    trial = tab.locator("#try")
-    trial.get_by_label("Spider").select_option(spider)
-    for label, text in {"URL": url, **fields}.items():
-        field = trial.get_by_label(label)
-        field.select_option(text) if label == "Method" else field.fill(text)
-    return trial.get_by_role("button")
-
-
-def test_each_task_can_be_tried_and_is_sent_once_and_as_shown(gateway, tab, site):
-    tab.goto(gateway.url)
-    answer, big = tab.locator("#answer"), '{"a":9007199254740993}'
-    run = fill_trial(tab, "picture_download", site.url(), Key=MARKUP, Bucket="../a b")
-    run.click()
+def test_each_task_can_be_tried_and_is_sent_once_and_as_written(gateway, tab, site):
+    tab.goto(f"{gateway.url}/#/try")
+    answer = card(tab, "Answer")
+    fill(tab, {"URL": site.url(), "Key": MARKUP, "Bucket": "../a b", "Headers": "X-A: 1"})
+    press(tab, "Run")
     expect(answer).to_contain_text("successful")
     wait_until_shown(answer.locator("img"), 1)
-    run.click()
-    expect(answer.locator(".note")).to_contain_text("duplicate")
-    fill_trial(tab, "picture_download", MARKUP).click()
+    assert site.visits[0].headers["X-A"] == "1"
+    fill(tab, {"URL": MARKUP})
+    press(tab, "Run")
     expect(answer).to_contain_text(f"'{MARKUP}' is not an http or https URL")
-    long_page = page("x" * 30_000 + "<b>bold</b><script>document.write(6 * 7)</script>")
-    fill_trial(tab, "html", site.serve("/page", long_page)).click()
-    expect(answer).to_contain_text("<b>bold</b><script>document.write(6 * 7)</script>42")
 
-    url = site.serve("/api", reply(big, 418))
-    fill_trial(tab, "interface", url, Method="POST", Body=big).dblclick(delay=200)
+    press(tab, "A page")
+    long_page = page("x" * 30_000 + "<b>bold</b><script>document.write(6 * 7)</script>")
+    fill(tab, {"URL": site.serve("/page", long_page), "Wait for": "b", "Pictures": "all"})
+    tab.get_by_label("Scroll to the end").check()
+    press(tab, "Run")
+    expect(answer).to_contain_text("<b>bold</b><script>document.write(6 * 7)</script>42")
+    assert_it_fits_a_phone(tab)
+
+    press(tab, "An API")
+    body = '{"amt": 1.10, "10": "a", "2": 9007199254740993}'
+    url = site.serve("/api", reply(body, 418))
+    fill(tab, {"URL": url, "Method": "POST", "Body": body, "Time-out": "9"})
+    tab.get_by_label("URL").press("Enter")
+    expect(button(tab, "Run")).to_be_disabled()
     expect(answer).to_contain_text("The site answered 418.")
-    expect(answer.locator(".body")).to_have_text(big)
-    tab.goto(f"{gateway.url}/docs")
-    tab.go_back()
-    expect(tab.locator("#try").get_by_label("Method")).to_be_visible()
-    press(tab.locator("#try"), "Run")
-    expect(answer).to_contain_text("The site answered 418.")
-    assert [(one.method, one.body) for one in site.visits_to("/api")] == [
-        ("POST", big.encode())
-    ] * 2
+    tab.keyboard.press("Enter")
+    expect(answer.locator(".body")).to_have_text(body)
+    expect(button(tab, "Run")).to_be_enabled()
+    (visit,) = site.visits_to("/api")
+    assert (visit.method, visit.body) == ("POST", body.encode())
+    assert visit.headers["Content-Type"] == "application/json"
 
 
 def test_anything_can_be_looked_up(deployment, tab, site):
@@ -254,43 +391,54 @@ def test_anything_can_be_looked_up(deployment, tab, site):
     gateway.put("/batches/held", {})
     gateway.batch("held", "pause")
     pending = gateway.submit({"url": site.url("/later"), "key": "春/1", "bucket": "held"})
-    tab.goto(gateway.url)
-    for text, found in [
-        ("failed", "status_code error: 410"),
-        ("春/1", f"Pending in picture_download: {site.url('/later')}"),
-        (f" {failed['task_id']} ", "status_code error: 410"),
-        (pending["task_id"], "That task is pending."),
-        (site.url("/gone"), "status_code error: 410"),
-        ("no such key", "Nothing is stored"),
-        (f" {MARKUP}  ", '"n": 9007199254740993'),
-    ]:
-        tab.locator("#look-up").get_by_label("Key").fill(text)
-        press(tab.locator("#look-up"), "Look up")
-        expect(tab.locator("#found")).to_contain_text(found)
-    assert tab.request.get(tab.locator("#found a").get_attribute("href")).body() == JPEG
+    tab.goto(f"{gateway.url}/#/look-up")
+    is_held = "Pending in the batch held. It is paused."
+
+    def look_up(text, found):
+        fill(tab, {"Key": text})
+        press(tab, "Look up")
+        expect(tab.locator(".answer")).to_contain_text(found)
+
+    look_up("failed", "status_code error: 410")
+    look_up("春/1", is_held)
+    look_up(f" {failed['task_id']} ", "status_code error: 410")
+    look_up(pending["task_id"], is_held)
+    look_up(site.url("/gone"), "status_code error: 410")
+    look_up(site.url("/later"), is_held)
+    look_up("no such key", "Nothing is stored")
+    look_up(f" {MARKUP}  ", '"n": 9007199254740993')
+    assert tab.request.get(tab.locator(".pictures a").get_attribute("href")).body() == JPEG
     assert_it_fits_a_phone(tab)
+    gateway.kill()
+    look_up("failed", "The gateway does not answer.")
+    expect(tab.locator(".answer")).not_to_contain_text("Nothing is stored")
 
 
-def test_the_api_page_has_the_record_the_codes_and_examples_that_run(shared, gateway, tab, site):
+def test_the_api_page_has_contents_the_codes_and_examples_that_run(shared, gateway, tab, site):
     tab.goto(f"{gateway.url}/docs")
     expect(tab.locator("#PictureTask")).to_contain_text("sha256")
     expect(tab.locator("#Record")).to_contain_text("1005 parame error")
     expect(tab.locator("#Failure")).to_contain_text("too_many_redirects")
-    expect(tab.locator("section", has_text="POST /act")).to_contain_text("504")
-    commands = [line for text in tab.locator("pre").all_inner_texts() for line in text.splitlines()]
+    tab.get_by_role("navigation").get_by_role("link", name="POST /act").click()
+    expect(tab.locator("section:target")).to_contain_text("504")
+    site.serve("/shoe", page('<meta property="og:image" content="/shoe.jpg">'))
+    lines = [line for text in tab.locator("pre").all_inner_texts() for line in text.splitlines()]
     commands = [
-        line.replace("https://example.org", site.origin).replace("spring", f"spring{site.port}")
-        for line in commands
-        if "curl" in line
+        line.replace("https://example.org", site.origin)
+        .replace("spring", f"spring{site.port}")
+        .replace("curl", "curl --fail --noproxy '*'")
+        for line in lines
+        if line.startswith(("curl", "printf"))
     ]
-    assert len(commands) == 9
+    assert len(commands) == 20
     for command in commands:
-        subprocess.run(
-            [*shlex.split(command), "--fail", "--noproxy", "*"], check=True, capture_output=True
-        )
+        command = command.replace("http://127.0.0.1:9001", gateway.url)
+        subprocess.run(command, shell=True, check=True, capture_output=True, cwd=shared.folder)
+        for spider in ("html", "picture_download", "interface"):
+            shared.wait_until_drained(spider)
     assert shared.run("site", "unset", "example.org").returncode == 0
-    for spider in ("picture_download", "html", "interface"):
-        shared.wait_until_drained(spider)
+    assert zipfile.ZipFile(shared.folder / "autumn.zip").read("A-1_1.jpg") == JPEG
+    assert len(zipfile.ZipFile(shared.folder / "shoes.zip").namelist()) == 2
     assert_it_fits_a_phone(tab)
 
 
@@ -325,21 +473,19 @@ def test_it_works_on_s3_behind_nginx_with_tls_and_a_prefix(deployment, tab, site
     deployment.processes.append(Process(nginx, folder))
     wait_for(lambda: is_listening(port))
 
-    tab.goto(public.replace("//", "//anyone:hush@") + "/")
-    fill_trial(tab, "picture_download", site.url(), Key="a/b 100%", Bucket="春/夏").click()
-    wait_until_shown(tab.locator("#answer img"), 1)
-    wait_until_shown(tab.locator("#gallery img"), 1)
-    press(row(tab, "batches", "春/夏"), "Close")
-    expect(row(tab, "batches", "春/夏")).to_contain_text("done")
-    fill_trial(tab, "picture_download", site.serve("/gone", reply(status=404))).click()
-    press(row(tab, "failures", "status 404"), "Open")
+    sign_in(tab, f"{public}/#/start?from=links", "hush")
+    gone = site.serve("/gone", reply(status=404))
+    # It is larger than what nginx takes by default.
+    notes = "".join(f"\t{'x' * 100_000}\n" for _ in range(11))
+    fill(tab, {"Links": f"url\tnote\n{site.url()}\t\n{gone}\t\n{notes}"})
+    fill(tab, {"Name of the batch": "春 100%", "Bucket": "春/夏"})
+    press(tab, "Start")
+    wait_until_shown(card(tab, "Latest pictures").locator("img"), 1)
+    expect(cause(tab, "status 404")).to_be_visible()
+    assert len(zipfile.ZipFile(downloaded(tab, "Pictures (.zip)")).namelist()) == 2
+    assert public in downloaded(tab, "Records (").read_text()
+    open_view(tab, "Gallery")
     read = "(link) => fetch(link.href).then((answer) => answer.text())"
-    for links, content in {
-        "#failed-tasks a": "error: 404",
-        "#batches a": public,
-        "#gallery a": "JFIF",
-    }.items():
-        assert content in tab.locator(links).evaluate(read)
-    assert_it_fits_a_phone(tab)
+    assert "JFIF" in tab.locator(".pictures a").evaluate(read)
     tab.get_by_role("link", name="API").click()
-    expect(tab.locator("#routes")).to_contain_text(f"{public}/picture_download")
+    expect(tab.get_by_role("main")).to_contain_text(f"{public}/picture_download")

@@ -11,8 +11,8 @@ from tests.support.lists import write_list
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT
 
-LAYERS = """concurrency contract config client imaging pages storage placeholders datasets reports queues parts broker transport worker pipelines middlewares spiders archive
-shipping gateway supervision lists bulk cluster cli""".split()  # noqa: SIM905
+LAYERS = """concurrency contract config client imaging pages storage placeholders datasets reports queues parts broker transport worker pipelines middlewares spiders lists archive
+shipping gateway supervision bulk cluster cli""".split()  # noqa: SIM905
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 PIPELINE, SPIDER, SINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

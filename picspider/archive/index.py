@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -36,6 +36,12 @@ _SCHEMA = """
     CREATE TEMP TABLE seen (id INTEGER PRIMARY KEY);
 """
 _COLUMNS = "SELECT id, name, time, body FROM records AS found"
+_IS_LATEST_PICTURE = """
+    is_picture AND bucket = ? AND NOT EXISTS (
+        SELECT 1 FROM records INDEXED BY by_key WHERE key = found.key AND time > found.time
+        AND url = found.url AND bucket = found.bucket AND is_picture
+    )
+"""
 _NEWEST_FIRST = "(time, name) < (?, ?) ORDER BY time DESC, name DESC LIMIT ?"
 
 
@@ -115,8 +121,16 @@ class RecordIndex:
 
     # Asking it.
 
-    def find(self, wanted: dict[str, str], *, after: str, limit: int) -> list[IndexEntry]:
-        """By `task_id`, `key` or `url`, and perhaps `bucket`."""
+    def find(
+        self,
+        wanted: dict[str, str],
+        *,
+        after: str,
+        limit: int,
+        is_seen: Callable[[str], bool] = lambda name: True,
+    ) -> list[IndexEntry]:
+        """Find records by `task_id`, `key` or `url`, and perhaps `bucket`, among those seen."""
+        self._db.create_function("is_seen", 1, is_seen)
         digests = {
             field: _digest(_plain_url(text) if field == "url" else text)
             for field, text in wanted.items()
@@ -125,17 +139,27 @@ class RecordIndex:
         # A `+` keeps SQLite from choosing that column's index.
         matches = " AND ".join(f"{'' if field == closest else '+'}{field} = ?" for field in wanted)
         return self._entries(
-            f"{matches} AND {_NEWEST_FIRST}", *digests.values(), *_place(after), limit
+            f"{matches} AND is_seen(name) AND {_NEWEST_FIRST}",
+            *digests.values(),
+            *_place(after),
+            limit,
         )
 
-    def pictures(self, bucket: str, *, after: str, limit: int) -> list[IndexEntry]:
-        """The latest record of each picture that was fetched, newest first."""
-        return self._entries(
-            "is_picture AND bucket = ? AND NOT EXISTS (SELECT 1 FROM records INDEXED BY by_key "
-            "WHERE key = found.key AND time > found.time AND url = found.url "
-            f"AND bucket = found.bucket AND is_picture) AND {_NEWEST_FIRST}",
-            *(_digest(bucket), *_place(after), limit),
-        )
+    def pictures(self, bucket: str, *, start: int, limit: int) -> list[IndexEntry]:
+        """Return the latest record of each picture that was fetched, newest first."""
+        order = "ORDER BY time DESC, name DESC LIMIT ? OFFSET ?"
+        return self._entries(f"{_IS_LATEST_PICTURE} {order}", _digest(bucket), limit, start)
+
+    def count_pictures(self, bucket: str, *, most: int) -> int:
+        """Return how many those are, up to a limit."""
+        found = f"SELECT 1 FROM records AS found WHERE {_IS_LATEST_PICTURE} LIMIT ?"
+        counting = self._db.execute(f"SELECT count(*) FROM ({found})", (_digest(bucket), most))
+        return int(counting.fetchone()[0])
+
+    def latest_of_batch(self, batch: str, limit: int) -> list[IndexEntry]:
+        """Return a batch's latest successes, but for the large records that pages have."""
+        condition = "batch = ? AND NOT failed AND body IS NOT NULL ORDER BY id DESC LIMIT ?"
+        return self._entries(condition, _digest(batch), limit)
 
     def of_batch(self, batch: str, *, failed: bool, after: int, limit: int) -> list[IndexEntry]:
         """Without the records of tasks that have been retried since."""

@@ -2,17 +2,19 @@
 
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from redis.exceptions import RedisError
 
-from picspider.broker import keys
+from picspider.broker import audit, keys
 from picspider.broker.client import QueueClient
 from picspider.broker.failures import FailureFilter, newest_failure, retry_failures
 from picspider.broker.sorting import sort_some
 from picspider.broker.spills import retry_spilled
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.placement import host_in
+from picspider.contract.teams import scoped, unscoped
 from picspider.storage.store import Store
 
 
@@ -30,6 +32,7 @@ class Batches:
         self._queues = list(client.queues.values())
         self._run = self._queues[0].run  # What a batch is does not depend on the queue.
         self._results = results
+        self._redis: Any = client.redis
 
     async def get(self, name: str) -> Batch | None:
         found = await self._run("show_batches", names=[name])
@@ -39,12 +42,44 @@ class Batches:
         """Changes each time that it is cancelled."""
         return await self._queues[0].redis.hget(keys.BATCH + name, "cancelled_at")
 
-    async def page(self, *, after: int | None = None, limit: int) -> BatchPage:
-        found = await self._run("show_batches", before=after, limit=limit + 1)
+    async def page(
+        self, *, after: int | None = None, limit: int, team: str | None = None
+    ) -> BatchPage:
+        """Return some of all the batches, or of one team's."""
+        if team:
+            older = (name for name, number in await self.names(team) if not after or number < after)
+            found = await self._run("show_batches", names=list(islice(older, limit + 1)))
+        else:
+            found = await self._run("show_batches", before=after, limit=limit + 1)
         return BatchPage(
             [Batch.model_validate_json(text) for _, text in found[:limit]],
             found[limit - 1][0] if len(found) > limit else None,
         )
+
+    async def names(
+        self, team: str | None, *, running_first: bool = False
+    ) -> list[tuple[str, int]]:
+        """Return the names and numbers of all the batches, or of one team's, newest first."""
+        listed = await self._redis.zrange(keys.BATCHES, 0, -1, desc=True, withscores=True)
+        if running_first:
+            running = set(await self._redis.zdiff([keys.BATCHES, keys.BATCHES_IDLE]))
+            listed.sort(key=lambda one: one[0] not in running)
+        start = scoped(team, "").encode()
+        return [(name.decode(), int(number)) for name, number in listed if name.startswith(start)]
+
+    async def remarks(self, names: list[str]) -> list[tuple[bool, bool]]:
+        """Return for each batch whether a cancel has closed it, and if it has spilled failures."""
+        async with self._redis.pipeline(transaction=False) as pipeline:
+            for name in names:
+                pipeline.hmget(keys.BATCH + name, "closed", "closed_at", "cancelled_at")
+                pipeline.exists(keys.BATCH_SPILLS + name)
+            answers = await pipeline.execute()
+        return [
+            (closed == b"1" and closed_at == cancelled_at, bool(spills))
+            for (closed, closed_at, cancelled_at), spills in zip(
+                answers[::2], answers[1::2], strict=True
+            )
+        ]
 
     async def change(self, name: str, changes: BatchChanges) -> Batch:
         """Makes the batch if need be."""
@@ -56,6 +91,10 @@ class Batches:
             callback=callback,
             callback_host=host_in(callback),
         )
+        if given := changes.model_dump(exclude_unset=True):
+            # The rest of a callback's URL is often its password.
+            hidden = {"callback": host_in(callback)} if "callback" in given else {}
+            await self._note(name, "set", given | hidden)
         return Batch.model_validate_json(text)
 
     async def act(self, name: str, action: BatchAction, *, seconds: float = 1) -> Batch | None:
@@ -64,7 +103,9 @@ class Batches:
             await self._retry(name)
         elif await self._steer(name, action):
             await self.sort_sealed(seconds)
-        return await self.get(name)
+        if batch := await self.get(name):
+            await self._note(name, action)
+        return batch
 
     async def sort_sealed(self, seconds: float = float("inf")) -> None:
         """Workers do this too, so it may fail; but a spider may have none running."""
@@ -76,6 +117,13 @@ class Batches:
                 while await sort_some(queue, up_to_seal=latest, needs_memory=True):
                     if time.monotonic() > deadline:
                         return
+
+    async def _note(
+        self, kept_name: str, action: str, details: dict[str, Any] | None = None
+    ) -> None:
+        team, name = unscoped(kept_name)
+        owner = {"team": team} if team else {}
+        await audit.note(self._redis, action, f"batch {name}", owner | (details or {}))
 
     async def _steer(self, name: str, action: str, **changes: Any) -> Any:
         for queue in self._queues:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from pydantic_core import from_json
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
@@ -17,6 +18,7 @@ from picspider.broker.scripts import QueueScripts
 from picspider.config import Config
 from picspider.contract.records import today
 from picspider.contract.tasks import TASK_TYPES
+from picspider.contract.teams import Team
 from picspider.queues.tickets import TaskState, Ticket
 
 
@@ -26,6 +28,17 @@ def new_ticket(message: bytes, host: str, *, batch: str, fast: bool = False) -> 
     if fast:
         state["fast"] = True
     return Ticket(str(uuid.uuid4()), state, message)
+
+
+class TeamIsFull(Exception):
+    """A team would have more tasks pending than it may."""
+
+    def __init__(self, team: Team, count: int) -> None:
+        most = team.max_pending or 0
+        advice = "send fewer at once" if count > most else "send it again once some have finished"
+        super().__init__(
+            f"The team may have {most:,} tasks pending, and this is {count:,} more; {advice}."
+        )
 
 
 class QueueClient:
@@ -42,13 +55,19 @@ class QueueClient:
         for scripts in self.queues.values():
             await scripts.migrate()
 
-    async def submit(self, spider: str, tickets: Sequence[Ticket]) -> None:
-        """Queue tasks whose hosts are known."""
-        await self.queues[spider].run(
+    async def submit(
+        self, spider: str, tickets: Sequence[Ticket], team: Team | None = None
+    ) -> None:
+        """Queue tasks whose hosts are known. Raises TeamIsFull if a team has no room for all."""
+        answer = await self.queues[spider].run(
             "submit",
             [ticket.message for ticket in tickets],
             tasks=[{"id": ticket.task_id, "state": ticket.state} for ticket in tickets],
+            team=team and team.name,
+            most_pending=team and team.max_pending,
         )
+        if team and answer == 0:
+            raise TeamIsFull(team, len(tickets))
 
     async def push(self, spider: str, messages: Sequence[bytes]) -> None:
         """Add messages to the start key, first in first out where its type allows."""
@@ -60,13 +79,13 @@ class QueueClient:
         else:
             await self.redis.rpush(key, *messages)
 
-    async def call(self, spider: str, ticket: Ticket) -> bytes | None:
+    async def call(self, spider: str, ticket: Ticket, team: Team | None = None) -> bytes | None:
         """Submit a fast-lane task and wait for its reply; None if the time runs out first."""
         deadline = time.monotonic() + self.config.reply_seconds
         with self._expecting(ticket.task_id) as announced:
             # It will most likely run, so its caller must not be told to send it again.
             with suppress(UnconfirmedWrite):
-                await self.submit(spider, [ticket])
+                await self.submit(spider, [ticket], team)
             while (left := deadline - time.monotonic()) > 0:
                 # `listen`'s connection may have died unnoticed, so look anyway.
                 with suppress(TimeoutError):
@@ -99,6 +118,13 @@ class QueueClient:
                 transaction.hexists(scripts.keys.states, task_id)
             record_name, *pending = await transaction.execute()
         return any(pending) or record_name == b"", record_name.decode() if record_name else None
+
+    async def batch_of_pending(self, task_id: str) -> str | None:
+        """Return the batch of a task that is queued, as Redis knows it."""
+        for scripts in self.queues.values():
+            if state := await self.redis.hget(scripts.keys.states, task_id):
+                return str(from_json(state).get("batch", ""))
+        return None
 
     async def end_lease(self, spider: str, pid: int) -> None:
         """Free the tasks of a process on this machine that is known to be dead."""

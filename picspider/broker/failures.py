@@ -5,10 +5,14 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from redis.asyncio import Redis
+
+from picspider.broker import audit
 from picspider.broker.client import new_ticket
 from picspider.broker.scripts import QueueScripts
 from picspider.contract.outcomes import Reason, Result
 from picspider.contract.placement import placement_of
+from picspider.contract.teams import unscoped
 
 # Each entry holds a whole message, which may be a megabyte.
 _PAGE = 100
@@ -31,9 +35,14 @@ class KeptFailure(NamedTuple):
     @property
     def objection(self) -> str:
         """Why it must not be retried, if so: `delivered` or `invalid`."""
-        if self.fields[b"repeatable"] == b"0":
-            return "delivered"
-        return "invalid" if self.text("reason") in _INVALID else ""
+        return objection_to(self.text("reason"), is_repeatable=self.fields[b"repeatable"] != b"0")
+
+
+def objection_to(reason: str, *, is_repeatable: bool) -> str:
+    """Return why a failure must not be retried, `delivered` or `invalid`, or else ""."""
+    if not is_repeatable:
+        return "delivered"
+    return "invalid" if reason in _INVALID else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +53,16 @@ class FailureFilter:
     reason: str | None = None
     host: str | None = None
     code: str | None = None  # the HTTP status
-    batch: str | None = None
+    batch: str | None = None  # as Redis knows it
+    team: str | None = None
 
     def matches(self, failure: dict[bytes, bytes]) -> bool:
+        if self.team and unscoped(failure.get(b"batch", b"").decode())[0] != self.team:
+            return False
         return all(
             wanted is None or failure.get(name.encode(), b"") == wanted.encode(errors="replace")
             for name, wanted in vars(self).items()
+            if name != "team"
         )
 
 
@@ -102,3 +115,11 @@ async def dismiss_failures(scripts: QueueScripts, selection: FailureFilter) -> i
         group = {"entries": [one.entry for one in failures]}
         count += await scripts.run("forget_failures", groups=[group])
     return count
+
+
+async def note_in_audit(redis: Redis, action: str, selection: FailureFilter, count: int) -> None:
+    """Note that some failures have been retried or dismissed."""
+    chosen = {name: value for name, value in vars(selection).items() if value is not None}
+    if selection.batch:
+        chosen["batch"] = unscoped(selection.batch)[1]
+    await audit.note(redis, action, f"{count:,} failures", chosen)

@@ -69,6 +69,11 @@ PAUSE = "picspider:pause:"  # + host: the time before which its backlog is left 
 ANSWERED = "picspider:answered:"  # + host: "route URL" of a request that it answered lately
 HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/health.lua
 
+TEAMS = "picspider:shared:teams"  # hash: name -> JSON, a StoredTeam
+TEAM_COUNTS = "picspider:shared:team_counts"  # hash: "team:pending" and the like -> its tasks
+AUDIT = "picspider:shared:audit"  # stream: JSON, who did what
+SIGNING_SALT = "picspider:shared:signing_salt"  # of the key that gateways sign with
+
 PLACEHOLDERS = "picspider:shared:placeholders"  # stream: JSON, the latest Verdicts
 SERVICES = "picspider:shared:services:"  # + machine, a hash: pid -> JSON; see presence.py
 
@@ -124,7 +129,9 @@ class QueueKeys:
     # A lane is `fast`, `batch:N`, `suspects:N`, or `backlog` for tasks that have no batch yet.
     lanes: str
     priorities: str  # sorted set: those of the batches that have ready tasks
-    turns: str  # + priority, a sorted set: those batches, by the time of their last turn
+    # + priority, a sorted set: those batches, by the time of their last turn. A team has both of
+    # these to itself, as "of:TEAM" and "PRIORITY:TEAM". + "teams": those, by their last turn.
+    turns: str
     resting: str  # sorted set: "last-turn batch" of those left out for now, by until when
     cancelled_lanes: str  # set: the lanes whose tasks are all cancelled
     messages: str  # hash: task id -> the message as it was sent

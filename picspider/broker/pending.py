@@ -1,4 +1,4 @@
-"""Finding unfinished tasks by their key. Nothing indexes those, so it is a search of the queue."""
+"""Finding unfinished tasks by key, URL or id. Nothing indexes those, so the queue is searched."""
 
 import json
 import time
@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
 from picspider.broker.scripts import QueueScripts
+from picspider.contract.placement import placement_of
 from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import TASK_TYPES
+from picspider.contract.teams import unscoped
 
 _PAGE, _MOST_FOUND, _SECONDS = 500, 100, 5
 
@@ -20,21 +22,26 @@ class PendingTask(NamedTuple):
     bucket: str
     key: str
     url: str
+    batch: str  # as Redis knows it
 
 
 async def find_pending(
-    queues: Mapping[str, QueueScripts], key: str, bucket: str = ""
+    queues: Mapping[str, QueueScripts], text: str, bucket: str = "", team: str | None = None
 ) -> tuple[list[PendingTask], bool]:
     """Those found in a few seconds, and whether the search was cut short."""
-    spellings = {encode(key)[1:-1], json.dumps(key)[1:-1].encode()}
+    spellings = {encode(text)[1:-1], json.dumps(text)[1:-1].encode()}
     spellings |= {one.replace(b"/", b"\\/") for one in spellings}
     found, deadline = list[PendingTask](), time.monotonic() + _SECONDS
     for spider, scripts in queues.items():
         async for task_id, message in _messages(scripts):
-            if any(one in message for one in spellings):
+            if task_id == text or any(one in message for one in spellings):
                 echo = EchoedFields.salvage(TASK_TYPES[spider], message)
-                if echo.key == key and bucket in ("", echo.bucket):
-                    found.append(PendingTask(spider, task_id, echo.bucket, key, echo.url))
+                batch = placement_of(TASK_TYPES[spider], message).batch
+                is_wanted = text in (task_id, echo.key, echo.url) and bucket in ("", echo.bucket)
+                if is_wanted and team in (None, unscoped(batch)[0]):
+                    found.append(
+                        PendingTask(spider, task_id, echo.bucket, echo.key, echo.url, batch)
+                    )
             if len(found) == _MOST_FOUND or time.monotonic() > deadline:
                 return found, True
     return found, False

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 
-from picspider.broker import keys
+from picspider.broker import audit, keys
 from picspider.config import Config
 from picspider.contract.sites import (
     MAX_RULES,
@@ -41,10 +41,25 @@ class SiteRuleStore:
         given = changes.model_dump(exclude_unset=True)
         return await self._change(pattern, lambda rule: rule.model_copy(update=given))
 
+    async def edit(self, pattern: str, changes: SiteRule, removed_headers: list[str]) -> SiteRule:
+        """Do as `merge` does, but add the headers of `changes` to those that are not removed."""
+        refuse_shared_credentials(pattern, added := changes.header or {})
+        given = changes.model_dump(exclude_unset=True)
+        gone = {name.lower() for name in (*removed_headers, *added)}
+
+        def edited(rule: SiteRule) -> SiteRule:
+            kept = {n: text for n, text in (rule.header or {}).items() if n.lower() not in gone}
+            return rule.model_copy(update=given | {"header": kept | added or None})
+
+        return await self._change(pattern, edited)
+
     async def remove(self, pattern: str) -> bool:
         async with self._redis.pipeline() as transaction:
             transaction.hdel(keys.SITES, pattern).set(keys.SITES_VERSION, uuid.uuid4().hex)
-            return bool((await transaction.execute())[0])
+            was_there = bool((await transaction.execute())[0])
+        if was_there:
+            await audit.note(self._redis, "remove", f"site {pattern}")
+        return was_there
 
     async def _change(self, pattern: str, change: Callable[[SiteRule], SiteRule]) -> SiteRule:
         async def attempt(transaction: Pipeline) -> SiteRule:
@@ -65,6 +80,8 @@ class SiteRuleStore:
         rule: SiteRule = await self._redis.transaction(
             attempt, keys.SITES, value_from_callable=True
         )
+        shown = {name: value for name, value in rule.shown(pattern).items() if name != "pattern"}
+        await audit.note(self._redis, "set", f"site {pattern}", shown)
         return rule
 
 

@@ -34,6 +34,7 @@ class QueueStats:
     waiting_hosts: list[WaitingHost]  # those with the most tasks
     waiting_host_count: int
     failure_statuses: dict[str, int]  # of the reason `status`
+    statuses: dict[str, int]  # of all the tasks that have failed by one, since Redis was empty
 
     def waited_for(self, most_hosts: int = _TOP_HOSTS) -> list[str]:
         """Return, in words, the parts of the network and the hosts that are down."""
@@ -92,6 +93,7 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
         ],
         waiting_host_count=waiting_count,
         failure_statuses=_numbers(statuses),
+        statuses={n[7:]: count for n, count in sorted(counts.items()) if n.startswith("status:")},
     )
 
 

@@ -23,11 +23,11 @@ class BatchRound:
 
     @classmethod
     async def begin(cls, batches: Batches, batch: Batch) -> Self:
-        return cls(batches, batch, await batches.last_cancelled(batch.name))
+        return cls(batches, batch, await batches.last_cancelled(batch.kept_name))
 
     async def wait_until_done(self, queue: QueueScripts) -> Batch:
         """Show the batch's progress until it is done, and return the counts of this round."""
-        name = self._before.name
+        name = self._before.kept_name
         with ProgressDisplay("tasks") as display:
             while batch := await until_answered(partial(self._batches.get, name)):
                 own = await until_answered(partial(self._own_counts, batch))
@@ -47,6 +47,6 @@ class BatchRound:
         # Pushes to a batch that is still open are parts of one job.
         if before.state in ("closed", "done"):
             counts = {name: max(count - getattr(before, name), 0) for name, count in counts.items()}
-        was_cancelled = await self._batches.last_cancelled(batch.name) != self._last_cancelled
+        was_cancelled = await self._batches.last_cancelled(batch.kept_name) != self._last_cancelled
         counts["cancelled"] = batch.cancelled - before.cancelled if was_cancelled else 0
         return batch.model_copy(update=counts | {"total": sum(counts.values()) + batch.pending})

@@ -1,7 +1,6 @@
 """The files that a run leaves for its user: the manifest, the failures and the changes."""
 
 import csv
-import io
 import itertools
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,12 +11,12 @@ from typing import Any
 
 from picspider.bulk.account import FailedRow
 from picspider.bulk.list_rows import RESULT_COLUMNS, manifest_names
-from picspider.contract.records import encode
 from picspider.contract.secrets import is_secret_column, masked
 from picspider.lists.entries import URL_COLUMN
 from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
 from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, REASON_COLUMN
 from picspider.lists.secret_cells import RowEncrypter
+from picspider.lists.spreadsheets import CSV_ENCODING, as_cell, csv_line
 from picspider.storage.tables import Tables, quoted
 
 SUFFIXES = (".csv", ".jsonl")
@@ -31,9 +30,7 @@ _FAILURE_COLUMNS = (
 )
 _ROWS_IN_A_STRETCH, _COPIED_AT_ONCE = 200_000, 1024 * 1024
 _TEXTS = ("detail", "file", "record")
-# Without the byte-order mark, Excel reads UTF-8 as the system's own code page.
-_CSV_ENCODING = "utf-8-sig"
-# `_as_cell` in SQL: for text, and for a value in JSON.
+# `as_cell` in SQL: for text, and for a value in JSON.
 _MACROS = f"""
     CREATE OR REPLACE MACRO guarded(text) AS
         nullif(if(text[1] IN ({", ".join(map(quoted, FORMULA_STARTS))}), '''' || text, text), '');
@@ -121,12 +118,12 @@ def write_failures(
     names = [name for name in names if not is_secret_column(name, "")]
     with (
         _replacing(path) as unfinished,
-        unfinished.open("w", encoding=_CSV_ENCODING, newline="") as file,
+        unfinished.open("w", encoding=CSV_ENCODING, newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_as_cell, names))
+        writer.writerow(map(as_cell, names))
         for _, failures in itertools.groupby(rows, attrgetter("place")):
-            writer.writerow(map(_as_cell, map(fields_of(list(failures)).get, names)))
+            writer.writerow(map(as_cell, map(fields_of(list(failures)).get, names)))
 
 
 def _in_stretches(tables: Tables, query: str) -> Iterator[str]:
@@ -136,10 +133,8 @@ def _in_stretches(tables: Tables, query: str) -> Iterator[str]:
 
 
 def _copy_as_csv(tables: Tables, queries: Iterable[str], path: Path, names: list[str]) -> None:
-    header = io.StringIO()
-    csv.writer(header).writerow(map(_as_cell, names))
     tables.run(_MACROS)
-    _copy(tables, queries, path, "NEW_LINE '\r\n'", header.getvalue().encode(_CSV_ENCODING))
+    _copy(tables, queries, path, "NEW_LINE '\r\n'", csv_line(names, is_first=True))
 
 
 def _copy(
@@ -153,14 +148,6 @@ def _copy(
             tables.run(f"COPY ({query}) TO {quoted(tables.scratch_file)} ({options})")
             with tables.scratch_file.open("rb") as piece:
                 shutil.copyfileobj(piece, file, _COPIED_AT_ONCE)
-
-
-def _as_cell(value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return encode(value).decode()
-    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return value
 
 
 @contextmanager

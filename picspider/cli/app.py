@@ -15,8 +15,8 @@ from picspider.contract.secrets import mask_logs, masked_text
 COULD_NOT_RUN = 2
 # Each is the function or the group of that name, in the module of that name.
 COMMANDS = (
-    *("download", "dataset", "export", "serve", "crawl", "push", "batch", "site"),
-    *("status", "retry", "verify", "delete", "ship"),
+    *("download", "dataset", "export", "serve", "crawl", "push", "batch", "site", "team"),
+    *("status", "audit", "retry", "verify", "delete", "ship"),
 )
 
 

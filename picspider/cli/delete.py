@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import aclosing, closing
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 import uvloop
@@ -15,7 +15,7 @@ from picspider.archive.catalog import IndexThread
 from picspider.archive.deletion import Deletion, DeletionCounts
 from picspider.archive.index import RecordIndex
 from picspider.archive.sample_deletion import SampleDeletion
-from picspider.broker import connection, diagnosis
+from picspider.broker import audit, connection, diagnosis
 from picspider.broker.finished import announce_deleted
 from picspider.cli import options
 from picspider.config import Config, ConfigError
@@ -58,7 +58,8 @@ def delete(
                 typer.echo("Nothing was removed. To go ahead without being asked, add --yes.")
                 raise typer.Exit(1)
             in_datasets.carry_out()
-            runner.run(_carry_out(deletion, config))
+            chosen = {"key": key, "older_than_days": older_than} | counts._asdict()
+            runner.run(_carry_out(deletion, config, f"bucket {bucket}", chosen))
             typer.echo("Removed.")
 
 
@@ -85,9 +86,13 @@ class _Indexes:
             await self._own.close()
 
 
-async def _carry_out(deletion: Deletion, config: Config) -> None:
+async def _carry_out(
+    deletion: Deletion, config: Config, subject: str, chosen: dict[str, Any]
+) -> None:
     async with connection.connect(config) as redis, aclosing(_Indexes(config, redis)) as indexes:
         await deletion.carry_out(indexes.remove)
+        if indexes.has_redis:
+            await audit.note(redis, "delete", subject, chosen)
     if not indexes.has_redis:
         typer.echo(
             f"No Redis at {diagnosis.describe(config)}, so a gateway on another machine will drop "

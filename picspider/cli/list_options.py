@@ -1,10 +1,9 @@
 """The options that `download` and `push` share."""
 
-import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -19,7 +18,14 @@ from picspider.imaging.formats import DOCUMENT_TYPES
 from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.credentials import credentials_in, of_one_host
 from picspider.lists.entries import ROLES, EntryMaker, ListEntry
-from picspider.lists.rows import ListError, ListOptions, Row, is_url
+from picspider.lists.rows import (
+    ListError,
+    ListFormat,
+    ListOptions,
+    Row,
+    as_encoding,
+    as_url_template,
+)
 from picspider.lists.source import ListSource
 
 
@@ -67,7 +73,7 @@ Columns = Annotated[str | None, _reading("Names for a file with no header.", "A,
 Encoding = Annotated[str, _reading("The encoding of a text list.")]
 Sheet = Annotated[str | None, _reading("The sheet of a workbook, or the array of a JSON object.")]
 Format = Annotated[
-    Literal["txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None,
+    ListFormat | None,
     _reading("Only where the content is ambiguous.", None),
 ]
 
@@ -87,6 +93,7 @@ def list_options(
     paths: Sequence[str],
     config: Config,
     of_pages: bool = False,
+    is_named_later: bool = False,
 ) -> ListOptions:
     """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
     urls, *others = role_columns
@@ -111,6 +118,7 @@ def list_options(
         header_for=patterns,
         key_folders=tuple(key_folders(paths, config)),
         of_pages=of_pages,
+        is_named_later=is_named_later,
         fetcher=ListFetcher(config=config, headers=headers, header_for=patterns),
     )
 
@@ -118,10 +126,9 @@ def list_options(
 def known_encoding(encoding: str) -> str:
     """Return the name of an encoding, or raise ConfigError if it is none."""
     try:
-        "".encode(codecs.lookup(encoding).name)
-    except LookupError:
-        raise ConfigError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252.") from None
-    return encoding
+        return as_encoding(encoding)
+    except ValueError as error:
+        raise ConfigError(f"--encoding {error}.") from None
 
 
 def key_folders(paths: Sequence[str], config: Config) -> list[Path]:
@@ -174,14 +181,9 @@ def accepted_kinds(given: Sequence[str] | None) -> list[str]:
 
 def _url_template(text: str) -> Template:
     try:
-        template = Template(text)
+        return as_url_template(text)
     except ValueError as error:
         raise ConfigError(f"--url-template {error}.") from None
-    if not (template.fields and is_url(text)):
-        raise ConfigError(
-            "--url-template takes a URL with a field: 'https://example.org/{id}.jpg'."
-        )
-    return template
 
 
 def parse_headers(lines: Sequence[str] | None) -> dict[str, str]:

@@ -54,6 +54,7 @@ Since = Annotated[
 Priority = Annotated[
     int | None, typer.Option(metavar="N", help="The batch's. Higher goes first, and equals share.")
 ]
+Team = Annotated[str | None, typer.Option(metavar="NAME", help="The team whose batch it is.")]
 BatchCallback = Annotated[
     str | None, typer.Option(metavar="URL", help="Is sent the batch when it is done.")
 ]

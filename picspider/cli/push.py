@@ -11,6 +11,7 @@ import typer
 
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
+from picspider.broker.teams import TeamStore
 from picspider.bulk.batch_progress import BatchRound
 from picspider.bulk.fleet_dataset import FleetDataset
 from picspider.bulk.list_rows import RowMaker
@@ -37,6 +38,7 @@ from picspider.contract.tasks import (
     field_names,
     key_from_url,
 )
+from picspider.contract.teams import scoped, unscoped
 from picspider.lists.entries import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
@@ -110,6 +112,7 @@ def push(
         typer.Option(metavar="NAME=VALUE", help="A field of every task, such as pictures=true."),
     ] = None,
     accept: lists.Accept = None,
+    team: options.Team = None,
 ) -> None:
     """Queue a list for a running service. Exits with 1 if some rows are not tasks, or fail."""
     config = options.load_config(options.parse_overrides(setting))
@@ -157,7 +160,12 @@ def push(
         defaults["pictures"] = {"main": True}
     batch = batch or options.batch_name(dataset)
     if batch or wait or changes.model_fields_set:
-        batch = defaults["batch"] = batch or batch_of_bucket(bucket)
+        defaults["batch"] = batch or batch_of_bucket(bucket)
+        batch = scoped(team, defaults["batch"])
+    if team:
+        owner = options.with_client(config, lambda client: TeamStore(client.redis).existing(team))
+        defaults |= owner.as_fields()
+        dataset = dataset and f"{team}/{dataset}"
     reading = lists.list_options(
         *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
         md5_column=md5_column,
@@ -168,6 +176,7 @@ def push(
         paths=path,
         config=config,
         of_pages=is_crawl,
+        is_named_later=not dataset,
     )
     source, share = ListSource(path, reading), shapes.share_of(part)
     maker = EntryMaker(task_type, defaults, reading, derived_key if dataset else key_from_url)
@@ -229,7 +238,7 @@ def push(
             if pusher.queued:
                 typer.echo(f"Queued {pusher.queued:,} tasks, up to row {pusher.last_row}.")
             raise
-        place = f"the batch {batch}" if batch else config.start_key(spider)
+        place = f"the batch {unscoped(batch)[1]}" if batch else config.start_key(spider)
         remark = f" Rows that are not tasks: {refused:,}." if (refused := pusher.refused) else ""
         typer.echo(f"Queued {pusher.queued:,} tasks in {place}.{remark}")
         if result:
@@ -285,7 +294,7 @@ def _print_counts(batch: Batch) -> None:
         f"of {batch.total:,} tasks."
     )
     if batch.failed:
-        name = shlex.quote(batch.name)
+        name = shlex.quote(batch.name) + (f" --team {batch.team}" if batch.team else "")
         typer.echo(
             f"`picspider batch records {name} --failed` says why, "
             f"and `picspider batch retry {name}` tries them again."

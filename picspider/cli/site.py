@@ -46,15 +46,24 @@ def set_site(
     paused: Annotated[
         bool | None, typer.Option("--paused/--no-paused", help="Hold its tasks, or release them.")
     ] = None,
+    team: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A team that gets its secret headers.")
+    ] = None,
     setting: options.SettingOptions = None,
 ) -> None:
     """Set some of a rule's fields, and keep the others."""
     headers = list_options.parse_headers(header) or None
     changes = options.validated(
-        SiteRule, rate=rate, concurrency=concurrency, header=headers, proxy=proxy, paused=paused
+        SiteRule,
+        rate=rate,
+        concurrency=concurrency,
+        header=headers,
+        proxy=proxy,
+        paused=paused,
+        teams=team,
     )
     if not changes.model_fields_set:
-        raise ConfigError("Give --rate, --concurrency, --header, --proxy, --paused or --no-paused.")
+        raise ConfigError("Give --rate, --concurrency, --header, --proxy, --team or --paused.")
 
     async def merge(rules: SiteRuleStore) -> dict[str, Any]:
         return (await rules.merge(name := site_pattern(pattern), changes)).shown(name)
@@ -84,6 +93,7 @@ def _in_words(rule: dict[str, Any]) -> str:
         "concurrency": lambda slots: f"{slots} at once",
         "header": lambda headers: f"headers {' and '.join(headers)}",
         "proxy": lambda toggle: "through proxies" if toggle else "direct",
+        "teams": lambda teams: f"for the teams {' and '.join(teams)}",
         "paused": lambda paused: "paused" if paused else "not paused",
     }
     return f"{rule['pattern']}: " + ", ".join(

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from picspider.contract.fields import MAX_NAME_BYTES, as_callback_url
+from picspider.contract.teams import scoped
 
 IDLE_BATCH_SECONDS = 7 * 24 * 3600
 MAX_PRIORITY = 10**12
@@ -28,6 +29,14 @@ class Batch(BaseModel):
     succeeded: int
     failed: int
     cancelled: int
+    team: str | None = Field(
+        None, exclude_if=lambda team: team is None, description="Left out if it has none."
+    )
+
+    @property
+    def kept_name(self) -> str:
+        """Return the name that Redis knows it by."""
+        return scoped(self.team, self.name)
 
 
 class BatchChanges(BaseModel):

@@ -25,7 +25,8 @@ NAME_FIELDS = ("n", "ext", "basename")
 CRAWL = "(a crawl)"
 
 
-def _as_name_template(text: str) -> str:
+def as_name_template(text: str) -> str:
+    """Return a template for files' names, or raise ValueError if it can't be one."""
     if not Template(text).fields:
         raise ValueError("needs a field, as in {SKU}_{n}.{ext}")
     if any(not part or part.startswith(".") for part in text.split("/")):
@@ -48,7 +49,7 @@ class Shaping(BaseModel):
     strip_exif: bool = False
     caption_column: str | None = None
     shard_size: int = Field(DEFAULT_SHARD_SIZE, ge=1)
-    name: Annotated[str, AfterValidator(_as_name_template)] | None = None
+    name: Annotated[str, AfterValidator(as_name_template)] | None = None
     blur_column: str | None = None
     transform: str | None = None
 

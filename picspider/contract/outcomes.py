@@ -72,6 +72,7 @@ class Reason(StrEnum):
 
     NOT_JSON = "not_json", Result.PARAMETER_ERROR
     BAD_FIELD = "bad_field", Result.PARAMETER_ERROR
+    FORBIDDEN = "forbidden", Result.PARAMETER_ERROR
     TASK_TOO_LARGE = "task_too_large", Result.PARAMETER_ERROR
 
     NOT_A_PICTURE = "not_a_picture", Result.DECODE_ERROR

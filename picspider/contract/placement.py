@@ -12,6 +12,7 @@ from picspider.contract.messages import MAX_TASK_BYTES, Fields, decode_message, 
 from picspider.contract.outcomes import TaskError
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import Task, default_bucket, given_fields, url_in
+from picspider.contract.teams import Membership, scoped
 from picspider.contract.urls import MAX_URL_BYTES, parse_url
 
 
@@ -34,7 +35,10 @@ def placement_of(task_type: type[Task], message: bytes) -> Placement:
     batch = _as_name(fields.get("batch"))
     if not batch or len(batch.encode()) > MAX_NAME_BYTES:
         batch = batch_of_bucket(_as_name(fields.get("bucket")) or default_bucket(task_type.spider))
-    return Placement(host_in(fields.get("url") or url_in(fields)), batch)
+    team = Membership.in_fields(fields)
+    return Placement(
+        host_in(fields.get("url") or url_in(fields)), scoped(team.name if team else None, batch)
+    )
 
 
 def host_in(url: Any) -> str:

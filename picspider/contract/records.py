@@ -18,6 +18,7 @@ from picspider.contract.fields import as_text
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.outcomes import Result, TaskError
 from picspider.contract.tasks import Task, url_in
+from picspider.contract.teams import Membership, scoped, unscoped
 from picspider.contract.urls import MAX_URL_BYTES
 
 INVALID_BUCKET = "_invalid"
@@ -57,10 +58,12 @@ class EchoedFields(NamedTuple):
             default: int = task_type.model_fields[name].default
             return next((value for value in allowed if str(value) == given), default)
 
-        meta = fields.get("meta")
+        meta, team = fields.get("meta"), Membership.in_fields(fields)
+        bucket = text(fields.get("bucket", task_type.model_fields["bucket"].default))
+        # Not even the record of a refusal goes into another team's bucket.
+        is_own = not team or team.owns(bucket)
         return cls(
-            bucket=text(fields.get("bucket", task_type.model_fields["bucket"].default))
-            or INVALID_BUCKET,
+            bucket=bucket if bucket and is_own else INVALID_BUCKET,
             key=text(fields.get("key")),
             url=shown_url(text(url_in(fields)))[:MAX_URL_BYTES],
             real=number("real", range(4)),
@@ -124,7 +127,9 @@ def build_record(
         "meta": echo.meta,
     }
     if history.batch:
-        record["batch"] = history.batch
+        team, record["batch"] = unscoped(history.batch)
+        if team:
+            record["team"] = team
     if history.retry_of:
         record["retry_of"] = history.retry_of
     if history.parent:
@@ -136,7 +141,9 @@ def build_record(
 
 def batch_of(record: Record) -> str | None:
     """None for a message that the gateway refused, and so never joined one."""
-    return record["batch"] if "batch" in record else batch_of_bucket(record["bucket"])
+    if "batch" not in record:
+        return batch_of_bucket(record["bucket"])
+    return record["batch"] and scoped(record.get("team"), record["batch"])
 
 
 def encode(value: Any) -> bytes:

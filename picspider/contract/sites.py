@@ -17,6 +17,7 @@ MAX_RULES, MAX_WILDCARD_RULES = 1000, 100
 
 _PATTERN = re.compile(r"([a-z0-9_*.-]{1,253}|\[[0-9a-f:.]+\])(:\d{1,5})?")
 _RANGE_OF_ADDRESSES = re.compile(r"\d+\.[\d.*]+(:\d+)?")
+_SENT_FOR_ANY_TEAM = ("referer", "origin", "user-agent", "accept", "accept-language")
 _MAX_STARS = 3  # Each multiplies the time that a long host name takes not to match.
 
 
@@ -36,6 +37,9 @@ class SiteRule(BaseModel):
     )
     proxy: types.Toggle | None = Field(
         None, description="0 goes direct and 1 uses the proxy pool, whatever a task says."
+    )
+    teams: tuple[str, ...] | None = Field(
+        None, description="The teams whose tasks get all of `header`. Others get no secret of it."
     )
     paused: bool | None = Field(None, description="Its tasks wait.")
 
@@ -120,11 +124,13 @@ class SiteRules:
             if "*" in pattern
         ]
 
-    def headers_for(self, host: str) -> dict[str, str]:
+    def headers_for(self, host: str, team: str | None = None) -> dict[str, str]:
+        """Return the headers for a host. A team could have a site echo them, so it gets fewer."""
         by_name = {
             name.lower(): (name, value)
             for rule in reversed(self._matching(host))
             for name, value in (rule.header or {}).items()
+            if not team or team in (rule.teams or ()) or name.lower() in _SENT_FOR_ANY_TEAM
         }
         return dict(by_name.values())
 

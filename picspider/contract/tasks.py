@@ -20,6 +20,7 @@ from picspider.contract.datasets import SampleOrigin
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.near_misses import near_misses
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.teams import TEAM_FIELD, Membership, scoped
 from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
 
 DEFAULT_BUCKET = "default"
@@ -70,6 +71,7 @@ class Task(BaseModel):
     )
     # The proxy that a spider or a middleware chose for its page. The guard trusts it.
     spiders_proxy: SkipJsonSchema[types.ProxyInfo | None] = Field(None, alias="scrapyProxy")
+    team: SkipJsonSchema[Membership | None] = Field(None, alias=TEAM_FIELD)
 
     @classmethod
     def from_message(cls, message: bytes) -> Self:
@@ -91,6 +93,8 @@ class Task(BaseModel):
             task = cls.model_validate(given)
         except ValidationError as error:
             raise TaskError(Reason.BAD_FIELD, describe_problems(error)) from None
+        if task.team and (foreign := [one for one in task.buckets if not task.team.owns(one)]):
+            raise TaskError(Reason.FORBIDDEN, task.team.refusal(foreign[0]))
         if task.proxy_info and not task.proxy:
             raise TaskError(
                 Reason.BAD_FIELD, "`proxyInfo` names a proxy, and `proxy` is 0; leave one out."
@@ -119,8 +123,22 @@ class Task(BaseModel):
         return self.key or key_from_url(self.url)
 
     @property
+    def buckets(self) -> list[str]:
+        """Return the buckets that it writes to."""
+        return [self.bucket]
+
+    @property
     def batch_name(self) -> str:
-        return self.batch or batch_of_bucket(self.bucket)
+        """Return the name that Redis knows its batch by."""
+        return scoped(
+            self.team.name if self.team else None, self.batch or batch_of_bucket(self.bucket)
+        )
+
+    @property
+    def membership(self) -> Fields:
+        """Return the fields that keep its children in its batch, and in its team."""
+        batch = {"batch": self.batch or batch_of_bucket(self.bucket)}
+        return batch | {TEAM_FIELD: self.team} if self.team else batch
 
     @property
     def is_idempotent(self) -> bool:
@@ -238,6 +256,11 @@ class HtmlTask(TextTask):
         task = super().from_fields(fields | {"url": url})
         task.check_engine()
         return task
+
+    @property
+    def buckets(self) -> list[str]:
+        of_pictures = self.pictures.bucket if self.pictures else None
+        return [self.bucket, of_pictures] if of_pictures else [self.bucket]
 
     def check_engine(self) -> None:
         """Raise TaskError if it asks a plain engine for what only a browser can do."""

@@ -1,18 +1,24 @@
 """Who may call the gateway."""
 
 import base64
-import hmac
+import re
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 from urllib.parse import urlsplit
 
-from fastapi import Response
+from fastapi import Request, Response
+from redis.exceptions import RedisError
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from picspider.broker.audit import ACTOR, OPERATOR
 from picspider.config import Config, ConfigError, is_loopback
-from picspider.gateway.services import problem
+from picspider.gateway import links, pages, sign_in
+from picspider.gateway.callers import Caller
+from picspider.gateway.services import Services, problem, redis_failed
 
+_OPEN_PATHS = ("/static/", links.PREFIX)
+_TEAMS_TOKEN = re.compile(r"[\w-]+\.[\w-]{43}")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
@@ -25,7 +31,7 @@ def check_exposure(config: Config, host: str) -> None:
 
 
 class AccessControl:
-    """ASGI middleware that lets in only callers with the token, or from a trusted address."""
+    """ASGI middleware that finds out who is calling, and lets no stranger in."""
 
     def __init__(self, app: ASGIApp, config: Config, host: str) -> None:
         self._app = app
@@ -34,36 +40,50 @@ class AccessControl:
         self._public = urlsplit(config.public_url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
-        if scope["type"] == "http" and scope["path"] != "/healthz":
-            refusal = self._judge(Headers(scope=scope), scope["client"][0])
-        await (refusal or self._app)(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            verdict = await self._judge(Request(scope))
+        except RedisError:
+            verdict = redis_failed()
+        if isinstance(verdict, Response):
+            return await verdict(scope, receive, send)
+        scope["caller"] = verdict
+        ACTOR.set((verdict.team.name if verdict.team else OPERATOR, scope["client"][0]))
+        return await self._app(scope, receive, send)
 
-    def _judge(self, headers: Headers, client: str) -> Response | None:
+    async def _judge(self, request: Request) -> Caller | Response:
+        """Return who a request is from, or else its refusal."""
+        path, headers = request.scope["path"], request.headers
+        # These have nothing to hide, or check a signature themselves.
+        if path == "/healthz" or (request.method == "GET" and path.startswith(_OPEN_PATHS)):
+            return Caller()
+        if path == sign_in.PATH and self._config.token:
+            return _foreign_page() if self._is_foreign_origin(headers) else Caller()
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         scheme, credentials = scheme.lower(), credentials.strip()
-        if scheme == "bearer" and self._is_token(credentials.encode("latin-1")):
-            return None
-        # A browser adds Basic credentials and its address to any page's request, so these two
-        # say who the visitor is, but not that the visitor meant it.
-        logged_in = scheme == "basic" and self._is_token(_basic_password(credentials))
+        if scheme == "bearer" and (
+            known := await _holder_of(request, credentials.encode("latin-1"))
+        ):
+            return known
+        # A browser adds its cookie, Basic credentials and its address to any page's request, so
+        # these say who the visitor is, but not that the visitor meant it.
+        visitor = await sign_in.signed_in(request) if "cookie" in headers else None
+        if scheme == "basic" and not visitor:
+            visitor = await _holder_of(request, _basic_password(credentials))
         # With no token, being on this machine is the credential, which a proxy lends to anyone.
         is_proxied = any(name in headers for name in _PROXY_HEADERS)
         is_local = self._on_loopback and not self._config.token
-        if not (logged_in or (is_local and not is_proxied) or self._is_trusted(client)):
-            return self._unknown_caller(needs_token=is_local)
-        if self._is_foreign_origin(headers) or (not logged_in and self._is_foreign_host(headers)):
-            return problem(
-                403,
-                "foreign_page",
-                "The request's Origin or Host is not this gateway's. If it should be, set "
-                "PICSPIDER_PUBLIC_URL to that address, or send the bearer token.",
-            )
-        return None
-
-    def _is_token(self, given: bytes) -> bool:
-        token = self._config.token.encode()
-        return bool(token) and hmac.compare_digest(given, token)
+        is_trusted = (is_local and not is_proxied) or self._is_trusted(request.scope["client"][0])
+        # A team whose token has been taken away must not become the operator by its address.
+        has_lapsed = (
+            scheme == "bearer" and self._config.token and _TEAMS_TOKEN.fullmatch(credentials)
+        )
+        if not (visitor or (is_trusted and not has_lapsed)):
+            return self._unknown_caller(request, needs_token=is_local)
+        if self._is_foreign_origin(headers) or (not visitor and self._is_foreign_host(headers)):
+            return _foreign_page()
+        return visitor or Caller()
 
     def _is_trusted(self, client: str) -> bool:
         address = ip_address(client)
@@ -71,7 +91,7 @@ class AccessControl:
             address = address.ipv4_mapped or address
         return any(address in network for network in self._config.trusted_clients)
 
-    def _unknown_caller(self, *, needs_token: bool) -> Response:
+    def _unknown_caller(self, request: Request, *, needs_token: bool) -> Response:
         if needs_token:
             return problem(
                 403,
@@ -82,8 +102,16 @@ class AccessControl:
             return problem(
                 403, "untrusted_client", "Your address is not in PICSPIDER_TRUSTED_CLIENTS."
             )
-        refusal = problem(401, "unauthorized", "Send `Authorization: Bearer <PICSPIDER_TOKEN>`.")
-        refusal.headers.append("WWW-Authenticate", 'Basic realm="picspider", charset="UTF-8"')
+        refusal = problem(401, "unauthorized", "Send `Authorization: Bearer <token>`.")
+        path = request.scope["path"]
+        if path == "/":
+            refusal = pages.dashboard()  # which shows its sign-in form
+            refusal.status_code = 401
+        elif request.headers.get(
+            "sec-fetch-mode", "navigate"
+        ) == "navigate" and not path.startswith("/dashboard/"):
+            # To a page's own requests this would bring up the browser's login over the form.
+            refusal.headers.append("WWW-Authenticate", 'Basic realm="picspider", charset="UTF-8"')
         refusal.headers.append("WWW-Authenticate", 'Bearer realm="picspider"')
         return refusal
 
@@ -101,6 +129,23 @@ class AccessControl:
             name = urlsplit(f"//{headers['host']}").hostname or ""
             return not (is_loopback(name) or name == self._public.hostname)
         return True
+
+
+async def _holder_of(request: Request, token: bytes) -> Caller | None:
+    services = Services.of(request)
+    if services.is_operators_token(token):
+        return Caller()
+    team = await services.team_with(token)
+    return Caller(team, team.name) if team else None
+
+
+def _foreign_page() -> Response:
+    return problem(
+        403,
+        "foreign_page",
+        "The request's Origin or Host is not this gateway's. If it should be, set "
+        "PICSPIDER_PUBLIC_URL to that address, or send the bearer token.",
+    )
 
 
 def _basic_password(credentials: str) -> bytes:

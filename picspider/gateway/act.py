@@ -11,8 +11,9 @@ from picspider.contract.records import Record
 from picspider.contract.tasks import HtmlTask, InterfaceTask, Task
 from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, read_body
-from picspider.gateway.calls import call_and_wait, refuse
-from picspider.gateway.services import Services, as_json, problem
+from picspider.gateway.callers import for_teams
+from picspider.gateway.calls import call_and_wait, read_task, refuse
+from picspider.gateway.services import as_json, problem
 
 router = APIRouter()
 
@@ -35,6 +36,7 @@ _BODY_LOST = {
     openapi_extra=documented(schemas.HtmlCall, schemas.InterfaceCall),
     responses=schemas.answers(504, ok=schemas.ActReply, refused=schemas.ActReply),
 )
+@for_teams
 async def act(request: Request) -> Response:
     """Render a page or call an API. Send a task with `"role": "crawler.plugin.downloader"` and
     `"cmd": "html"` or `"cmd": "interface"`.
@@ -48,9 +50,9 @@ async def act(request: Request) -> Response:
     except TaskError as error:
         return problem(400, error.reason, error.detail, task_result=error.reason.result.value)
     try:
-        task = task_type.from_message(message)
+        task, message = await read_task(request, task_type, message)
     except TaskError as error:
-        return as_json(_reply(await refuse(Services.of(request), task_type, message, error)), 400)
+        return as_json(_reply(await refuse(request, task_type, message, error)), 400)
     return await call_and_wait(request, task, message, _respond)
 
 

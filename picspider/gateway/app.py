@@ -5,41 +5,47 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.encoders import jsonable_encoder
 from fastapi.exceptions import RequestValidationError
 from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
 
 from picspider import __version__
+from picspider.broker.client import TeamIsFull
 from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
 from picspider.contract.tasks import PictureTask
 from picspider.gateway import (
     act,
+    batch_files,
     batches,
     dashboard,
+    failures,
     gallery,
     health,
+    links,
     lookups,
     metrics,
     pages,
     pictures,
     queues,
     records,
+    sign_in,
     sites,
 )
 from picspider.gateway.access import AccessControl
+from picspider.gateway.callers import admit_to_route
 from picspider.gateway.limits import BodyLimits, BodyRefused
 from picspider.gateway.schemas import complete_openapi
-from picspider.gateway.services import Refusal, Services, as_json, problem
+from picspider.gateway.services import Refusal, Services, as_json, problem, redis_failed
 from picspider.worker.callbacks import CallbackSender
 
 logger = logging.getLogger(__name__)
 
 _ROUTES = (
-    *(pictures, act, queues, batches, records, lookups, sites),
-    *(health, metrics, dashboard, gallery, pages),
+    *(pictures, act, queues, batch_files, batches, records, lookups, links, sites),
+    *(health, metrics, sign_in, dashboard, failures, gallery, pages),
 )
 
 
@@ -62,7 +68,12 @@ def create_app(config: Config, *, host: str, spiders: Sequence[str]) -> FastAPI:
         await services.client.redis.aclose()
 
     app = FastAPI(
-        title="picspider", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+        title="picspider",
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(admit_to_route)],
     )
     for module in _ROUTES:
         app.include_router(module.router)
@@ -75,6 +86,7 @@ def create_app(config: Config, *, host: str, spiders: Sequence[str]) -> FastAPI:
     app.add_exception_handler(Refusal, _refused)
     app.add_exception_handler(RequestValidationError, _bad_parameter)
     app.add_exception_handler(RedisError, _redis_failed)
+    app.add_exception_handler(TeamIsFull, _team_is_full)
     app.add_exception_handler(OSError, _store_failed)
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
     return app
@@ -101,9 +113,11 @@ async def _bad_parameter(request: Request, error: Exception) -> Response:
 
 
 async def _redis_failed(request: Request, error: Exception) -> Response:
-    response = problem(503, "redis", "Redis is down or full; try again shortly.")
-    response.headers["Retry-After"] = "1"
-    return response
+    return redis_failed()
+
+
+async def _team_is_full(request: Request, error: Exception) -> Response:
+    return Refusal(429, "too_many_pending", str(error)).response
 
 
 async def _store_failed(request: Request, error: Exception) -> Response:

@@ -1,19 +1,22 @@
 """/batches."""
 
-from typing import Annotated
-from urllib.parse import unquote
+from typing import Annotated, TypeVar
+from urllib.parse import unquote, urlencode
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from picspider.broker.batches import Batches
+from picspider.archive.catalog import RecordCatalog
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.fields import within_name_limit
 from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, read_model
+from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Refusal, Services, as_json, as_json_lines
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/batches")
 
@@ -30,9 +33,14 @@ class EscapedBatchNames:
         await self._app(scope, receive, send)
 
 
-async def _batch_name(name: str) -> str:
+async def _batch_name(
+    request: Request,
+    name: str,
+    team: Annotated[str, Query(description="For the operator: whose batch it is.")] = "",
+) -> str:
+    """Return the name that Redis knows the batch in a path by."""
     try:
-        return within_name_limit(unquote(name, errors="strict"))
+        return Caller.of(request).batch(within_name_limit(unquote(name, errors="strict")))
     except ValueError:
         raise Refusal(400, "bad_field", "A batch's name is 1 to 1,000 bytes of UTF-8.") from None
 
@@ -41,6 +49,7 @@ Name = Annotated[str, Depends(_batch_name)]
 
 
 @router.get("", responses=schemas.answers(ok=schemas.BatchPage))
+@for_teams
 async def list_batches(
     request: Request,
     after: Annotated[int | None, Query(ge=0, lt=2**53)] = None,
@@ -48,54 +57,71 @@ async def list_batches(
 ) -> Response:
     """A page of batches, newest first. `next` is the following page."""
     services = Services.of(request)
-    batches, following = await services.batches.page(after=after, limit=limit)
-    address = following and f"{services.config.base_url}/batches?after={following}&limit={limit}"
+    team = Caller.of(request).acts_for
+    batches, following = await services.batches.page(after=after, limit=limit, team=team)
+    query = urlencode({"after": following, "limit": limit} | ({"team": team} if team else {}))
+    address = following and f"{services.config.base_url}/batches?{query}"
     return as_json({"batches": batches, "next": address})
 
 
 @router.get("/{name}", responses=schemas.answers(404, ok=Batch))
+@for_teams
 async def get_batch(request: Request, name: Name) -> Response:
     """A batch's state and counts."""
-    return as_json(_existing(await Services.of(request).batches.get(name)))
+    return as_json(existing(await Services.of(request).batches.get(name)))
 
 
 @router.put(
     "/{name}", openapi_extra=documented(BatchChanges), responses=schemas.answers(400, ok=Batch)
 )
+@for_teams
 async def put_batch(request: Request, name: Name) -> Response:
     """Make a batch, or change its priority or callback."""
     changes = await read_model(request, BatchChanges)
+    Caller.of(request).check_priority(changes.priority)
     return as_json(await Services.of(request).batches.change(name, changes))
 
 
 @router.get("/{name}/records", response_class=StreamingResponse, responses=schemas.json_lines(404))
+@for_teams
 async def batch_records(request: Request, name: Name, failed: bool = False) -> Response:
     """Each finished task's latest record, as JSON Lines. `failed=1` gives failures only."""
-    services = Services.of(request)
-    catalog = await services.complete_catalog()
-    if not await catalog.has_batch(name):
-        _existing(await services.batches.get(name))
+    catalog = await known_catalog(Services.of(request), name)
     lines = catalog.lines_of_batch(name, failed=failed)
     return as_json_lines(request, lines)
 
 
 @router.post("/{name}/{action}", responses=schemas.answers(404, ok=Batch))
+@for_teams
 async def steer_batch(request: Request, name: Name, action: BatchAction) -> Response:
     """`close` says that no more tasks are coming, and `cancel` also ends those not yet begun.
 
     `pause` and `resume` hold and release its tasks. `retry` makes its failures pending again.
     """
-    return await steer(Services.of(request).batches, name, action)
+    return await steer(request, name, action)
 
 
-async def steer(batches: Batches, name: str, action: BatchAction) -> Response:
-    """What a `close` or a `cancel` found in the start keys is sorted after the answer."""
-    response = as_json(_existing(await batches.act(name, action)))
-    response.background = BackgroundTask(batches.sort_sealed)
+async def steer(request: Request, name: str, action: BatchAction) -> Response:
+    """Act on a batch. What a `close` or a `cancel` finds unsorted is sorted after the answer."""
+    services = Services.of(request)
+    if action == "retry" and (team := Caller.of(request).team):
+        await services.refuse_if_full(team, existing(await services.batches.get(name)).failed)
+    response = as_json(existing(await services.batches.act(name, action)))
+    services.failures.outdate()
+    response.background = BackgroundTask(services.batches.sort_sealed)
     return response
 
 
-def _existing(batch: Batch | None) -> Batch:
+async def known_catalog(services: Services, batch: str) -> RecordCatalog:
+    """Return the index of records, or refuse a batch that neither it nor Redis knows."""
+    catalog = await services.complete_catalog()
+    if not await catalog.has_batch(batch):
+        existing(await services.batches.get(batch))
+    return catalog
+
+
+def existing(batch: T | None) -> T:
+    """Return a batch, or refuse the request if there is none."""
     if not batch:
         raise Refusal(404, "not_found", "No such batch, or it has been idle for long.")
     return batch

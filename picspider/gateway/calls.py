@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from fastapi import Request, Response
 from pydantic_core import from_json
@@ -13,8 +14,9 @@ from starlette.background import BackgroundTask
 
 from picspider.broker.client import new_ticket
 from picspider.broker.receipts import acknowledge
-from picspider.contract.outcomes import TaskError
+from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import (
+    INVALID_BUCKET,
     EchoedFields,
     Record,
     TaskHistory,
@@ -23,21 +25,41 @@ from picspider.contract.records import (
     today,
 )
 from picspider.contract.tasks import Task
-from picspider.gateway.services import Services, problem
+from picspider.gateway.callers import Caller, as_message_of, team_of_tasks
+from picspider.gateway.services import Refusal, Services, problem
 from picspider.queues.interface import Receipt
 from picspider.storage.layout import record_name, record_url
 
 logger = logging.getLogger(__name__)
 
+TaskT = TypeVar("TaskT", bound=Task)
+
+
+async def read_task(
+    request: Request, task_type: type[TaskT], message: bytes
+) -> tuple[TaskT, bytes]:
+    """Return a caller's task and its message, both as its team's. Raises TaskError and Refusal."""
+    message = as_message_of(await team_of_tasks(request), task_type, message)
+    try:
+        return task_type.from_message(message), message
+    except TaskError as error:
+        if error.reason is Reason.FORBIDDEN:
+            raise Refusal(403, error.reason, error.detail) from None
+        raise
+
 
 async def refuse(
-    services: Services, task_type: type[Task], message: bytes, error: TaskError, spider: str = ""
+    request: Request, task_type: type[Task], message: bytes, error: TaskError, spider: str = ""
 ) -> Record:
     """The record of a message that is no valid task. It needs no worker, so it is written here."""
-    echo = EchoedFields.salvage(task_type, message)
+    services, echo = Services.of(request), EchoedFields.salvage(task_type, message)
+    is_own = Caller.of(request).sees(echo.bucket)
+    echo = echo if is_own else echo._replace(bucket=INVALID_BUCKET)
     history = TaskHistory(task_id=str(uuid.uuid4()), started=time.time())
     record = build_record(task_type, echo, history, error=error)
     record["batch"] = None  # It was never accepted, so no batch counts it.
+    if not is_own:
+        return record
     name = record_name(echo.bucket, today(), history.task_id)
     try:
         await services.results.create(name, encode(record) + b"\n")
@@ -55,7 +77,7 @@ async def call_and_wait(
 ) -> Response:
     services = Services.of(request)
     ticket = new_ticket(message, task.target.host, fast=True, batch=task.batch_name)
-    reply = await services.client.call(task.spider, ticket)
+    reply = await services.client.call(task.spider, ticket, Caller.of(request).team)
     if reply is None:
         name = record_name(task.bucket, ticket.state["date"], ticket.task_id)
         return problem(

@@ -1,55 +1,31 @@
-"""What the dashboard asks for. These routes serve that page alone, and may change with it."""
+"""What the dashboard asks of the fleet and of batches. These routes may change with that page."""
 
 import asyncio
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from picspider.broker.diagnosis import loss_warnings
-from picspider.broker.failures import (
-    FailureFilter,
-    KeptFailure,
-    dismiss_failures,
-    kept_failures,
-    retry_failures,
-)
+from picspider.broker.holds import Holds
 from picspider.broker.pending import find_pending
 from picspider.broker.receipts import PACE_SLOTS
-from picspider.broker.scripts import QueueScripts
 from picspider.broker.stats import all_queue_stats
-from picspider.contract.batches import BatchAction, BatchChanges
+from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.fields import ShortName
-from picspider.contract.records import EchoedFields
-from picspider.contract.tasks import TASK_TYPES
-from picspider.gateway.batches import steer
+from picspider.contract.sites import SiteRule, site_pattern
+from picspider.contract.teams import unscoped
+from picspider.gateway.batches import existing, steer
+from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Refusal, Services, as_json
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
 # Less than the page waits, so that it is Redis that gets the blame.
 _REDIS_SECONDS = 4
-_BATCHES_SHOWN, _FAILURES_SHOWN = 10, 20
-
-
-class RetryRequest(BaseModel):
-    """A group of failures."""
-
-    spider: str
-    reason: str
-    host: str | None = None
-    code: str | None = None
-
-    def queue_in(self, request: Request) -> QueueScripts:
-        if not (queue := Services.of(request).client.queues.get(self.spider)):
-            raise Refusal(404, "not_found", "No such spider.")
-        return queue
-
-    @property
-    def selection(self) -> FailureFilter:
-        return FailureFilter(reason=self.reason, host=self.host, code=self.code)
+_BATCHES_SHOWN = 20
 
 
 class BatchRequest(BaseModel):
@@ -60,73 +36,145 @@ class BatchRequest(BaseModel):
     changes: BatchChanges = BatchChanges()
 
 
-@router.get("/overview")
-async def overview(request: Request, batches_after: int | None = None) -> Response:
-    services = Services.of(request)
-    try:
-        async with asyncio.timeout(_REDIS_SECONDS):
-            queues = await all_queue_stats(services.client.queues, pace_slots=PACE_SLOTS)
-            page = await services.batches.page(after=batches_after, limit=_BATCHES_SHOWN)
-            rules = await services.sites.all()
-            warnings = await loss_warnings(services.client.redis)
-    except TimeoutError:
-        raise Refusal(503, "redis", "Redis does not answer.") from None
-    sites = [rule.shown(pattern) for pattern, rule in rules.items()]
-    return as_json({"queues": queues, **page._asdict(), "sites": sites, "warnings": warnings})
+class SiteEdit(BaseModel):
+    """A rule's fields as its form has them. Its headers are added to those that it has."""
+
+    pattern: str
+    rule: SiteRule
+    removed_headers: list[str] = []
 
 
-@router.post("/batch")
-async def batch(request: Request, asked: BatchRequest) -> Response:
-    batches = Services.of(request).batches
-    if not asked.action:
-        return as_json(await batches.change(asked.name, asked.changes))
-    return await steer(batches, asked.name, asked.action)
-
-
-@router.post("/retry")
-async def retry(request: Request, group: RetryRequest) -> Response:
-    return as_json(await retry_failures(group.queue_in(request), group.selection))
-
-
-@router.post("/dismiss")
-async def dismiss(request: Request, group: RetryRequest) -> Response:
-    return as_json({"dismissed": await dismiss_failures(group.queue_in(request), group.selection)})
-
-
-@router.post("/failures")
-async def failures(
-    request: Request,
-    group: RetryRequest,
-    after: Annotated[str, Query(pattern=r"^(\d+-\d+)?$")] = "",
-) -> Response:
-    """A page of a group's tasks, oldest first."""
-    found: list[KeptFailure] = []
-    pages = kept_failures(group.queue_in(request), group.selection, after=after)
-    async with aclosing(pages):
-        while len(found) <= _FAILURES_SHOWN and (page := await anext(pages, None)):
-            found += page
+@router.get("/status")
+@for_teams
+async def status(request: Request) -> Response:
+    """Say who is signed in, and give the notices that every view shows."""
+    services, team = Services.of(request), Caller.of(request).team
+    async with _blaming_redis():
+        queues = await all_queue_stats(services.client.queues)
+        notices = [] if team else await loss_warnings(services.client.redis)
+    notices += [
+        f"No {spider} worker is running."
+        for spider, queue in queues.items()
+        if not queue.workers and (spider in services.spiders or queue.backlog)
+    ]
+    workers = [one["id"] for queue in queues.values() for one in queue.workers if not team]
     return as_json(
         {
-            "tasks": [_described(group.spider, one) for one in found[:_FAILURES_SHOWN]],
-            "following": found[_FAILURES_SHOWN - 1].entry if found[_FAILURES_SHOWN:] else None,
+            "team": team and {"name": team.name, "buckets": team.buckets},
+            "has_token": bool(services.config.token),
+            "notices": notices,
+            "workers": workers,
         }
     )
 
 
-@router.get("/pending")
-async def pending(
-    request: Request, key: Annotated[str, Query(min_length=1)], bucket: str = ""
+@router.get("/fleet")
+async def fleet(request: Request) -> Response:
+    """Give the queues, their workers, what they wait for, and the teams."""
+    services = Services.of(request)
+    async with _blaming_redis():
+        queues = await all_queue_stats(services.client.queues, pace_slots=PACE_SLOTS)
+        holds, counts = await Holds.read(services.client), await services.teams.counts()
+        teams = [
+            team.model_dump(exclude={"token_hash"}) | {"pending": counts[team.name]["pending"]}
+            for team in await services.teams.all()
+        ]
+    pauses = [pause._asdict() for pause in holds.pauses]
+    return as_json(
+        {"queues": queues, "pauses": pauses, "oldest": holds.oldest_seconds, "teams": teams}
+    )
+
+
+@router.get("/batches")
+@for_teams
+async def batches(
+    request: Request, search: str = "", page: Annotated[int, Query(ge=1)] = 1
 ) -> Response:
-    found, is_partial = await find_pending(Services.of(request).client.queues, key, bucket)
-    return as_json({"tasks": [one._asdict() for one in found], "is_partial": is_partial})
+    """Give a page of the batches whose names hold a text, the running ones first."""
+    services = Services.of(request)
+    async with _blaming_redis():
+        names = await services.batches.names(Caller.of(request).acts_for, running_first=True)
+        found = [name for name, _ in names if search.strip().casefold() in name.casefold()]
+        shown = await _described(services, found[(page - 1) * _BATCHES_SHOWN :][:_BATCHES_SHOWN])
+    return as_json({"batches": shown, "count": len(found), "page_size": _BATCHES_SHOWN})
 
 
-def _described(spider: str, failure: KeptFailure) -> dict[str, Any]:
-    echo = EchoedFields.salvage(TASK_TYPES[spider], failure.fields[b"message"])
-    record = failure.text("record")
-    return {
-        "url": echo.url,
-        "key": echo.key,
-        "bucket": echo.bucket,
-        "record": f"results/{quote(record)}" if record else f"records?task_id={failure.text('id')}",
-    }
+@router.get("/batch")
+@for_teams
+async def batch(request: Request, name: ShortName) -> Response:
+    """Give one batch."""
+    async with _blaming_redis():
+        found = await _described(Services.of(request), [Caller.of(request).batch(name)])
+    return as_json(existing(next(iter(found), None)))
+
+
+@router.post("/batch")
+@for_teams
+async def change_batch(request: Request, asked: BatchRequest) -> Response:
+    """Steer a batch, or set its priority."""
+    caller = Caller.of(request)
+    if asked.action:
+        return await steer(request, caller.batch(asked.name), asked.action)
+    caller.check_priority(asked.changes.priority)
+    return as_json(
+        await Services.of(request).batches.change(caller.batch(asked.name), asked.changes)
+    )
+
+
+@router.post("/site")
+async def edit_site(request: Request, edit: SiteEdit) -> Response:
+    """Change a site's rule, and keep the headers whose values the page can't know."""
+    try:
+        pattern = site_pattern(edit.pattern)
+        rule = await Services.of(request).sites.edit(pattern, edit.rule, edit.removed_headers)
+    except ValueError as error:
+        raise Refusal(400, "bad_field", f"{error}.") from None
+    return as_json(rule.shown(pattern))
+
+
+@router.get("/pending")
+@for_teams
+async def pending(
+    request: Request, text: Annotated[str, Query(min_length=1)], bucket: str = ""
+) -> Response:
+    """Give the unfinished tasks that have a key, a URL or an id, and why they wait."""
+    client, caller = Services.of(request).client, Caller.of(request)
+    found, is_partial = await find_pending(client.queues, text, bucket, caller.acts_for)
+    holds = await Holds.read(client, list({task.batch for task in found}))
+    queues, tasks = await all_queue_stats(client.queues), []
+    for task in found:
+        team, name = unscoped(task.batch)
+        reasons = holds.reasons_for(task.batch, queues)
+        if not (reasons or queues[task.spider].workers):
+            reasons = [f"No {task.spider} worker is running."]
+        tasks.append(task._asdict() | {"batch": name, "team": team, "reasons": reasons})
+    return as_json({"tasks": tasks, "is_partial": is_partial})
+
+
+async def _described(services: Services, names: list[str]) -> list[dict[str, Any]]:
+    """Return batches with why each waits, whether it was cancelled, and what a retry would take."""
+    holds = await Holds.read(services.client, names)
+    found: list[Batch] = list(holds.batches.values())
+    queues = await all_queue_stats(services.client.queues) if any(b.pending for b in found) else {}
+    groups = await services.failures.read() if any(one.failed for one in found) else {}
+    retryable = {group.batch for group in groups if group.may_be_retried}
+    return [
+        batch.model_dump()
+        | {
+            "reasons": holds.reasons_for(batch.kept_name, queues),
+            "is_cancelled": is_cancelled,
+            "may_be_retried": batch.kept_name in retryable or has_spills,
+        }
+        for batch, (is_cancelled, has_spills) in zip(
+            found, await services.batches.remarks([one.kept_name for one in found]), strict=True
+        )
+    ]
+
+
+@asynccontextmanager
+async def _blaming_redis() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_REDIS_SECONDS):
+            yield
+    except TimeoutError:
+        raise Refusal(503, "redis", "Redis does not answer.") from None

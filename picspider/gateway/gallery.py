@@ -1,32 +1,36 @@
 """The dashboard's pictures. These routes serve that page alone, and may change with it."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import from_json
 
+from picspider.archive.catalog import RecordCatalog
+from picspider.archive.index import IndexEntry
 from picspider.broker.gallery import latest_pictures
-from picspider.contract.outcomes import TaskError
-from picspider.gateway.records import Cursor
-from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.imaging.conversion import Conversion
-from picspider.imaging.decoding import format_of, read_header
+from picspider.contract.records import Record
+from picspider.contract.secrets import masked
+from picspider.gateway.callers import Caller, for_teams
+from picspider.gateway.services import Services, as_json
+from picspider.gateway.stored_pictures import thumbnail_response
 from picspider.storage.layout import escape, picture_name_in, unescape
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
 _BUCKETS_SEARCHED, _BUCKETS_LISTED = 200, 5000
-_PICTURES_FOUND, _PAGE = 100, 24
+_PICTURES_FOUND, _PAGE, _MOST_COUNTED = 100, 24, 100_000
 _THUMBNAIL_SIDE, _PREVIEW_SIDE = 320, 1600
 
 
 @router.get("/buckets")
+@for_teams
 async def buckets(request: Request) -> Response:
-    """Those that have pictures. The ones with the latest come first, in case there are too many."""
+    """Give the buckets that have pictures, those with the latest first."""
     services = Services.of(request)
-    folders = await services.pictures.folders()
+    folders = await _folders_for(request)
     latest = [
         name for name in await latest_pictures(services.client.redis) if escape(name) in folders
     ]
@@ -34,31 +38,44 @@ async def buckets(request: Request) -> Response:
 
 
 @router.get("/gallery")
-async def gallery(request: Request, bucket: str, after: Cursor = "") -> Response:
-    """A page of a bucket's pictures, newest first."""
+@for_teams
+async def gallery(
+    request: Request,
+    bucket: Annotated[str, Query(min_length=1)],
+    page: Annotated[int, Query(ge=1, le=_MOST_COUNTED // _PAGE + 1)] = 1,
+) -> Response:
+    """Give a page of a bucket's pictures, newest first."""
     catalog = await Services.of(request).complete_catalog()
-    entries = await catalog.ask(lambda index: index.pictures(bucket, after=after, limit=_PAGE + 1))
-    found = [
-        from_json(one)["data"] async for some in catalog.bodies(entries[:_PAGE]) for one in some
-    ]
+    start = (page - 1) * _PAGE
+    entries = await catalog.ask(lambda index: index.pictures(bucket, start=start, limit=_PAGE))
+    count = await catalog.ask(lambda index: index.count_pictures(bucket, most=_MOST_COUNTED))
+    found = list(map(_picture_of, await _records_of(catalog, entries)))
     return as_json(
-        {
-            "pictures": [
-                _described(picture_name_in(data["src"])) | {"version": data["sha256"][:16]}
-                for data in found
-            ],
-            "following": entries[_PAGE - 1].cursor if len(entries) > _PAGE else None,
-        }
+        {"pictures": found, "count": count, "has_more": count == _MOST_COUNTED, "page_size": _PAGE}
     )
 
 
+@router.get("/batch/pictures")
+@for_teams
+async def pictures_of_batch(request: Request, name: str) -> Response:
+    """Give a batch's latest pictures, and the columns that they can be named by."""
+    catalog, caller = await Services.of(request).complete_catalog(), Caller.of(request)
+    entries = await catalog.ask(lambda index: index.latest_of_batch(caller.batch(name), 2 * _PAGE))
+    records = await _records_of(catalog, entries)
+    stored = [one for one in records if one["data"]["src"] and caller.sees(one["bucket"])]
+    pictures = {one["data"]["src"]: _picture_of(one) for one in stored}
+    columns = dict.fromkeys(column for one in stored for column in masked(one["meta"] or {}))
+    return as_json({"pictures": list(pictures.values())[:_PAGE], "columns": list(columns)})
+
+
 @router.get("/pictures")
+@for_teams
 async def pictures(
     request: Request, key: Annotated[str, Query(min_length=1)], bucket: str = ""
 ) -> Response:
-    """A key's pictures, in one bucket or in any. It needs no index."""
+    """Give a key's pictures, in one bucket or in any. It needs no index."""
     store = Services.of(request).pictures
-    buckets = [escape(bucket)] if bucket else await store.folders()
+    buckets = [escape(bucket)] if bucket else await _folders_for(request)
     folders = [f"{bucket}/{escape(key)}" for bucket in buckets[:_BUCKETS_SEARCHED]]
     pages = await asyncio.gather(*(store.page(folder, limit=_PICTURES_FOUND) for folder in folders))
     found = [
@@ -75,29 +92,30 @@ async def pictures(
 
 
 @router.get("/thumbnails/{bucket}/{key}/{file}")
+@for_teams
 async def thumbnail(
     request: Request, bucket: str, key: str, file: str, large: bool = False, version: str = ""
 ) -> Response:
-    """A JPEG, since browsers show neither TIFF nor HEIC. Only one with a `version` is cached."""
-    services = Services.of(request)
+    """Give a small copy of a picture. Only one with a `version` is cached."""
     side = _PREVIEW_SIDE if large else _THUMBNAIL_SIDE
-    conversion = Conversion("jpeg", 80, side, "keep_ratio_largest", services.config.max_pixels)
-    # One at a time, so that a gallery costs the gateway's callers little.
-    async with services.thumbnail_turn:
-        stored = await read_file(services.pictures, bucket, key, file)
-        small = await asyncio.to_thread(_shrunk, stored.data, conversion) if stored else None
-    if not small:
-        return problem(404, "not_found", "No such picture, or it can't be decoded.")
-    caching = "private, max-age=86400" if version else "no-store"
-    return Response(small, headers={"Cache-Control": caching}, media_type="image/jpeg")
+    response = await thumbnail_response(request, bucket, key, file, width=side, height=side)
+    response.headers["Cache-Control"] = "private, max-age=86400" if version else "no-store"
+    return response
 
 
-def _shrunk(data: bytes, conversion: Conversion) -> bytes | None:
-    try:
-        header = read_header(data, format_of(data), conversion.max_pixels)
-        return conversion.apply(data, header.format)[0]
-    except (TaskError, OSError):
-        return None
+async def _folders_for(request: Request) -> list[str]:
+    return list(filter(Caller.of(request).sees_file, await Services.of(request).pictures.folders()))
+
+
+async def _records_of(catalog: RecordCatalog, entries: Sequence[IndexEntry]) -> list[Record]:
+    return [from_json(one) async for some in catalog.bodies(entries) for one in some]
+
+
+def _picture_of(record: Record) -> dict[str, Any]:
+    data, meta = record["data"], record["meta"] or {}
+    facts = {"version": data["sha256"][:16], "width": data["width"], "height": data["height"]}
+    label = next(filter(None, map(meta.get, ("sku", "title", "id"))), None)
+    return _described(picture_name_in(data["src"])) | facts | {"label": label and str(label)[:200]}
 
 
 def _described(name: str) -> dict[str, Any]:

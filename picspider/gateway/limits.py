@@ -1,6 +1,7 @@
 """Limits on requests' bodies together: the memory that they take, and their time to arrive."""
 
 import asyncio
+import re
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -9,6 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from picspider.gateway.bodies import MAX_BATCH_BYTES
 from picspider.transport.budget import BytePool
 
+MAX_LIST_BYTES = 1024**3
+
+_LIST_PATH = re.compile(rb"/batches/[^/]+/list")
 # A batch takes several times its size while it is parsed and queued.
 _BUDGET_BYTES = 3 * MAX_BATCH_BYTES
 # Ordinary tasks are smaller, and so never wait behind large ones.
@@ -51,15 +55,25 @@ class _Body:
         self._pool = pool
         self._seconds = self._seconds_left = seconds
         self._size = 0
+        # A list goes to disk as it comes, so it takes nothing from the pool.
+        self._is_a_list = scope["method"] == "POST" and bool(
+            _LIST_PATH.fullmatch(scope["raw_path"])
+        )
         self._is_complete = False
         self.reserved = 0
 
     async def receive(self) -> Message:
         if self._is_complete:
             return await self._receive()
-        if self._size > _LARGEST_BYTES:
+        if self._is_a_list:
+            declared = int(Headers(scope=self._scope).get("content-length", 0))
+            if max(self._size, declared) > MAX_LIST_BYTES:
+                raise BodyRefused(
+                    413, "too_large", "A list is at most 1 GiB; gzip it, or split it."
+                )
+        elif self._size > _LARGEST_BYTES:
             raise BodyRefused(413, "too_large", "The body is over 32 MiB.")
-        if self._size > _FREE_BYTES and not self.reserved:
+        elif self._size > _FREE_BYTES and not self.reserved:
             await self._reserve()
         message = await self._next_in_time()
         self._size += len(message.get("body", b""))

@@ -1,16 +1,17 @@
 """Reading back what tasks produced: /tasks, /save and /results."""
 
-import asyncio
-import hashlib
 from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic_core import from_json
 
+from picspider.contract.teams import unscoped
 from picspider.gateway import schemas
+from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Services, as_json, problem, read_file
-from picspider.imaging.formats import CONTENT_TYPES, DOCUMENT_TYPES
+from picspider.gateway.stored_pictures import picture_response
 from picspider.storage.layout import is_segment, record_url
 from picspider.storage.results import task_id_in
 from picspider.storage.store import StoredFile
@@ -27,15 +28,22 @@ _QUICKLY_LISTED = 2000
     "/tasks/{task_id}",
     responses=schemas.answers(404, ok=schemas.Record, accepted=schemas.PendingTask),
 )
+@for_teams
 async def task(request: Request, task_id: str) -> Response:
     """A task's record; 202 while it is pending; 404 if it is unknown or finished long ago."""
     services = Services.of(request)
+    caller = Caller.of(request)
     pending, record_name = await services.client.locate(task_id)
-    if reply := await services.client.undelivered_reply(task_id):
-        return as_json(reply)
-    if record_name and (record := await services.results.get(record_name)):
-        return as_json(record.data)
-    if pending:
+    record = await services.client.undelivered_reply(task_id)
+    if not record and record_name and (stored := await services.results.get(record_name)):
+        record = stored.data
+    if record and (not caller.team or caller.sees_record(from_json(record))):
+        return as_json(record)
+    if pending and caller.team:
+        # One that has no batch any longer has finished, and its record waits to be packed.
+        batch = await services.client.batch_of_pending(task_id)
+        pending = batch is None or unscoped(batch)[0] == caller.team.name
+    if pending and not record:
         return as_json({"task_id": task_id, "task_result": 0, "message": "accepted"}, 202)
     return problem(
         404,
@@ -51,25 +59,14 @@ async def task(request: Request, task_id: str) -> Response:
     responses=schemas.answers(404) | {200: _BYTES},
 )
 @router.head("/save/{bucket}/{key}/{file}", include_in_schema=False)
+@for_teams
 async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
     """A stored picture, byte for byte."""
-    extension = file.rpartition(".")[2]
-    content_type = CONTENT_TYPES.get(extension) or DOCUMENT_TYPES.get(extension)
-    stored = content_type and await read_file(Services.of(request).pictures, bucket, key, file)
-    if not stored:
-        return problem(404, "not_found", "No such picture is stored.")
-    digest = await asyncio.to_thread(hashlib.sha256, stored.data)
-    headers = {"ETag": f'"{digest.hexdigest()}"', "X-Content-Type-Options": "nosniff"}
-    if extension in DOCUMENT_TYPES:
-        # Its scripts would otherwise run with the dashboard's origin, and so with its login.
-        headers["Content-Security-Policy"] = "sandbox; default-src 'none'"
-        headers["Content-Disposition"] = "attachment"
-    if headers["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=headers)
-    return Response(stored.data, headers=headers, media_type=content_type)
+    return await picture_response(request, bucket, key, file)
 
 
 @router.get("/results/{bucket}/{date}/", responses=schemas.answers(404, ok=schemas.AddressPage))
+@for_teams
 async def records(
     request: Request,
     bucket: str,
@@ -98,6 +95,7 @@ async def records(
 @router.get(
     "/results/{bucket}/{date}/{task_id}.json", responses=schemas.answers(404, ok=schemas.Record)
 )
+@for_teams
 async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
     """A record's file."""
     services = Services.of(request)
@@ -114,7 +112,8 @@ async def _packed_record(services: Services, folder: str, task_id: str) -> Store
         return None
     catalog = await services.complete_catalog()
     found = await catalog.ask(lambda index: index.find({"task_id": task_id}, after="", limit=1))
-    return await services.results.get(found[0].name) if found else None
+    is_there = found and found[0].name.startswith(f"{folder}/")
+    return await services.results.get(found[0].name) if is_there else None
 
 
 async def _files_in(services: Services, folder: str, after: str, limit: int) -> list[str]:

@@ -1,6 +1,7 @@
 """GET /metrics. Every figure comes from Redis, so any one gateway speaks for the whole fleet."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from prometheus_client.core import (
 )
 from redis.exceptions import ResponseError
 
+from picspider.broker.holds import Holds
 from picspider.broker.receipts import LATENCY_BOUNDS_MS
 from picspider.broker.stats import QueueStats, queue_stats
 from picspider.gateway.services import Services
@@ -63,23 +65,31 @@ async def metrics(request: Request) -> Response:
         # A script that fails is just what must still be reported.
         with suppress(ResponseError):
             stats[spider] = await queue_stats(scripts)
+    holds = None
+    with suppress(ResponseError):
+        holds = await Holds.read(services.client)
+    counts = await services.teams.counts()
     snapshot = _Snapshot(
-        stats,
-        {spider: await scripts.errors() for spider, scripts in queues.items()},
-        await services.bloom.share_of_bits_set(),
-        await services.bloom.is_complete(),
+        queues=stats,
+        script_errors={spider: await scripts.errors() for spider, scripts in queues.items()},
+        bloom_fill=await services.bloom.share_of_bits_set(),
+        bloom_is_complete=await services.bloom.is_complete(),
+        holds=holds,
+        teams={team.name: counts[team.name] for team in await services.teams.all()},
     )
     return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass
 class _Snapshot:
-    """Labels come from closed lists, but for the few hosts that are waited for at any time."""
+    """Labels come from closed lists, but for the teams and what is waited for at any time."""
 
     queues: Mapping[str, QueueStats]
     script_errors: Mapping[str, Mapping[str, int]]
     bloom_fill: float
     bloom_is_complete: bool
+    holds: Holds | None
+    teams: Mapping[str, Counter[str]]
 
     def collect(self) -> Iterator[Metric]:
         for name, (meaning, read) in _GAUGES.items():
@@ -88,6 +98,8 @@ class _Snapshot:
                 gauge.add_metric([spider], read(queue))
             yield gauge
         yield from self._waiting()
+        yield from self._held(self.holds) if self.holds else ()
+        yield from self._of_teams()
         yield from self._totals()
         yield GaugeMetricFamily(
             "picspider_bloom_fill_ratio",
@@ -115,6 +127,34 @@ class _Snapshot:
                 tasks.add_metric(values, host.tasks)
         yield from (seconds, tasks)
 
+    def _held(self, holds: Holds) -> Iterator[Metric]:
+        oldest = GaugeMetricFamily(
+            "picspider_oldest_task_seconds",
+            "The age of the oldest pending task.",
+            labels=["spider"],
+        )
+        for spider, seconds in holds.oldest_seconds.items():
+            oldest.add_metric([spider], seconds)
+        paused = GaugeMetricFamily(
+            "picspider_paused_tasks",
+            "Tasks that a paused site or batch holds.",
+            labels=["spider", "kind", "name", "team"],
+        )
+        for pause in holds.pauses:
+            paused.add_metric([pause.spider, pause.kind, pause.name, pause.team or ""], pause.tasks)
+        yield from (oldest, paused)
+
+    def _of_teams(self) -> Iterator[Metric]:
+        tasks = GaugeMetricFamily(
+            "picspider_team_tasks",
+            "A team's tasks, as batches count them.",
+            labels=["team", "state"],
+        )
+        for team, counts in self.teams.items():
+            for state in ("pending", "succeeded", "failed", "cancelled"):
+                tasks.add_metric([team, state], counts[state])
+        yield tasks
+
     def _totals(self) -> Iterator[Metric]:
         results = CounterMetricFamily(
             "picspider_results", "Finished tasks.", labels=["spider", "task_result", "reason"]
@@ -127,11 +167,16 @@ class _Snapshot:
             "From a task's first delivery to its record, retries included.",
             labels=["spider"],
         )
+        statuses = CounterMetricFamily(
+            "picspider_status_failures", "Tasks that a status failed.", labels=["spider", "status"]
+        )
         bounds = [*(str(bound / 1000) for bound in LATENCY_BOUNDS_MS), "+Inf"]
         for spider, queue in self.queues.items():
             for result in queue.results:
                 labels = [spider, str(result["task_result"]), result["reason"] or "none"]
                 results.add_metric(labels, result["count"])
+            for status, count in queue.statuses.items():
+                statuses.add_metric([spider, status], count)
             sizes.add_metric([spider], queue.bytes)
             buckets = zip(bounds, itertools.accumulate(queue.latency_counts), strict=True)
             durations.add_metric([spider], list(buckets), queue.total_ms / 1000)
@@ -141,4 +186,4 @@ class _Snapshot:
         for spider, counts in self.script_errors.items():
             for script, count in counts.items():
                 errors.add_metric([spider, script], count)
-        yield from (results, sizes, durations, errors)
+        yield from (results, statuses, sizes, durations, errors)

@@ -1,9 +1,12 @@
 """The pages for people. They are plain files, with nothing from a CDN, so they work offline."""
 
+import stat
+
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
+from picspider.gateway.callers import for_teams
 from picspider.gateway.services import problem
 from picspider.storage.layout import is_segment
 
@@ -19,18 +22,20 @@ _HEADERS = {
 
 
 @router.get("/")
+@for_teams
 def dashboard() -> Response:
     return static("dashboard.html")
 
 
 @router.get("/docs")
+@for_teams
 def docs() -> Response:
     return static("docs.html")
 
 
-@router.get("/static/{name}")
+@router.get("/static/{name:path}")
 def static(name: str) -> Response:
-    path, found = _FILES.lookup_path(name) if is_segment(name) else ("", None)
-    if not found:
+    path, found = _FILES.lookup_path(name) if all(map(is_segment, name.split("/"))) else ("", None)
+    if not (found and stat.S_ISREG(found.st_mode)):
         return problem(404, "not_found", "No such file.")
     return FileResponse(path, headers=_HEADERS, stat_result=found)

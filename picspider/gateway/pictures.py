@@ -10,7 +10,8 @@ from picspider.contract.records import Record
 from picspider.contract.tasks import PictureTask
 from picspider.gateway import schemas
 from picspider.gateway.bodies import documented, is_batch, read_body, split_batch
-from picspider.gateway.calls import call_and_wait, refuse
+from picspider.gateway.callers import for_teams
+from picspider.gateway.calls import call_and_wait, read_task, refuse
 from picspider.gateway.queues import accept, accept_array
 from picspider.gateway.services import Services, as_json, problem
 from picspider.storage.layout import picture_name_in
@@ -25,6 +26,7 @@ _ANSWERS = schemas.Record | list[schemas.Record]
     openapi_extra=documented(PictureTask, arrays=True),
     responses=schemas.answers(504, ok=schemas.Record, accepted=_ANSWERS, refused=_ANSWERS),
 )
+@for_teams
 async def picture_download(request: Request) -> Response:
     """Download a picture. The body is one task, as JSON or a form, or an array of `real: 0` tasks.
 
@@ -35,13 +37,13 @@ async def picture_download(request: Request) -> Response:
     try:
         message = await read_body(request)
         if is_batch(message):
-            return await accept_array(services, PictureTask, split_batch(message))
-        task = PictureTask.from_message(message)
+            return await accept_array(request, PictureTask, split_batch(message))
+        task, message = await read_task(request, PictureTask, message)
     except TaskError as error:
-        return as_json(await refuse(services, PictureTask, message, error), 400)
+        return as_json(await refuse(request, PictureTask, message, error), 400)
     if task.real:
         return await call_and_wait(request, task, message, partial(_respond, services, task))
-    return await accept(services, task, message)
+    return await accept(request, task, message)
 
 
 async def _respond(services: Services, task: PictureTask, record: Record) -> Response:

@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from picspider.contract.records import encode
 from picspider.gateway import schemas
+from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Services, as_json_lines, problem
 from picspider.storage.layout import is_segment
 
@@ -18,6 +19,7 @@ Cursor = Annotated[str, Query(pattern=r"^(\d+\.\d+ .*)?$")]
 
 
 @router.get("/records", responses=schemas.answers(400, ok=schemas.RecordPage))
+@for_teams
 async def find_records(
     request: Request,
     bucket: str = "",
@@ -34,7 +36,10 @@ async def find_records(
     catalog = await services.complete_catalog()
     given = {"bucket": bucket, "key": key, "url": url, "task_id": task_id}
     wanted = {field: text for field, text in given.items() if text}
-    entries = await catalog.ask(lambda index: index.find(wanted, after=after, limit=limit + 1))
+    is_seen = Caller.of(request).sees_file
+    entries = await catalog.ask(
+        lambda index: index.find(wanted, after=after, limit=limit + 1, is_seen=is_seen)
+    )
     following = None
     if len(entries) > limit:
         query = urlencode(wanted | {"after": entries[limit - 1].cursor, "limit": limit})
@@ -57,6 +62,7 @@ async def find_records(
     response_class=StreamingResponse,
     responses=schemas.json_lines(404),
 )
+@for_teams
 async def day_of_records(request: Request, bucket: str, date: str) -> Response:
     """The records of the tasks that a bucket accepted on one day, as JSON Lines."""
     if not (is_segment(bucket) and is_segment(date)):

@@ -20,6 +20,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
     "HtmlCall": {"role": ROLE, "cmd": "html", "url": "https://example.org/"},
     "InterfaceCall": {"role": ROLE, "cmd": "interface", "url": "https://example.org/api"},
     "BatchChanges": {"priority": 5, "callback": "https://example.org/done"},
+    "LinkRequest": {"urls": ["http://127.0.0.1:9001/save/patent/CN1/1.jpg"], "width": 200},
     "SiteRule": {"rate": 5, "header": {"Referer": "https://example.org/"}},
     "Batch": {"name": "spring", "state": "open", "priority": 0, "total": 1200, "pending": 150}
     | {"succeeded": 1040, "failed": 10, "cancelled": 0},
@@ -34,6 +35,7 @@ _INCOMPLETE = "True for a page that was returned without some of its own content
 _MEANINGS = {
     400: "The request is not valid.",
     404: "There is no such thing.",
+    429: "The team has as many tasks pending as it may. See `Retry-After`.",
     503: "Redis or a store is down, or the gateway is busy. Try again.",
     504: "No result in PICSPIDER_REPLY_SECONDS. The task goes on; see `task_id` and `result_url`.",
 }
@@ -98,6 +100,7 @@ class RecordData(BaseModel):
     size: int | None = None
     sha256: str | None = None
     final_url: str | None = None
+    position: int | None = Field(None, description="Among its row's or page's, from the second on.")
     duplicate: bool | None = Field(None, description="It was stored already.")
     incomplete: bool | None = Field(None, description=_INCOMPLETE)
 
@@ -118,6 +121,7 @@ class Record(BaseModel):
     meta: dict[str, Any] | None
     timestamp: str = Field(alias="@timestamp")
     batch: str | None = Field(None, description="Left out if the task named none.")
+    team: str | None = Field(None, description="Left out if the task has none.")
     retry_of: str | None = Field(None, description="The task that failed before this one.")
     parent: str | None = Field(None, description="The task that queued this one.")
     warnings: list[str] | None = Field(None, description="What was ignored in the task.")

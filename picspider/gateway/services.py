@@ -1,6 +1,7 @@
 """What the routes share."""
 
 import asyncio
+import hmac
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
@@ -10,17 +11,22 @@ from fastapi.responses import StreamingResponse
 from picspider.archive.catalog import RecordCatalog
 from picspider.broker.batches import Batches
 from picspider.broker.bloom import SharedBloom
-from picspider.broker.client import QueueClient
+from picspider.broker.client import QueueClient, TeamIsFull
 from picspider.broker.connection import connect
+from picspider.broker.failure_groups import FailureCounts
 from picspider.broker.sites import SiteRuleStore
+from picspider.broker.teams import StoredTeam, TeamStore
 from picspider.config import Config
 from picspider.contract.records import encode
+from picspider.contract.teams import Team
+from picspider.gateway.signing import Signer
 from picspider.storage.layout import is_segment
 from picspider.storage.locations import open_store
 from picspider.storage.results import open_results
 from picspider.storage.store import Store, StoredFile
 
 _INDEX_SECONDS = 20
+_HELPERS_FOR_A_TEAM = 4
 
 
 class Refusal(Exception):
@@ -29,7 +35,7 @@ class Refusal(Exception):
     def __init__(self, status: int, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.response = problem(status, reason, detail)
-        if status == 503:
+        if status in (429, 503):
             self.response.headers["Retry-After"] = "1"
 
 
@@ -48,6 +54,30 @@ class Services:
         redis = self.client.redis
         self.catalog = RecordCatalog(config.index, self.results, redis) if config.index else None
         self.thumbnail_turn = asyncio.Lock()
+        self.teams = TeamStore(redis)
+        self.failures = FailureCounts(self.client.queues)
+        self.signer = Signer(redis, config.token)
+        self._helpers: dict[str | None, asyncio.Semaphore] = {}
+
+    def is_operators_token(self, given: bytes) -> bool:
+        """Return whether some bytes are PICSPIDER_TOKEN."""
+        token = self.config.token.encode()
+        return bool(token) and hmac.compare_digest(given, token)
+
+    async def team_with(self, token: bytes) -> StoredTeam | None:
+        """Return the team that has a token. With no operator's token there are no teams."""
+        return await self.teams.with_token(token) if self.config.token else None
+
+    def turns_of(self, team: str | None) -> asyncio.Semaphore:
+        """Return what bounds the lists and archives that are worked on at once for one team."""
+        return self._helpers.setdefault(team, asyncio.Semaphore(_HELPERS_FOR_A_TEAM))
+
+    async def refuse_if_full(self, team: Team | None, count: int) -> None:
+        """Raise TeamIsFull if a team has no room for so many more tasks."""
+        if team and team.max_pending:
+            pending = (await self.teams.counts())[team.name]["pending"]
+            if pending + count > team.max_pending:
+                raise TeamIsFull(team, count)
 
     async def complete_catalog(self) -> RecordCatalog:
         """With the record of every task that has finished until now."""
@@ -83,3 +113,8 @@ def as_json_lines(request: Request, lines: AsyncIterator[bytes]) -> Response:
 def problem(status: int, reason: str, detail: str, **more: Any) -> Response:
     """Every error of the gateway's own has the shape of a record's `error`."""
     return as_json({"error": {"reason": reason, "detail": detail}, **more}, status)
+
+
+def redis_failed() -> Response:
+    """Return the answer for a request that Redis has failed."""
+    return Refusal(503, "redis", "Redis is down or full; try again shortly.").response

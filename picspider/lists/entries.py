@@ -18,6 +18,7 @@ from picspider.contract.records import encode
 from picspider.contract.secrets import is_credential_header, is_secret_column, masked, masked_text
 from picspider.contract.sites import matches
 from picspider.contract.tasks import PictureTask, Task, key_from_url
+from picspider.contract.teams import scoped
 from picspider.contract.urls import MAX_URL_BYTES, parse_url
 from picspider.lists.cells import is_blank, items_in, plain, urls_in
 from picspider.lists.columns import ColumnRoles, find_roles, is_meant_as_url, may_hide_pictures
@@ -146,7 +147,7 @@ class EntryMaker:
                 raise ListError(
                     "Its rows were fetched through a proxy. Give --proxy again, or --proxy direct."
                 )
-            if self.first_layout.gained and not options.gains_page_columns:
+            if self.first_layout.gained and not options.of_pages:
                 raise ListError("Its rows are pages. Give --pages again.")
             sample = [self._as_first_given(row, options) for row in sample]
             rows = (self._as_first_given(row, options) for row in rows)
@@ -189,12 +190,14 @@ class EntryMaker:
         if "queueItem" in fields and not pictures:
             return [self.entry(row.number, columns, fields)]
         entries = []
-        for place, (url, own_cells) in enumerate(pictures, start=1):
+        for place, (url, own_cells) in enumerate(pictures, start=row.position):
             own = (self._fields(others | own_cells, layout) if own_cells else fields) | {"url": url}
             if "key" not in own and isinstance(url, str):
                 own["key"] = self._derive_key(url)
             if self._options.name_template:
                 own["name_fields"] = self._name_fields(own | row.cells | own_cells, own, place)
+            elif place > 1 and self._options.is_named_later and self._task_type is PictureTask:
+                own["name_fields"] = {"n": place}
             says_which = len(pictures) > 1 or len(layout.roles.urls) != 1
             shown = {URL_COLUMN: shown_url(str(url))} if says_which else {}
             entries.append(self.entry(row.number, columns | shown, own))
@@ -263,7 +266,8 @@ class EntryMaker:
             field, content = layout.fields.field_in(name, value) or ("", None)
             if field and not self._is_overruled(field, content):
                 given[field] = content
-                continue
+                if not (field == "key" != _folded(name) and self._options.is_named_later):
+                    continue
             meta[name] = value
             if is_secret_column(name, value):
                 self._options.say(
@@ -294,7 +298,12 @@ class EntryMaker:
         try:
             message = encode(self._with_headers(fields))
             # Making a whole task of each row would take as long as all the rest of reading it.
-            if self._checked and shared == self._checked[0] and _is_plain(fields, message):
+            if (
+                self._checked
+                and shared == self._checked[0]
+                and _is_plain(fields, message)
+                and self._is_own(fields)
+            ):
                 task: Task = self._checked[1]
                 target, bucket, key = parse_url(fields["url"]), fields["bucket"], str(fields["key"])
             else:
@@ -312,9 +321,15 @@ class EntryMaker:
             key=key,
             href=target.href,
             fields=fields,
-            batch=task.batch or batch_of_bucket(bucket),
+            batch=scoped(
+                task.team.name if task.team else None, task.batch or batch_of_bucket(bucket)
+            ),
             refresh=isinstance(task, PictureTask) and (task.refresh or task.revalidate),
         )
+
+    def _is_own(self, fields: Fields) -> bool:
+        team = self._checked and self._checked[1].team
+        return not team or team.owns(fields["bucket"])
 
     def _with_headers(self, fields: Fields) -> Fields:
         """Add the headers and cookies of the flags, if they are for this task's host."""

@@ -21,6 +21,7 @@ class RowLayout(BaseModel):
     paired: list[str] = []  # those with a value for each of the row's pictures
     only_columns: list[str] = []  # those that only share a field's name
     gained: list[str] = []  # those that `--pages` has added
+    position: int = 1  # of its picture among those of the row that it was first in
     has_proxy: bool = False  # The run sent its rows through proxies.
     list_name: str | None = None  # of the list that it came from
     replaces: list[str] = []  # the serials of the samples that its pictures were to replace
@@ -62,7 +63,7 @@ def as_first_given(row: Row, options: ListOptions) -> Row:
         # It keeps them, so that it is not sent without them when it is given back once more.
         cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
         return row._replace(cells=cells, problem=str(error))
-    return row._replace(cells=cells)
+    return row._replace(cells=cells, position=layout.position)
 
 
 def layout_of(row: Row) -> RowLayout:

@@ -1,11 +1,12 @@
 """What every kind of list is read into."""
 
+import codecs
 import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from picspider.contract.data_urls import is_data_url
 from picspider.contract.outcomes import TaskError
@@ -26,6 +27,8 @@ PAGE_COLUMNS = ("page", "title", "sku", "alt")
 # A spreadsheet would run a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+ListFormat = Literal["txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
+
 _URL = re.compile(r"\s*https?://", re.IGNORECASE)
 
 
@@ -41,6 +44,7 @@ class Row(NamedTuple):
     problem: str = ""  # why it can't be a task
     file: str = ""  # where the list has several
     may_lack_urls: bool = False  # as a feed's entry may, which is then skipped
+    position: int = 1  # of its first picture, in the row that a failures.csv has it from
     gap: tuple[str, TaskError] | None = None  # It stands for a further list that has failed.
 
 
@@ -75,6 +79,8 @@ class ListOptions:
     only_columns: tuple[str, ...] = ()
     of_pages: bool = False  # A sitemap or a feed gives its pages, and not its pictures.
     gains_page_columns: bool = False  # Its rows will have `PAGE_COLUMNS` once they are read.
+    # Its pictures may be named from their records, which then need all that a name can have.
+    is_named_later: bool = False
     fetcher: "ListFetcher | None" = field(default=None, compare=False)
     notices: list[str] = field(default_factory=list, compare=False)  # those that have been given
 
@@ -107,3 +113,20 @@ def is_url(cell: Any) -> bool:
 def folded(name: Any) -> str:
     """A column's name as it is compared. Files that were joined have a byte-order mark inside."""
     return str(name).replace("\ufeff", "").strip().casefold()
+
+
+def as_encoding(name: str) -> str:
+    """Return the name of a text encoding, or raise ValueError if it is none."""
+    try:
+        "".encode(codecs.lookup(name).name)
+    except LookupError:
+        raise ValueError(f"{name!r} is unknown; try utf-16 or cp1252") from None
+    return name
+
+
+def as_url_template(text: str) -> Template:
+    """Return a template for URLs, or raise ValueError if it can't be one."""
+    template = Template(text)
+    if not (template.fields and is_url(text)):
+        raise ValueError("takes a URL with a field: 'https://example.org/{id}.jpg'")
+    return template

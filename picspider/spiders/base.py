@@ -23,6 +23,7 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.product_tokens import names_of
 from picspider.contract.secrets import mask_logs
 from picspider.contract.tasks import Task
+from picspider.contract.teams import TEAM_FIELD
 from picspider.items import TaskItem
 from picspider.spiders.ignored import refuse_unused_proxy, warn_of_what_is_ignored
 from picspider.transport.bot_checks import describe_bot_check
@@ -36,6 +37,7 @@ from picspider.worker.worker import Worker
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 
 _FILLED_IN_PRIORITY = SETTINGS_PRIORITIES["addon"]
+_TEAM_MARK = f'"{TEAM_FIELD}":'.encode()
 _SETTLED_BEFORE_A_SPIDER = ("ASYNCIO_EVENT_LOOP", "BOT_NAME", "SPIDER_LOADER_CLASS")
 
 TaskT = TypeVar("TaskT", bound=Task)
@@ -130,6 +132,8 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
                 f"make_request_from_data made {len(requests)} requests of the message, not one.",
             )
         request: Request = requests[0]
+        if "task" in request.meta and _TEAM_MARK in message and not request.meta["task"].team:
+            del request.meta["task"]  # An override has made it without its team.
         if "task" not in request.meta:
             task = self._task_behind(request, message)
             request.meta.update(self.request_for(cast(TaskT, task)).meta | request.meta)
@@ -161,6 +165,8 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
             if isinstance(decoded := decode_message(message), dict):
                 given = decoded
         fields = self.task_type.bare_fields(request.url) | {"proxyInfo": given.get("proxyInfo")}
+        if TEAM_FIELD in given:
+            fields |= {name: given.get(name) for name in (TEAM_FIELD, "bucket", "batch")}
         for name in given.keys() & self.kept_under_an_override:
             # The message is of the spider's own kind, where the name may mean something else.
             with suppress(TaskError):

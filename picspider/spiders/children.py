@@ -39,7 +39,7 @@ class PictureSet(NamedTuple):
 
 def inherited_fields(parent: Task, url: Url | None) -> Fields:
     """Return what a child takes over. Headers go no further than they would after a redirect."""
-    fields: Fields = {"batch": parent.batch_name, "timeout": parent.timeout}
+    fields: Fields = parent.membership | {"timeout": parent.timeout}
     fields |= {name: value for name in _FOR_PICTURES if (value := getattr(parent, name, None))}
     # A `proxy` of 1 that is only the default would be a demand if it were written out.
     if not parent.proxy or "proxy" in parent.model_fields_set:
@@ -105,8 +105,9 @@ async def add_pictures(
     for identity, (picture, one, place) in itertools.islice(new.items(), room):
         fields = _picture_task(page, picture, choice, source, jar) | shared
         fields["key"], fields["meta"] = one.key or fields["key"], fields["meta"] | one.meta
+        fields["name_fields"] = {"n": place}
         if "dataset" in item.job.ticket.state:
-            fields |= {"name_fields": {"n": place}, "sampleOrigin": {"list_name": CRAWL}}
+            fields["sampleOrigin"] = {"list_name": CRAWL}
         message = encode(fields)
         if (size := size + len(message)) > MAX_CHILD_BYTES:
             raise too_many_children("pictures")

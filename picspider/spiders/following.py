@@ -124,5 +124,5 @@ class LinkFollower:
         fields |= {"engine": task.engine, "save": task.save, "charset": task.charset}
         fields = overlaid(fields, as_json(request.meta.get("picspider", {}), "A request's `meta`"))
         # A child can't leave its batch, or its parent's could be done before it.
-        fields |= {"batch": task.batch_name, "url": request.url}
+        fields |= task.membership | {"url": request.url}
         return encode(fields | {"scrapyRequest": describe(request, self._spider, self._depth)})

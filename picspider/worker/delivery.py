@@ -147,7 +147,7 @@ class Delivery:
     def recipients(self) -> Recipients:
         if not self.task:
             return Recipients.salvage(self.ticket.message)
-        return Recipients(self.task.callback, self.task.reply_to)
+        return Recipients(self.task.callback, self.task.reply_to).of_team(self.task.team)
 
     def put_off(self, request: Request, terms: PutOff) -> Request:
         """Return what a downloader middleware returns to give the task back to the queue."""

@@ -31,6 +31,10 @@ async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
     elif delivery.checked and error and error.reason in (Reason.STORE, Reason.BACKUP):
         # The other copy may be whole, and `picspider verify` needs the hash to tell.
         data = delivery.checked.picture._asdict() | data
+    task = delivery.task
+    numbered = isinstance(task, PictureTask) and not delivery.sample and task.name_fields
+    if numbered and (position := numbered.get("n", "1")) != "1" and position.isdecimal():
+        data = data | {"position": int(position[:9])}
     record = build_record(
         worker.task_type,
         delivery.echo._replace(meta=fields["meta"]),

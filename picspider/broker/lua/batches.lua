@@ -20,13 +20,18 @@ local BATCH_NUMBERS = {
 }
 local TIDY_AT_ONCE = 200
 
+local NO_TEAM = ''
+
+-- A team's batch is kept under both their names, as `scoped` in contract/teams.py joins them.
+local function team_of(name) return name:match('^(%w[%w_-]*)\31') or NO_TEAM end
+
 local batches_read = {}
 
 -- False if there is none.
 local function read_batch(name)
   if batches_read[name] == nil then
     local values = redis.call('HMGET', KEY.batch .. name, unpack(BATCH_NUMBERS))
-    local batch = { name = name }
+    local batch = { name = name, team = team_of(name) }
     for index, field in ipairs(BATCH_NUMBERS) do batch[field] = tonumber(values[index]) or 0 end
     batches_read[name] = batch.number > 0 and batch
   end
@@ -39,7 +44,14 @@ local function change_batch(batch, field, value)
   redis.call('HSET', KEY.batch .. batch.name, field, whole(value))
 end
 
-local function add_to_batch(batch, field, amount) change_batch(batch, field, batch[field] + amount) end
+local TEAM_FIELDS = { total = 1, succeeded = -1, failed = -1, cancelled = -1 } -- what each adds to `pending`
+
+local function add_to_batch(batch, field, amount)
+  change_batch(batch, field, batch[field] + amount)
+  if batch.team == NO_TEAM or amount == 0 or not TEAM_FIELDS[field] then return end
+  redis.call('HINCRBY', KEY.team_counts, batch.team .. ':' .. field, whole(amount))
+  redis.call('HINCRBY', KEY.team_counts, batch.team .. ':pending', whole(amount * TEAM_FIELDS[field]))
+end
 
 local function next_serial() return redis.call('INCR', KEY.batch_serial) end
 
@@ -59,10 +71,12 @@ local function awaits_sorting(batch) return redis.call('ZSCORE', KEY.batches_awa
 local function batch_as_json(batch)
   local state = batch.done == 1 and not awaits_sorting(batch) and 'done'
     or batch.paused == 1 and 'paused' or batch.closed == 1 and 'closed' or 'open'
+  local has_team = batch.team ~= NO_TEAM
   return string.format(
-    '{"name":%s,"state":"%s","priority":%d,"total":%d,"pending":%d,"succeeded":%d,"failed":%d,"cancelled":%d}',
-    cjson.encode(batch.name), state, batch.priority,
-    batch.total, pending_in(batch), batch.succeeded, batch.failed, batch.cancelled
+    '{"name":%s,"state":"%s","priority":%d,"total":%d,"pending":%d,"succeeded":%d,"failed":%d,"cancelled":%d%s}',
+    cjson.encode(has_team and batch.name:sub(#batch.team + 2) or batch.name), state, batch.priority,
+    batch.total, pending_in(batch), batch.succeeded, batch.failed, batch.cancelled,
+    has_team and ',"team":' .. cjson.encode(batch.team) or ''
   )
 end
 

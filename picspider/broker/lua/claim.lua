@@ -1,5 +1,5 @@
 -- Hand a worker the tasks that can start now, under its lease.
---#include serve_batches
+--#include serve_teams
 --#include serve_suspects
 --#include start_keys
 
@@ -34,7 +34,7 @@ if has_special_tasks then
     room = room - serve_cancelled(math.min(math.ceil(room / 2), CANCELLED_AT_ONCE))
   end
 end
-local has_more = room > 0 and serve_batches(room)
+local has_more = room > 0 and serve_teams(room)
 if args.downloading then report_slots() end
 
 local must_admit = redis.call('EXISTS', KEY.seals, hosts_key('backlog'))

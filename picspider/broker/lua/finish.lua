@@ -6,7 +6,8 @@
 --#include records
 
 local held = args.worker and KEY.held .. args.worker
-local counts, galleries, endings, finished, failed = {}, {}, {}, {}, 0
+local counts, galleries, endings, finished = {}, {}, {}, {}
+local failed, cancelled = 0, 0
 local function count(name, amount) counts[name] = (counts[name] or 0) + amount end
 
 local function tell_recipients(task)
@@ -35,7 +36,9 @@ local function finish(task, state)
     local message = args.failures_kept > 0 and args.failure_bytes > 0 and redis.call('HGET', KEY.messages, task.id)
     if message then keep_failure(task, message, batch) end
     failed = failed + 1
+    if task.reason == 'status' then count('status:' .. task.code, 1) end
   end
+  if ending == 'cancelled' then cancelled = cancelled + 1 end
   if state.has_children then redis.call('UNLINK', KEY.children .. task.id) end
 
   finished[#finished + 1] = task.id
@@ -90,7 +93,8 @@ if #finished == 0 then return end
 trim_announcements()
 
 local slot = KEY.pace .. math.floor(clock[1] / args.pace_slot_seconds)
-redis.call('HINCRBY', slot, 'finished', #finished)
+-- A cancelled task is no work, and would only put a spike in the pace.
+redis.call('HINCRBY', slot, 'finished', #finished - cancelled)
 redis.call('HINCRBY', slot, 'failed', failed)
 redis.call('EXPIRE', slot, args.pace_seconds)
 

@@ -10,12 +10,21 @@ local function is_cancelled(state)
   return batch and batch.lane ~= state.lane
 end
 
-local function turns_key(lanes, priority) return key_in(lanes, KEY.turns) .. whole(priority) end
+local function team_turns_key(lanes) return key_in(lanes, KEY.turns) .. 'teams' end
 
--- A batch that has had no turn yet goes first.
+local function priorities_key(lanes, team)
+  return team == NO_TEAM and key_in(lanes, KEY.priorities) or key_in(lanes, KEY.turns) .. 'of:' .. team
+end
+
+local function turns_key(lanes, priority, team)
+  return key_in(lanes, KEY.turns) .. whole(priority) .. (team == NO_TEAM and '' or ':' .. team)
+end
+
+-- A batch that has had no turn yet goes first, and so does such a team.
 local function give_turns(lanes, batch, last_turn)
-  redis.call('ZADD', turns_key(lanes, batch.priority), 'NX', last_turn or 0, batch.name)
-  redis.call('ZADD', key_in(lanes, KEY.priorities), batch.priority, whole(batch.priority))
+  redis.call('ZADD', turns_key(lanes, batch.priority, batch.team), 'NX', last_turn or 0, batch.name)
+  redis.call('ZADD', priorities_key(lanes, batch.team), batch.priority, whole(batch.priority))
+  if batch.team ~= NO_TEAM then redis.call('ZADD', team_turns_key(lanes), 'NX', 0, batch.team) end
 end
 
 -- For tasks that are in the same state. `push` is RPUSH for the back of their host's line, and LPUSH

@@ -1,10 +1,7 @@
--- Taking tasks across batches: higher priorities first, and equals in turn.
+-- Taking tasks across one team's batches: higher priorities first, and equals in turn.
 --#include serve_lane
 
 local BATCH_VISITS, CANCELLED_AT_ONCE = 64, 128
--- A worker comes back for more as fast as its event loop turns. So one that waits for the network
--- soon has every slot filled, and one that is short of CPU does not pile up bodies in memory.
-local STARTED_AT_ONCE = 32
 -- When there are more batches than a claim looks at, those that can start nothing rest, so that
 -- they hide no other. The more of them rest the longer they do, which bounds what they cost.
 local REST_MS, REST_MS_FOR_EACH = 100, 1
@@ -78,11 +75,11 @@ local function share_out(lanes, room, share, step)
 end
 
 -- Returns the room that is left.
-local function serve_by_priority(room)
-  local visits, idle = BATCH_VISITS, {}
-  for _, priority in ipairs(redis.call('ZRANGE', KEY.priorities, 0, BATCH_VISITS - 1, 'REV')) do
+local function serve_by_priority(room, team)
+  local visits, idle, priorities = BATCH_VISITS, {}, priorities_key(KEY.lanes, team)
+  for _, priority in ipairs(redis.call('ZRANGE', priorities, 0, BATCH_VISITS - 1, 'REV')) do
     if room == 0 or visits == 0 then break end
-    local turns = turns_key(KEY.lanes, tonumber(priority))
+    local turns = turns_key(KEY.lanes, tonumber(priority), team)
     local lanes, hosts, looked_at = lanes_in_turn(turns, visits)
     visits = visits - math.max(looked_at, 1)
     -- Each host gets an equal share of the worker's slots before any gets more. Hosts that hang
@@ -100,7 +97,7 @@ local function serve_by_priority(room)
         table.insert(idle, { turns, lane })
       end
     end
-    if redis.call('EXISTS', turns) == 0 then redis.call('ZREM', KEY.priorities, priority) end
+    if redis.call('EXISTS', turns) == 0 then redis.call('ZREM', priorities, priority) end
   end
   if visits > 0 or room == 0 then return room end
   local wakes = now + REST_MS + REST_MS_FOR_EACH * redis.call('ZCARD', KEY.resting)
@@ -110,11 +107,4 @@ local function serve_by_priority(room)
   end
   come_back_at(now)
   return room
-end
-
--- Returns whether more tasks could have started.
-local function serve_batches(room)
-  local has_more = serve_by_priority(math.min(room, STARTED_AT_ONCE)) == 0 and room > STARTED_AT_ONCE
-  if has_more then come_back_at(now) end
-  return has_more
 end

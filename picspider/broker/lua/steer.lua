@@ -14,7 +14,7 @@ local function for_each_queue(change)
 end
 
 local function set_priority(priority)
-  for_each_queue(function(lanes) redis.call('ZREM', turns_key(lanes, batch.priority), args.name) end)
+  for_each_queue(function(lanes) redis.call('ZREM', turns_key(lanes, batch.priority, batch.team), args.name) end)
   change_batch(batch, 'priority', priority)
   for_each_queue(function(lanes) give_turns(lanes, batch) end)
 end

@@ -21,16 +21,11 @@ function steadyPace(seen) {
   return steadyPace(seen.slice(Math.max(seen.length >> 2, 1)));
 }
 
-// To be called at each refresh. `left` is 0 for work that is finished or held.
-export function timeLeft(name, done, left) {
-  const now = performance.now() / 1000;
-  const seen = left ? [...(samples.get(name) ?? []), [now, done]] : [];
+// `now` is when the counts were read, in seconds. `left` is 0 for work that is finished or held.
+export function timeLeft({ name, done, left, now }) {
+  const earlier = (samples.get(name) ?? []).filter(([time]) => time < now);
+  const seen = left ? [...earlier, [now, done]] : [];
   samples.set(name, seen.filter(([time]) => now - time < LONGEST_SECONDS));
   const rate = steadyPace(samples.get(name));
   return rate ? duration(left / rate) : "–";
-}
-
-export function waitingFor(hosts) {
-  const more = hosts.length > 1 ? ` and ${hosts.length - 1} more` : "";
-  return hosts.length ? `waiting for host ${hosts[0].host}${more}` : "";
 }

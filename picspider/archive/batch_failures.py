@@ -1,0 +1,64 @@
+"""A batch's failed rows as a list, which can be mended and sent again."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from picspider.archive.batch_records import MOST_COLUMNS, opened_catalog, records_of
+from picspider.config import Config
+from picspider.contract.messages import Fields
+from picspider.contract.records import Record
+from picspider.contract.secrets import masked, masked_text
+from picspider.contract.tasks import HtmlTask, key_from_url
+from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
+from picspider.lists.rows import OWN_PREFIX, REASON_COLUMN, folded
+from picspider.lists.secret_cells import RowEncrypter
+from picspider.lists.spreadsheets import csv_line
+
+_DETAIL_COLUMN = f"{OWN_PREFIX}detail"
+_FOUND_ON_A_PAGE = ["title", "sku", "alt"]
+
+
+def write_failures(output: Any, *, config: Config, batch: str, key_folder: Path) -> None:
+    """Write a row for each failure. If pages have failed, all the rows are pages."""
+    key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    asyncio.run(_write(output, config, batch, RowEncrypter(key_folder)))
+
+
+async def _write(output: Any, config: Config, batch: str, encrypter: RowEncrypter) -> None:
+    async with opened_catalog(config) as catalog:
+        columns, has_pages = dict.fromkeys(("url", "key", "bucket")), False
+        async for record in records_of(catalog, batch, failed=True):
+            has_pages |= record["spider_name"] == HtmlTask.spider
+            if len(columns) < MOST_COLUMNS:
+                columns |= dict.fromkeys(masked(_cells_of(record, as_page=False)))
+        names = [*columns, REASON_COLUMN, _DETAIL_COLUMN, LAYOUT_COLUMN]
+        output.write(csv_line(names, is_first=True))
+        async for record in records_of(catalog, batch, failed=True):
+            cells, error = _cells_of(record, as_page=has_pages), record["error"]
+            layout = RowLayout(
+                urls=["url"],
+                typed=[name for name, cell in cells.items() if not isinstance(cell, str)],
+                gained=_FOUND_ON_A_PAGE if has_pages else [],
+                position=1 if has_pages else record["data"].get("position", 1),
+                secrets=encrypter.secrets_of(cells),
+            )
+            is_status = error["reason"] == "status"
+            row = masked(cells) | {
+                REASON_COLUMN: f"status {record['http_code']}" if is_status else error["reason"],
+                _DETAIL_COLUMN: masked_text(error["detail"]),
+                LAYOUT_COLUMN: layout.model_dump(exclude_defaults=True),
+            }
+            output.write(csv_line(map(row.get, names)))
+
+
+def _cells_of(record: Record, *, as_page: bool) -> Fields:
+    meta, url, key = dict(record["meta"] or {}), record["parames"]["url"], record["data"]["key"]
+    if as_page and "parent" in record:
+        url = meta.pop("page", url)
+    # A key that was only derived from the URL must follow that when it is mended.
+    own = {"url": url, "key": "" if key == key_from_url(url) else key, "bucket": record["bucket"]}
+    if not url:  # The row was no task, and `meta` has all that it had.
+        own |= {folded(name): meta.pop(name) for name in list(meta) if folded(name) in own}
+    cells = {name: cell for name, cell in meta.items() if not name.startswith(OWN_PREFIX)}
+    return own | {f"input_{n}" if folded(n) in own else n: cell for n, cell in cells.items()}

@@ -1,0 +1,32 @@
+"""Going through a batch's records from a process that has no gateway's services."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pydantic_core import from_json
+
+from picspider.archive.catalog import RecordCatalog
+from picspider.broker.connection import connect
+from picspider.config import Config
+from picspider.contract.records import Record
+from picspider.storage.results import open_results
+
+MOST_COLUMNS = 1000
+
+
+@asynccontextmanager
+async def opened_catalog(config: Config) -> AsyncIterator[RecordCatalog]:
+    """Open the index of records as it stands."""
+    async with connect(config) as redis:
+        catalog = RecordCatalog(config.index, open_results(config.results), redis)
+        try:
+            yield catalog
+        finally:
+            await catalog.close()
+
+
+async def records_of(catalog: RecordCatalog, batch: str, *, failed: bool) -> AsyncIterator[Record]:
+    """Yield each finished task's latest record."""
+    async for lines in catalog.lines_of_batch(batch, failed=failed):
+        for line in lines.splitlines():
+            yield from_json(line)

@@ -1,0 +1,208 @@
+"""Reading a list that has been sent to the gateway, into a file of tasks."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+
+from picspider.config import Config
+from picspider.contract.data_urls import shown_url
+from picspider.contract.fields import CallbackUrl
+from picspider.contract.messages import MAX_TASK_BYTES, Fields
+from picspider.contract.outcomes import Reason
+from picspider.contract.records import encode
+from picspider.contract.secrets import masked, masked_text
+from picspider.contract.tasks import DEFAULT_BUCKET, HtmlTask, PictureTask
+from picspider.contract.teams import Team
+from picspider.lists.addresses import ListFetcher
+from picspider.lists.cells import plain
+from picspider.lists.entries import EntryMaker, ListEntry
+from picspider.lists.given_back import layout_of
+from picspider.lists.rows import (
+    SAMPLE_ROWS,
+    ListError,
+    ListFormat,
+    ListOptions,
+    Row,
+    as_encoding,
+    as_url_template,
+)
+from picspider.lists.source import ListSource
+
+MAX_TASKS = 5_000_000
+
+_ROWS_SHOWN, _PROBLEMS_SHOWN = 10, 100
+_MOST_TASK_BYTES = 8 * 1024**3
+
+
+class ListForm(BaseModel):
+    """How a list is to be read. Its fields are `download`'s flags."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    url: CallbackUrl | None = Field(
+        None, description="A feed, sitemap or page, in place of `file`."
+    )
+    bucket: str | None = Field(None, description="Of every row, unless `bucket_column` is given.")
+    url_column: list[str] = Field([], description="It may be given again.")
+    url_template: Annotated[str, AfterValidator(lambda one: as_url_template(one).text)] | None = (
+        None
+    )
+    key_column: str | None = None
+    bucket_column: str | None = None
+    sha256_column: str | None = None
+    md5_column: str | None = None
+    columns: str | None = Field(None, description="Names for a file with no header: `a,b`.")
+    encoding: Annotated[str, AfterValidator(as_encoding)] = "utf-8"
+    sheet: str | None = None
+    format: ListFormat | None = None
+    pages: bool = Field(False, description="The rows are pages; take their main pictures.")
+    all_pictures: bool = Field(False, description="With `pages`, take all their pictures.")
+    selector: str | None = None
+    engine: Literal["auto", "http", "browser"] = "auto"
+    revalidate: bool = False
+    close: bool = Field(False, description="Close the batch once the rows are queued.")
+    preview: bool = Field(False, description="Queue nothing.")
+
+
+class ListSummary(BaseModel):
+    """How a list was understood, and what came of it."""
+
+    spider: str = PictureTask.spider
+    columns: list[str] = []
+    url_columns: list[str] = Field([], description="The columns that hold its URLs.")
+    rows: list[dict[str, Any]] = Field([], description="The first, as they were understood.")
+    queued: int = Field(0, description="Tasks. A row that is no valid one fails in the batch.")
+    skipped: int = Field(0, description="Rows that have no picture.")
+    invalid: int = 0
+    problems: list[str] = Field([], description="The first of those, and lists that failed.")
+    notices: list[str] = []
+    error: dict[str, str] | None = None
+
+
+class _Forbidden(ListError):
+    """A row is for a bucket that is not the team's."""
+
+
+def read_upload(
+    output: Any,
+    *,
+    config: Config,
+    form: ListForm,
+    path: Path | None,
+    batch: str,
+    team: Team | None,
+    key_folder: Path,
+    tasks_file: Path,
+) -> None:
+    """Write a line for each task, of its host and its message, and then the summary as JSON."""
+    logging.getLogger("picspider.lists").setLevel(logging.ERROR)  # The summary has the notices.
+    options = _options_of(form, config, key_folder)
+    summary = ListSummary()
+    try:
+        rows = iter(ListSource(str(path or form.url), options))
+        first = list(itertools.islice(rows, SAMPLE_ROWS))
+        summary.columns = list(dict.fromkeys(name for row in first for name in row.cells))
+        summary.rows = [_shown_row(row) for row in first[:_ROWS_SHOWN]]
+        # A failures.csv says itself that its rows are pages.
+        if first and layout_of(first[0]).gained:
+            form = form.model_copy(update={"pages": True})
+            options = _options_of(form, config, key_folder)
+        defaults = _defaults_of(form, batch, team)
+        maker = EntryMaker(HtmlTask if form.pages else PictureTask, defaults, options)
+        summary.spider = HtmlTask.spider if form.pages else PictureTask.spider
+        entries = maker.entries(first if form.preview else itertools.chain(first, rows))
+        summary.rows = []
+        with tasks_file.open("wb") as file:
+            for host, message in _tasks_of(entries, summary, defaults, team):
+                summary.queued += 1
+                file.write(b"%s\t%s\n" % (to_json(host), message))
+                if summary.queued > MAX_TASKS or file.tell() > _MOST_TASK_BYTES:
+                    raise ListError(f"It has over {MAX_TASKS:,} tasks, or 8 GiB of them; split it.")
+        summary.url_columns = maker.url_columns
+    except ListError as error:
+        reason = Reason.FORBIDDEN if isinstance(error, _Forbidden) else Reason.BAD_FIELD
+        summary.error = {"reason": reason.value, "detail": masked_text(str(error))}
+    summary.queued *= not (form.preview or summary.error)
+    summary.notices = options.notices
+    output.write(encode(summary))
+
+
+def _options_of(form: ListForm, config: Config, key_folder: Path) -> ListOptions:
+    roles = ("key", "bucket", "sha256", "md5")
+    named = {role: getattr(form, f"{role}_column") for role in roles}
+    named["url"] = next(iter(form.url_column), None)
+    return ListOptions(
+        format=form.format,
+        encoding=form.encoding,
+        sheet=form.sheet,
+        columns=tuple(form.columns.split(",")) if form.columns else (),
+        named={role: name for role, name in named.items() if name},
+        more_url_columns=tuple(form.url_column[1:]),
+        url_template=as_url_template(form.url_template) if form.url_template else None,
+        flags={"bucket": form.bucket} if form.bucket and not form.bucket_column else {},
+        key_folders=(key_folder,),
+        of_pages=form.pages,
+        is_named_later=True,
+        fetcher=ListFetcher(config=config, headers={}, header_for=()),
+    )
+
+
+def _defaults_of(form: ListForm, batch: str, team: Team | None) -> Fields:
+    defaults: Fields = {"bucket": form.bucket or DEFAULT_BUCKET, "batch": batch}
+    if form.pages:
+        is_main = not (form.all_pictures or form.selector)
+        defaults |= {
+            "engine": form.engine,
+            "pictures": {"main": is_main, "selector": form.selector},
+        }
+    if form.revalidate:
+        defaults["revalidate"] = True
+    return defaults | (team.as_fields() if team else {})
+
+
+def _tasks_of(
+    entries: Iterator[ListEntry], summary: ListSummary, defaults: Fields, team: Team | None
+) -> Iterator[tuple[str, bytes]]:
+    for entry in entries:
+        bucket = str(entry.fields.get("bucket", defaults["bucket"]))
+        if team and entry.fields and not team.owns(bucket):
+            raise _Forbidden(f"Row {entry.number}: {team.refusal(bucket)}")
+        if len(summary.rows) < _ROWS_SHOWN:
+            summary.rows.append(_shown_entry(entry))
+        if entry.message:
+            yield entry.host, entry.message
+        elif not entry.error:
+            summary.skipped += 1
+        else:
+            summary.invalid += 1
+            if len(summary.problems) < _PROBLEMS_SHOWN:
+                where = entry.gap or f"Row {entry.number}"
+                summary.problems.append(masked_text(f"{where}: {entry.error.detail}"))
+            yield "", _message_that_fails(entry, defaults)
+
+
+def _message_that_fails(entry: ListEntry, defaults: Fields) -> bytes:
+    """Return a task for a row that is none, so that its batch counts it and gives it back."""
+    own = entry.fields or defaults | {"key": f"row {entry.number}", "meta": entry.columns}
+    message = encode(own)
+    return message if len(message) <= MAX_TASK_BYTES else encode(defaults)
+
+
+def _shown_row(row: Row) -> dict[str, Any]:
+    return {"row": row.number, "cells": masked(plain(row.cells))}
+
+
+def _shown_entry(entry: ListEntry) -> dict[str, Any]:
+    return {
+        "row": entry.number,
+        "url": masked_text(shown_url(str(entry.fields.get("url", "")))),
+        "key": masked_text(entry.key),
+        "bucket": entry.bucket,
+        "cells": masked(entry.columns),
+        "error": entry.error and masked_text(entry.error.detail),
+    }

@@ -1,0 +1,123 @@
+"""A list into a batch over HTTP, and its pictures and failed rows out again."""
+
+import gzip
+import io
+import subprocess
+import uuid
+import zipfile
+
+import openpyxl
+import pytest
+
+from tests.support.callers import Caller, rows_in
+from tests.support.pictures import JPEG
+from tests.support.site import page, reply
+
+
+@pytest.fixture
+def caller(gateway):
+    return Caller(gateway)
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex
+
+
+def workbook(*rows):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_spreadsheet_becomes_an_archive_named_from_its_columns(caller, shared, site, name):
+    sheet = workbook(
+        ("SKU", "Image 1", "Image 2", "Note"),
+        ("007", site.url("/a.jpg"), site.url("/b.jpg"), "+1"),
+        ("a/b: c?", site.url("/c.jpg"), None, "@x"),
+        ("CON", site.url("/d.jpg"), None, None),
+        ("none", None, None, None),
+    )
+    preview = caller.upload(name, sheet, "Spring.xlsx", bucket=name, preview=1)
+    assert (preview.status, preview.json["url_columns"]) == (200, ["Image 1", "Image 2"])
+    assert preview.json["rows"][0]["url"] == site.url("/a.jpg")
+    assert (caller.get(f"/batches/{name}").status, site.visits) == (404, [])
+
+    summary = caller.upload(name, sheet, "Spring.xlsx", bucket=name, close=1).json
+    assert (summary["queued"], summary["skipped"]) == (4, 1)
+    assert caller.finished(name)["state"] == "done"
+    archive = caller.archive(name, "{SKU}_{n}.{ext}")
+    files = sorted(set(archive.namelist()) - {"manifest.csv"})
+    assert files[:3] == ["007_1.jpg", "007_2.jpg", "CON_1.jpg"]
+    assert (len(files), set(files[3]) & set("/:?")) == (4, set())
+    assert {archive.read(file) for file in files} == {JPEG}
+    manifest = rows_in(archive.read("manifest.csv"))
+    assert sorted(row["file"] for row in manifest) == files
+    assert {row["Note"] for row in manifest} == {"'+1", "'@x", ""}
+
+    plain = caller.archive(name, "{SKU}.{ext}").namelist()
+    assert len({file.casefold() for file in plain}) == 5
+    assert "CON.jpg" not in plain
+    unknown = caller.get(f"/batches/{name}/pictures.zip?name={{colour}}.{{ext}}")
+    assert (unknown.status, "SKU" in unknown.json["error"]["detail"]) == (400, True)
+
+    assert shared.run("batch", "download", name, "--name", "{SKU}_{n}.{ext}").returncode == 0
+    saved = shared.folder / f"{name}.zip"
+    assert sorted(zipfile.ZipFile(saved).namelist()) == sorted(archive.namelist())
+    subprocess.run(["unzip", "-tq", saved], check=True, capture_output=True)
+
+
+def test_failed_rows_come_back_as_a_list_that_can_be_mended_and_sent_again(caller, site, name):
+    gone = site.serve("/gone.jpg", reply(status=404))
+    rows = f"sku,photo,photo 2\nA,{site.url()},{gone}\nB,htp:/typo,\n"
+    assert caller.upload(name, rows, bucket=name).status == 202
+    assert caller.finished(name)["failed"] == 2
+    failures = caller.get(f"/batches/{name}/failures.csv").body
+    assert sorted(row["sku"] for row in rows_in(failures)) == ["A", "B"]
+
+    mended = failures.replace(b"gone.jpg", b"found.jpg").replace(
+        b"htp:/typo", site.url("/b").encode()
+    )
+    assert caller.upload(name, mended, "failures.csv", bucket=name).json["queued"] == 2
+    assert caller.finished(name)["succeeded"] == 3
+    names = caller.archive(name, "{sku}_{n}.{ext}").namelist()
+    assert sorted(names) == ["A_1.jpg", "A_2.jpg", "B_1.jpg", "manifest.csv"]
+
+
+def test_a_page_becomes_its_main_pictures(caller, site, name):
+    product = '{"@type": "Product", "sku": "S-1", "image": ["/front.jpg", "/back.jpg"]}'
+    markup = f'<img src="/logo.jpg"><script type="application/ld+json">{product}</script>'
+    url = site.serve("/shoe", page(markup))
+    summary = caller.upload(name, None, url=url, bucket=name, pages=1, engine="http").json
+    assert (summary["spider"], summary["queued"]) == ("html", 1)
+    caller.finished(name)
+    names = caller.archive(name, "{sku}_{n}.{ext}").namelist()
+    assert sorted(names) == ["S-1_1.jpg", "S-1_2.jpg", "manifest.csv"]
+
+
+def test_a_list_that_can_not_be_read_whole_queues_nothing(caller, site, name):
+    rows = "".join(f"{site.url(f'/{number}.jpg')}\n" for number in range(5000))
+    answer = caller.upload(name, gzip.compress(rows.encode())[:-200], "list.txt.gz", bucket=name)
+    assert (answer.status, caller.get(f"/batches/{name}").status) == (400, 404)
+    assert "/tmp" not in answer.json["error"]["detail"]
+    assert caller.upload(name, None, bucket=name).status == 400
+    assert "colour" in caller.upload(name, rows, colour="red").json["error"]["detail"]
+    headers = {
+        "Content-Length": str(2 * 1024**3),
+        "Content-Type": "multipart/form-data; boundary=x",
+    }
+    assert caller.call("POST", f"/batches/{name}/list", b"--x\r\n", headers).status == 413
+
+
+def test_an_uploaded_list_reads_no_local_file(caller, site, name, tmp_path):
+    (local := tmp_path / "local.txt").write_text(site.url("/from-disk.jpg"))
+    (picture := tmp_path / "a.jpg").write_bytes(JPEG)
+    for url in (local, local.as_uri()):
+        assert caller.upload(name, None, url=url, bucket=name).status == 400
+    entries = "".join(f"<sitemap><loc>{one}</loc></sitemap>" for one in (local, local.as_uri()))
+    caller.upload(name, f"<sitemapindex>{entries}</sitemapindex>", "index.xml", bucket=name)
+    caller.upload(name, f"url\n{picture}\n{picture.as_uri()}\n{site.url()}\n", bucket=name)
+    assert caller.finished(name)["succeeded"] == 1
+    assert [visit.target for visit in site.visits] == ["/a.jpg"]
