@@ -33,7 +33,7 @@ fleet-tools: test-tools .tools/fleet/.installed .tools/redis-6.2 .tools/redis-7.
 	@$(NEED) git promtool java tc
 
 test-programs:
-	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc dnsmasq
+	@$(NEED) redis chromium tinyproxy microsocks nginx curl certutil npm cjxl avifenc dnsmasq unzip
 
 # Or each of the tests' processes would compile the same modules.
 .venv/.compiled: .venv/.installed
@@ -65,6 +65,7 @@ bench-scale: fleet-tools
 	$(BIN)/python -m benchmarks.duplicates
 	$(BIN)/python -m benchmarks.big_batch
 	$(BIN)/python -m benchmarks.many_hosts
+	$(BIN)/python -m benchmarks.shared_service
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ def sign_in(tab, url, token):
 
 def downloaded(tab, name):
     with tab.expect_download() as download:
-        tab.get_by_text(name).click()
+        card(tab, "Downloads").get_by_text(name).click()
     return download.value.path()
 
 
@@ -130,7 +130,6 @@ def test_a_team_signs_in_drops_a_spreadsheet_and_takes_the_pictures(deployment, 
     fill(tab, {"Encoding": "cp1252"})
     tab.keyboard.press("Tab")
     tab.get_by_label("Vorne", exact=True).check()
-    tab.get_by_label("Seite", exact=True).uncheck()
     expect(row(tab, "A-1")).to_have_count(1)
     assert_it_fits_a_phone(tab)
     assert site.visits == []
@@ -176,9 +175,7 @@ def test_a_job_starts_from_pasted_links_or_from_a_page(gateway, tab, site):
 
 def test_it_follows_the_fleet_and_keeps_what_is_down_in_view(deployment, tab, site):
     gateway, worker = deployment.serve(workers=0, PICSPIDER_TOKEN="hush"), deployment.crawl()
-    tab.goto(gateway.url.replace("//", "//anyone:hush@") + "/#/fleet")
-    if tab.get_by_label("Token").or_(card(tab, "Workers")).get_attribute("name"):
-        sign_in(tab, f"{gateway.url}/#/fleet", "hush")
+    sign_in(tab, f"{gateway.url}/#/fleet", "hush")
     notices = tab.get_by_role("alert")
     expect(row(card(tab, "Workers"), "Idle")).to_have_count(1)
     expect(notices).to_have_text("")

@@ -112,9 +112,10 @@ async def _records_of(catalog: RecordCatalog, entries: Sequence[IndexEntry]) -> 
 
 
 def _picture_of(record: Record) -> dict[str, Any]:
-    data, meta = record["data"], record["meta"] or {}
+    data = record["data"]
+    meta = {name.casefold(): cell for name, cell in (record["meta"] or {}).items()}
     facts = {"version": data["sha256"][:16], "width": data["width"], "height": data["height"]}
-    label = next(filter(None, map(meta.get, ("sku", "title", "id"))), None)
+    label = next(filter(None, map(meta.get, ("sku", "id", "title", "name"))), None)
     return _described(picture_name_in(data["src"])) | facts | {"label": label and str(label)[:200]}
 
 

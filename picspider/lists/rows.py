@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -34,6 +34,10 @@ _URL = re.compile(r"\s*https?://", re.IGNORECASE)
 
 class ListError(Exception):
     """The list can't be read, or could be read in two ways. The message says what to do."""
+
+    def __init__(self, message: object, *, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns  # those to choose among, if no row could be read without a choice
 
 
 class Row(NamedTuple):

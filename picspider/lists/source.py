@@ -117,7 +117,8 @@ class ListSource:
                 raise ListError(
                     error
                     if self.name == file.name or self.paths == ["-"]
-                    else f"{file.name}: {error}"
+                    else f"{file.name}: {error}",
+                    columns=error.columns,
                 ) from None
             size_read += file.size
         self.is_read = True
@@ -155,7 +156,10 @@ class ListSource:
         """The rows, and their number if the file states it."""
         file = unzipped(raw, files)
         url = raw.url if isinstance(raw, FetchedFile) else ""
-        if not self.options.format and (kind := kind_of_web_list(file, name)):
+        kind = kind_of_web_list(file, name)
+        if not kind and url and self.options.of_pages and file.peek(1).lstrip().startswith(b"<"):
+            kind = "html"  # A page may start with any tag.
+        if kind and not self.options.format:
             return self.columns.passing(self._web_list.rows(file, kind, url)), None
         signature = file.peek(4)[:4]
         if signature == _OLD_EXCEL:

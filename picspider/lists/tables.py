@@ -133,7 +133,8 @@ def _header_above(
         if top and not re.search(r"[/.:]", top):
             raise ListError(
                 f"Row {wide.number} could be a header or a bad row. If it is the header, pass "
-                f"--url-column {top!r}; if not, name the columns with --columns."
+                f"--url-column {top!r}; if not, name the columns with --columns.",
+                columns=_names(wide.cells, len(wide.cells)),
             )
     return None
 

@@ -126,6 +126,7 @@ def read_upload(
         summary.url_columns = maker.url_columns
     except ListError as error:
         reason = Reason.FORBIDDEN if isinstance(error, _Forbidden) else Reason.BAD_FIELD
+        summary.columns = summary.columns or list(error.columns)
         summary.error = {"reason": reason.value, "detail": masked_text(str(error))}
     summary.queued *= not (form.preview or summary.error)
     summary.notices = options.notices

@@ -11,9 +11,11 @@ import { Pictures } from "../parts/pictures.js";
 import { linkTo } from "../route.js";
 
 const BY_KEY = "{key}_{n}.{ext}";
+const IDENTIFYING = /^(sku|id|handle|ean|gtin)$/i;
 
 function Downloads({ batch, columns }) {
-  const [template, setTemplate] = useState(BY_KEY);
+  const identifying = columns.find((column) => IDENTIFYING.test(column));
+  const [template = identifying ? `{${identifying}}_{n}.{ext}` : BY_KEY, setTemplate] = useState();
   const action = useAction();
   const [path, team] = [`batches/${encodeURIComponent(batch.name)}`, batch.team];
   const choices = [[BY_KEY, "their keys"], ...columns.map((column) => [`{${column}}_{n}.{ext}`, column])];

@@ -9,14 +9,17 @@ import { SOURCES } from "../parts/sources.js";
 import { go } from "../route.js";
 
 const TYPING_MS = 300;
+const ROWS_SHOWN = 5;
 const COLUMNS_SHOWN = 3;
-const TAKES = { listed: "The links are pictures", main: "They are pages: take their main pictures", all: "They are pages: take all their pictures" };
+const TAKES = { listed: "are pictures", main: "are pages: take their main pictures", all: "are pages: take all their pictures" };
 // The readers name the flags of `picspider download`, which are fields here.
 const FIELD_OF_FLAG = {
   "--url-column": "“Columns with links”", "--key-column": "“Key”", "--encoding": "“Encoding”", "--sheet": "“Sheet”", "--pages": "“The links”",
 };
 
 const inWords = (text) => text.replaceAll(/`?(--[a-z-]+)`?/g, (all, flag) => FIELD_OF_FLAG[flag] ?? all);
+const problemOf = ({ error, columns }) =>
+  error.detail.includes("--url-column") && columns.length > 1 ? "Which columns have the links? Tick them below." : inWords(error.detail);
 const asText = (cell) => (typeof cell === "string" ? cell : JSON.stringify(cell ?? undefined));
 
 function send(batch, { file, url }, { take, url_columns: urlColumns = [], ...fields }) {
@@ -52,7 +55,7 @@ function Rows({ summary: { rows, columns, url_columns: urlColumns, error } }) {
     row.error ? html`<span class="bad">${row.error}</span>` : row.url || html`<span class="muted">no link, so it is left out</span>`,
     row.key,
   ]);
-  const drawn = rows.map((row, at) => ({ key: at, cells: [row.row, ...understood(row), ...others.map((name) => asText(row.cells[name]))] }));
+  const drawn = rows.slice(0, ROWS_SHOWN).map((row, at) => ({ key: at, cells: [row.row, ...understood(row), ...others.map((name) => asText(row.cells[name]))] }));
   return rows.length > 0 && html`<div class="preview"><${Table} headings=${["Row", ...(error ? [] : ["Link", "Key"]), ...others]} rows=${drawn} /></div>`;
 }
 
@@ -71,7 +74,7 @@ function Choices({ summary, choices, choose, isFile }) {
               <input type="checkbox" checked=${ticked.includes(column)} onChange=${(event) => tick(column, event.target.checked)} />${column}
             </label>`)}
         </fieldset>
-        <${Field} label="Key" hint="What a row's pictures are stored under.">
+        <${Field} label="Key, to store a row under">
           <select ...${bound("key_column")}>
             <option value="">Automatic</option>${summary.columns.map((column) => html`<option key=${column} value=${column}>${column}</option>`)}
           </select>
@@ -107,7 +110,7 @@ function Job({ source, team }) {
   return html`
     <${Card} title="2. Check how it was understood" aria-busy=${!isCurrent}>
       <div role="status">
-        <${Problem} error=${summary.error && inWords(summary.error.detail)} />
+        <${Problem} error=${summary.error && problemOf(summary)} />
         ${summary.notices.map((text) => html`<p class="waiting">${inWords(text)}</p>`)}
       </div>
       <${Choices} summary=${summary} choices=${choices} choose=${choose} isFile=${Boolean(source.file)} />
