@@ -6,7 +6,7 @@ install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip ins
 VENV = $(PYTHON) -m venv $(if $(UV),--without-pip)
 NEED := sh scripts/system-package.sh
 
-.PHONY: run setup test test-fleet test-long test-tools fleet-tools test-programs bench bench-scale lint wheels pins clean
+.PHONY: run setup test-quick test test-fleet test-long test-tools fleet-tools test-programs bench bench-scale lint wheels pins clean
 
 run: setup
 	@exec $(BIN)/picspider serve $(ARGS)
@@ -14,6 +14,10 @@ run: setup
 setup: .venv/.installed
 	@$(NEED) redis
 	@$(NEED) --optional chromium
+
+# The tests that start no server and no process.
+test-quick: .venv/.installed
+	$(BIN)/pytest -n 2 --dist worksteal -m "not server and not fleet and not long" $(ARGS)
 
 # Most tests wait for processes, so there are more of them at once than cores.
 test: test-tools
@@ -71,6 +75,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Checks that installing needs no compiler on any platform that picspider supports. Needs uv.
 wheels:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from benchmarks.rig import wait_for
-from picspider.contract.messages import MAX_BATCH_TASKS
+from picspider.contract.messages import MAX_ARRAY_TASKS
 from picspider.storage.layout import picture_name_in
 from tests.support.pictures import jpeg
 from tests.support.processes import Deployment, Gateway, counts_of
@@ -60,8 +60,8 @@ class DrillWork:
             # One after another, so that batches end among the faults and not only after them.
             changes = {"priority": -at, "callback": self._listener.url("/batch")}
             self._gateway.put(f"/batches/{name}", changes)
-            for start in range(0, len(numbers), MAX_BATCH_TASKS):
-                tasks = [task(number, name) for number in numbers[start : start + MAX_BATCH_TASKS]]
+            for start in range(0, len(numbers), MAX_ARRAY_TASKS):
+                tasks = [task(number, name) for number in numbers[start : start + MAX_ARRAY_TASKS]]
                 self._gateway.submit(tasks) if at % 2 else self._fleet.push(*tasks)
             self._gateway.batch(name, "close")
 

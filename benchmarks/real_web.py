@@ -70,16 +70,19 @@ def serving(
         extra = f"listen 127.0.0.1:{plain} backlog=4096; {tls}"
         dnsmasq = [
             shutil.which("dnsmasq") or "/usr/sbin/dnsmasq",
-            *("--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"),
-            *(
-                "--pid-file=",
-                "--user=root",
-                "--group=",
-                "--bind-interfaces",
-                "--listen-address=127.0.0.1",
-                f"--port={dns}",
-            ),
-            *("--local=/#/", f"--address=/{DOMAIN}/127.0.0.1", "--local-ttl=300"),
+            "--keep-in-foreground",
+            "--conf-file=/dev/null",
+            "--no-resolv",
+            "--no-hosts",
+            "--pid-file=",
+            "--user=root",
+            "--group=",
+            "--bind-interfaces",
+            "--listen-address=127.0.0.1",
+            f"--port={dns}",
+            "--local=/#/",
+            f"--address=/{DOMAIN}/127.0.0.1",
+            "--local-ttl=300",
         ]
         with nginx(pictures, extra=extra) as secure, running(dnsmasq, folder):
             wait_for(lambda: is_listening(dns))

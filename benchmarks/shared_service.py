@@ -64,6 +64,7 @@ def _upload(client: httpx.Client, url: str, rows: int, folder: Path) -> None:
     with (folder / "list.csv").open("w+b") as file:
         file.write(b"sku,url\n")
         file.writelines(f"S{number},{url}?{number}\n".encode() for number in range(rows))
+        file.flush()
         answer = client.post("/batches/all/list", files={"file": file}, data={"bucket": "large"})
     answer.raise_for_status()
 

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from picspider.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from picspider.cli.function import download as download
     from picspider.cli.streaming import stream as stream
-
-__version__ = "0.3.0"
 
 _FUNCTIONS = {"download": "picspider.cli.function", "stream": "picspider.cli.streaming"}
 

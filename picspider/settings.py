@@ -2,8 +2,8 @@
 
 import os
 
-from picspider import __version__
 from picspider.config.settings_file import settings_in_file
+from picspider.version import __version__
 
 # --- What operators set. Each of these is also read from the environment. ---
 

@@ -17,6 +17,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# A test that starts a server in any other way is marked by hand.
+STARTING_FIXTURES = {"make_deployment", "make_site", "make_proxy", "nameserver", "hugging_face"}
+
+
+def pytest_itemcollected(item):
+    if STARTING_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("server")
+
+
 def pytest_collection_finish():
     """What the imports built lives to the end, so the collector need not look at it again."""
     gc.freeze()

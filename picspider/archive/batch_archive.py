@@ -39,7 +39,9 @@ def write_archive(
         names = Template(as_name_template(template))
     except ValueError as error:
         raise ConfigError(f"The template of names {error}.") from None
-    asyncio.run(_write(_Forward(output), config, batch, names, team))
+    asyncio.run(
+        _write(output=_Forward(output), config=config, batch=batch, template=names, team=team)
+    )
 
 
 async def _write(

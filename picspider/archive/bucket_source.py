@@ -77,7 +77,13 @@ class BucketSource:
         return {"bucket": self._bucket}
 
     def original_of(self, sample: Sample, size: int) -> Picture:
-        return Picture(sample.format, sample.width, sample.height, size, sample.sha256)
+        return Picture(
+            format=sample.format,
+            width=sample.width,
+            height=sample.height,
+            size=size,
+            sha256=sample.sha256,
+        )
 
     def ids_of(self, sample: Sample) -> dict[str, Any]:
         return {}

@@ -18,7 +18,7 @@ from redis.exceptions import RedisError
 from picspider.archive.index import IndexEntry, RecordIndex
 from picspider.archive.records import RecordReader
 from picspider.broker.finished import FinishedTasks
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -69,14 +69,14 @@ class RecordCatalog:
         self.ask, self._write = IndexThread(path), IndexThread(path)
         self._results = results
         self._finished = FinishedTasks(redis)
-        self._follows = Batcher(self._follow)
+        self._follows = Grouper(self._follow)
         self._has_begun = False
         self._followed = self._follow_by = time.monotonic()
         self._gaps = 0  # how often it has lost its place among the finished tasks
         self._is_complete, self._scan_is_due = asyncio.Event(), asyncio.Event()
 
     async def keep_up(self) -> None:
-        """Runs until cancelled."""
+        """Keep the index up to date with finished tasks and with the store, until cancelled."""
         async with asyncio.TaskGroup() as group:
             await self._follow_or_warn()
             group.create_task(self._keep_scanning())
@@ -85,7 +85,8 @@ class RecordCatalog:
                 await self._follow_or_warn()
 
     async def catch_up(self, seconds: float) -> bool:
-        """Whether it now has every finished task's record. `keep_up` must be running."""
+        """Wait for the index to have every finished task's record, and return whether it has."""
+        # `keep_up` must be running, since it does the scanning.
         await self._follows.submit(None)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -93,7 +94,7 @@ class RecordCatalog:
         return self._is_complete.is_set()
 
     async def catch_up_alone(self) -> None:
-        """For a command, which has no `keep_up`."""
+        """Bring the index up to date in a command, which does not run `keep_up`."""
         await self._follows.submit(None)
         if not self._is_complete.is_set():
             await self._scan()
@@ -103,7 +104,7 @@ class RecordCatalog:
         await self._write.close()
 
     async def bodies(self, entries: Sequence[IndexEntry]) -> AsyncIterator[list[bytes]]:
-        """Their JSON, in order. A large one comes alone."""
+        """Yield the JSON of some records in order, a few at a time, and a large one alone."""
         for is_large, group in itertools.groupby(entries, lambda entry: entry.body is None):
             if not is_large:
                 yield [entry.body or b"" for entry in group]
@@ -113,7 +114,7 @@ class RecordCatalog:
                     yield [stored.data.rstrip()]
 
     async def has_batch(self, batch: str) -> bool:
-        """Its records outlive what Redis keeps of it."""
+        """Return whether the index has a record of a batch, which Redis may have forgotten."""
         return bool(
             await self.ask(lambda index: index.of_batch(batch, failed=False, after=0, limit=1))
         )
@@ -221,7 +222,7 @@ class RecordCatalog:
                     await self._scan_is_due.wait()
 
     async def _scan(self) -> float:
-        """Returns the seconds that it took."""
+        """Make the index agree with the store, and return the seconds that it took."""
         began, gaps = time.monotonic(), self._gaps
         last_id, lacking = await self._write(RecordIndex.begin_scan), []
         async for names in RecordReader(self._results).names_below():

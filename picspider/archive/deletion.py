@@ -32,7 +32,7 @@ class Deletion:
     """
 
     def __init__(self, config: Config, bucket: str, key: str | None, before: float | None) -> None:
-        """`before` leaves all that is from that time or later."""
+        """Prepare to delete a bucket's or a key's files, sparing those from `before` or later."""
         places = {"backups": config.backup, "pictures": config.store}
         self._stores = {kind: open_store(place) for kind, place in places.items() if place}
         self._stores["records"] = open_results(config.results)
@@ -95,7 +95,8 @@ class Deletion:
                     )
 
     async def _is_old(self, store: Store, name: str) -> bool:
-        """A picture is as old as its newest record, or with none as its file."""
+        """Return whether a file is old enough to delete."""
+        # A picture is as old as its newest record, or with none as its file.
         if self._before is None:
             return True
         query = "SELECT is_old FROM ages WHERE stem = ?"

@@ -55,7 +55,7 @@ class IndexEntry(NamedTuple):
 
     @property
     def cursor(self) -> str:
-        """Its place among others by age, which is the same in every gateway's index."""
+        """Return its place among records by age, which is the same in every gateway's index."""
         return f"{self.time!r} {self.name}"
 
 
@@ -78,7 +78,7 @@ class RecordIndex:
     # Keeping it up.
 
     def add(self, files: Iterable[tuple[str, bytes]]) -> None:
-        """What is no record is left out."""
+        """Add records to the index, leaving out any file that is not a record."""
         rows = list(filter(None, (_row(name, data) for name, data in files)))
         with self._db:
             self._db.executemany(f"INSERT OR IGNORE INTO records VALUES (NULL{', ?' * 11})", rows)
@@ -88,7 +88,7 @@ class RecordIndex:
             self._db.executemany("DELETE FROM records WHERE name = ?", zip(names, strict=True))
 
     def place(self) -> bytes | None:
-        """In the stream of finished tasks. The index has all the records from before it."""
+        """Return how far the index has followed the stream of finished tasks."""
         found = self._db.execute("SELECT place FROM state").fetchone()
         return found[0] if found else None
 
@@ -97,13 +97,13 @@ class RecordIndex:
             self._db.execute("REPLACE INTO state (rowid, place) VALUES (1, ?)", [place])
 
     def begin_scan(self) -> int:
-        """Returns what `end_scan` needs."""
+        """Start a scan of the store, and return the newest row's id, which `end_scan` needs."""
         with self._db:
             self._db.execute("DELETE FROM seen")
         return int(self._db.execute("SELECT ifnull(max(id), 0) FROM records").fetchone()[0])
 
     def lacking(self, names: Sequence[str]) -> list[str]:
-        """Notes that the store has these, and returns those that the index has not."""
+        """Note that the store has these records, and return those that the index lacks."""
         query = f"SELECT name, id FROM records WHERE name IN ({', '.join('?' * len(names))})"
         known = dict(self._db.execute(query, names))
         with self._db:
@@ -113,7 +113,7 @@ class RecordIndex:
         return [name for name in names if name not in known]
 
     def end_scan(self, last_id: int) -> None:
-        """Drops what was there when the scan began, and was not found in the store."""
+        """Drop the records that were indexed when the scan began, and that it has not found."""
         gone = "SELECT id FROM records INDEXED BY by_batch WHERE +id <= ? AND id NOT IN seen"
         if self._db.execute(f"{gone} LIMIT 1", [last_id]).fetchone():
             with self._db:
@@ -162,15 +162,18 @@ class RecordIndex:
         return self._entries(condition, _digest(batch), limit)
 
     def of_batch(self, batch: str, *, failed: bool, after: int, limit: int) -> list[IndexEntry]:
-        """Without the records of tasks that have been retried since."""
+        """Return a page of a batch's records, but none of a task that has been retried."""
         return self._entries(
             f"batch = ? {'AND failed' * failed} AND id > ? AND NOT (failed AND EXISTS "
             "(SELECT 1 FROM records WHERE retry_of = found.task_id)) ORDER BY id LIMIT ?",
-            *(_digest(batch), after, limit),
+            _digest(batch),
+            after,
+            limit,
         )
 
     def in_folder(self, folder: str, *, after: str, limit: int) -> list[IndexEntry]:
-        """`after` is a file's name. `0` is the character that follows `/`."""
+        """Return the records in a folder whose files' names sort after `after`."""
+        # `0` is the character that follows `/`.
         bounds = (f"{folder}/{after}", f"{folder}0")
         return self._entries("name > ? AND name < ? ORDER BY name LIMIT ?", *bounds, limit)
 
@@ -189,8 +192,12 @@ def _row(name: str, data: bytes) -> tuple[Any, ...] | None:
         record = from_json(data)
         fields, failed = record["data"], record["error"] is not None
         texts = (
-            *(record["task_id"], record["bucket"], fields["key"]),
-            *(_plain_url(record["parames"]["url"]), batch_of(record), record.get("retry_of")),
+            record["task_id"],
+            record["bucket"],
+            fields["key"],
+            _plain_url(record["parames"]["url"]),
+            batch_of(record),
+            record.get("retry_of"),
         )
         return (
             name,
@@ -216,6 +223,6 @@ def _digest(text: str) -> int:
 
 
 def _place(cursor: str) -> tuple[float, str]:
-    """Raises ValueError for a text that is no cursor."""
+    """Return the time and the name in a cursor. Raises ValueError for a text that is none."""
     time, _, name = cursor.partition(" ")
     return float(time or "inf"), name

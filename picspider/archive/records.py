@@ -24,7 +24,7 @@ class RecordReader:
     async def names_below(
         self, bucket_folder: str = "", since: str = ""
     ) -> AsyncIterator[list[str]]:
-        """In batches. `since` is the first day of acceptance that is wanted."""
+        """Yield records' names, some at a time, from the day `since` on."""
         for bucket in [bucket_folder] if bucket_folder else await self._results.folders():
             for date in await self._results.folders(bucket) if bucket != "lost+found" else ():
                 if date >= since:
@@ -39,12 +39,12 @@ class RecordReader:
     async def named(
         self, names: Sequence[str], *, may_be_missing: bool = False
     ) -> AsyncIterator[tuple[str, Record]]:
-        """Passes over, and warns of, what is missing or is no record."""
+        """Yield the records with these names, and warn of any that is missing or is no record."""
         names = [name for name in names if name.endswith(".json")]
         for start in range(0, len(names), _READ_AT_ONCE):
-            batch = names[start : start + _READ_AT_ONCE]
-            files = await self._results.get_all(batch)
-            for name, file in zip(batch, files, strict=True):
+            group = names[start : start + _READ_AT_ONCE]
+            files = await self._results.get_all(group)
+            for name, file in zip(group, files, strict=True):
                 if not (file or may_be_missing):
                     self._miss(name)
                 elif file and (record := self._parse(name, file.data)):
@@ -55,7 +55,9 @@ class RecordReader:
         if self.missing.bit_count() == 1:  # Ever more rarely, since all the rest may be too.
             logger.warning(
                 "%s is not in %s (missing so far: %d). Do all workers have this PICSPIDER_RESULTS?",
-                *(name, self._results.location, self.missing),
+                name,
+                self._results.location,
+                self.missing,
             )
 
     def _parse(self, name: str, data: bytes) -> Record | None:

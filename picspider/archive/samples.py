@@ -96,7 +96,7 @@ class SampleIndex:
         return [name for (name,) in self._db.execute("SELECT DISTINCT format FROM pictures")]
 
     def largest_first(self) -> Iterator[Sample]:
-        """Each different picture once, without its rows."""
+        """Yield each different picture once, the largest first, without its rows."""
         found = self._db.execute(
             "SELECT min(name), sha256, format, width, height, NULL FROM pictures GROUP BY sha256 "
             "ORDER BY width * height DESC, sha256"
@@ -112,7 +112,7 @@ class SampleIndex:
         )
 
     def samples(self, *, drop_identical: bool) -> Iterator[Sample]:
-        """In the same order on every run."""
+        """Yield the samples, in the same order on every run."""
         found = self._db.execute(
             "SELECT ifnull(leader, sha256), name, sha256, format, width, height, final_url, "
             "key, url, meta "

@@ -51,7 +51,7 @@ class Verifier:
         self._counts: Counter[str] = Counter()
 
     async def run(self, folder: str = "", since: str = "") -> Counter[str]:
-        """Counts pictures by verdict: `whole`, `repaired`, `repairable`, `lost` and so on."""
+        """Check each picture, and return the count of each verdict, such as `whole` or `lost`."""
         with closing(scratch_database()) as index:
             index.execute("CREATE TABLE versions (stem, time, name, sha256, succeeded)")
             async for record in self._records.below(folder, since):
@@ -88,7 +88,8 @@ class Verifier:
         return "never stored"
 
     async def _was_refreshed(self, version: _Version) -> bool:
-        """If so, its newest record came too late to be read, and a repair would undo it."""
+        """Return whether a picture has been replaced since this check began."""
+        # If so, its newest record came too late to be read, and a repair would undo it.
         entry = await self.store.find(stem_of(version.name))
         return entry is not None and await self.store.modified_at(entry.name) > self._started
 

@@ -39,7 +39,7 @@ class Batches:
         return Batch.model_validate_json(found[0][1]) if found else None
 
     async def last_cancelled(self, name: str) -> Any:
-        """Changes each time that it is cancelled."""
+        """Return a value that changes each time that a batch is cancelled."""
         return await self._queues[0].redis.hget(keys.BATCH + name, "cancelled_at")
 
     async def page(
@@ -82,7 +82,7 @@ class Batches:
         ]
 
     async def change(self, name: str, changes: BatchChanges) -> Batch:
-        """Makes the batch if need be."""
+        """Set a batch's priority or callback, making the batch if there is none."""
         callback = (changes.callback or "") if "callback" in changes.model_fields_set else None
         text = await self._steer(
             name,
@@ -98,7 +98,8 @@ class Batches:
         return Batch.model_validate_json(text)
 
     async def act(self, name: str, action: BatchAction, *, seconds: float = 1) -> Batch | None:
-        """It takes hold at once. Sorting, which only the counts wait for, goes on for `seconds`."""
+        """Close, pause, resume, cancel or retry a batch, and return it if there is one."""
+        # It takes hold at once. Only the counts wait for the sorting, which goes on for `seconds`.
         if action == "retry":
             await self._retry(name)
         elif await self._steer(name, action):
@@ -108,7 +109,8 @@ class Batches:
         return batch
 
     async def sort_sealed(self, seconds: float = float("inf")) -> None:
-        """Workers do this too, so it may fail; but a spider may have none running."""
+        """Sort the messages that a close or a cancel has sealed, for at most some seconds."""
+        # Workers do this too, so it may fail; but a spider may have none running.
         deadline = time.monotonic() + seconds
         with suppress(RedisError):
             # Workers go on sealing what is pushed meanwhile, and that is not waited for.

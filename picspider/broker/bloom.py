@@ -11,14 +11,14 @@ from typing import Any
 import xxhash
 from redis.asyncio import Redis
 
+from picspider.broker.assembly import read_lua
 from picspider.broker.keys import BLOOM
-from picspider.broker.scripts import read_lua
 
 _ERROR_RATE = 0.01
 _SLICES = 7  # A member sets one bit in each.
 # A Redis string ends at 512 MiB.
 _SHARD_CAPACITY = 50_000_000
-_FILL_BATCH = 500
+_FILL_AT_ONCE = 500
 
 # Flags are bits of the same string as the filter, so that losing the filter loses them too.
 _COMPLETE_BIT, _FILLING_BIT, _FIRST_FILTER_BIT = 0, 1, 8
@@ -43,7 +43,7 @@ class SharedBloom:
         self.keys = [f"{BLOOM}{name}:{shard}" for shard in range(shards)]
 
     async def might_hold(self, members: Sequence[str]) -> list[bool]:
-        """False only where the filter is complete and has never seen the member."""
+        """Return for each member whether the filter may hold it, or is incomplete."""
         absent: set[str] = set()
         for key, group in self._by_key(members).items():
             complete, *hits = await self._are_set(
@@ -64,13 +64,13 @@ class SharedBloom:
         """Add all that the store holds; then a miss is trusted. Workers may add meanwhile."""
         for key in self.keys:
             await self._set(key, [[_FILLING_BIT]])
-        batch = []
+        group = []
         async for member in everything_stored:
-            batch.append(member)
-            if len(batch) == _FILL_BATCH:
-                await self.add(batch)
-                batch = []
-        await self.add(batch)
+            group.append(member)
+            if len(group) == _FILL_AT_ONCE:
+                await self.add(group)
+                group = []
+        await self.add(group)
         for key in self.keys:
             if await self._has_flag(key, _FILLING_BIT):
                 await self._set(key, [[_COMPLETE_BIT]])
@@ -79,7 +79,8 @@ class SharedBloom:
         await self._redis.unlink(*self.keys)
 
     async def share_of_bits_set(self) -> float:
-        """About a half at the filter's capacity. Members spread evenly, so one shard tells."""
+        """Return the share of the filter's bits that are set: about a half at its capacity."""
+        # Members spread evenly, so one shard tells.
         return int(await self._redis.bitcount(self.keys[0], 1, -1)) / self._bits
 
     def _by_key(self, members: Sequence[str]) -> dict[str, list[str]]:

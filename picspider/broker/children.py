@@ -31,7 +31,10 @@ class ChildTasks:
         self._queues = {"pictures": pictures, "requests": queue.scripts}  # by the record's field
 
     async def stage(self, parent: Ticket, children: Sequence[ChildTask]) -> list[str] | None:
-        """Their ids, with "" for those that the batch has. None if the parent has a new owner."""
+        """Keep a task's children in Redis and return their ids, with "" for one that the batch has.
+
+        Return None if the task has gone to another worker.
+        """
         ids: list[str] = []
         for some in _in_steps(children):
             parent.state["has_children"] = True
@@ -57,7 +60,7 @@ class ChildTasks:
         return ids
 
     async def claim(self, batch: str, identity: str, *, by: str) -> bool:
-        """False if the batch has had that request through any other than `by`."""
+        """Note that a batch has reached a request. Return False if any but `by` did first."""
         step = partial(
             self._queue.scripts.run,
             "claim_url",
@@ -85,7 +88,7 @@ class ChildTasks:
 
 
 def _in_steps(children: Sequence[ChildTask]) -> Iterator[Sequence[ChildTask]]:
-    """Each is small enough not to hold Redis up."""
+    """Split children into groups that are each small enough not to hold Redis up."""
     start = 0
     while start < len(children):
         sizes = (len(child.message) for child in children[start : start + ADMIT_AT_ONCE])
@@ -99,7 +102,8 @@ def _digest(identity: str) -> str:
 
 
 def _ids_in(listed: Any) -> list[str]:
-    """A pipeline may have put anything there."""
+    """Return the task ids in a record's list of children."""
+    # A pipeline may have put anything there.
     entries = listed if isinstance(listed, list) else []
     ids = (entry.get("task_id") for entry in entries if isinstance(entry, dict))
     return [one for one in ids if isinstance(one, str)]

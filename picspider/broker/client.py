@@ -111,7 +111,7 @@ class QueueClient:
             await self.redis.unlink(keys.REPLY + task_id)
 
     async def locate(self, task_id: str) -> tuple[bool, str | None]:
-        """Whether a task is pending and, if it finished lately, the name of its record."""
+        """Return whether a task is pending and, if it finished lately, the name of its record."""
         async with self.redis.pipeline() as transaction:
             transaction.get(keys.DONE + task_id)
             for scripts in self.queues.values():

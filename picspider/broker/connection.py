@@ -43,7 +43,7 @@ class _PrimaryRedis(ReplicatedRedis):
 
 
 def connect(config: Config) -> Redis:
-    """A client that connects on first use."""
+    """Return a client of the configured Redis, which connects on first use."""
     # redis-py's debug lines describe a failed connection. Under uvloop, describing one that was
     # reset as it opened raises ValueError, in place of the RedisError that callers wait out.
     logging.getLogger("redis").setLevel(logging.INFO)

@@ -23,7 +23,8 @@ class CookieSession:
         return CookieJar(Cookie(*from_json(cookie)) for cookie in stored)
 
     async def save(self, jar: CookieJar) -> None:
-        """Only what has changed, so that a task does not undo what another did meanwhile."""
+        """Write a jar's changes to its session."""
+        # Only what has changed is written, so that a task does not undo what another did meanwhile.
         changed, gone = jar.changes()
         if changed or gone or jar.used:
             await self._scripts.run(

@@ -151,7 +151,13 @@ class DatasetQueue:
             return None
         samples, records, is_ending, is_all_packed, pushes = plan
         ended = [(Push.model_validate_json(text), bool(flag)) for text, flag in pushes]
-        return PackingPlan(samples, records, bool(is_ending), bool(is_all_packed), ended)
+        return PackingPlan(
+            samples=samples,
+            records=records,
+            is_ending=bool(is_ending),
+            is_all_packed=bool(is_all_packed),
+            ended_pushes=ended,
+        )
 
     async def samples(self, count: int) -> list[SpooledSample]:
         """Return the first samples that await a shard."""

@@ -39,7 +39,7 @@ def is_on_this_machine(config: Config) -> bool:
 
 
 def unreachable(config: Config, error: Exception) -> str:
-    """What is wrong with Redis, and what to do about it."""
+    """Return a message that says what is wrong with Redis, and what to do about it."""
     cause = _CLIENT_DUMP.sub("", str(error)).rstrip(".")
     return f"Redis at {describe(config)} is not usable ({cause}). {_advice(config, error)}"
 

@@ -74,6 +74,15 @@ async def _count(scripts: QueueScripts) -> Counter[FailureGroup]:
             break
         for batch, reason, code, host, repeatable, count in from_json(page[1]):
             may_be_retried = not objection_to(reason, is_repeatable=repeatable != "0")
-            counts[FailureGroup(scripts.spider, batch, reason, code, host, may_be_retried)] += count
+            counts[
+                FailureGroup(
+                    spider=scripts.spider,
+                    batch=batch,
+                    reason=reason,
+                    code=code,
+                    host=host,
+                    may_be_retried=may_be_retried,
+                )
+            ] += count
         start = f"({page[0].decode()}"
     return counts

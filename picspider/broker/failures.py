@@ -34,7 +34,7 @@ class KeptFailure(NamedTuple):
 
     @property
     def objection(self) -> str:
-        """Why it must not be retried, if so: `delivered` or `invalid`."""
+        """Return why it must not be retried, `delivered` or `invalid`, or else ""."""
         return objection_to(self.text("reason"), is_repeatable=self.fields[b"repeatable"] != b"0")
 
 
@@ -81,7 +81,8 @@ async def newest_failure(scripts: QueueScripts) -> str | None:
 async def kept_failures(
     scripts: QueueScripts, selection: FailureFilter, *, after: str = ""
 ) -> AsyncGenerator[list[KeptFailure]]:
-    """In pages, oldest first. It ends at the newest as of now, or a retry might never end."""
+    """Yield pages of the selected failures, oldest first."""
+    # It ends at the newest as of now, or a retry might never end.
     redis: Any = scripts.redis
     start, newest = f"({after}" if after else "-", await newest_failure(scripts)
     while newest and (page := await redis.xrange(scripts.keys.failed, start, newest, count=_PAGE)):
@@ -91,7 +92,7 @@ async def kept_failures(
 
 
 async def retry_failures(scripts: QueueScripts, selection: FailureFilter) -> Counter[str]:
-    """Counts the selected tasks that were `retried`, and those left as `invalid` or `delivered`."""
+    """Queue the selected failures again, and count them as `retried`, `invalid` or `delivered`."""
     counts = Counter[str]()
     async for failures in kept_failures(scripts, selection):
         counts.update(one.objection for one in failures if one.objection)
@@ -109,7 +110,7 @@ async def retry_failures(scripts: QueueScripts, selection: FailureFilter) -> Cou
 
 
 async def dismiss_failures(scripts: QueueScripts, selection: FailureFilter) -> int:
-    """They can't be retried afterwards. Their records, and their batches' counts, stay."""
+    """Forget the selected failures, and return how many. Their records and batches' counts stay."""
     count = 0
     async for failures in kept_failures(scripts, selection):
         group = {"entries": [one.entry for one in failures]}

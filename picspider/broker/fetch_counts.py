@@ -5,7 +5,7 @@ import hashlib
 from redis.asyncio import Redis
 
 from picspider.broker import keys
-from picspider.broker.scripts import read_lua
+from picspider.broker.assembly import read_lua
 from picspider.contract.urls import Url
 
 _BYTES_A_URL = 96

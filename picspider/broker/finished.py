@@ -19,7 +19,7 @@ class FinishedTasks:
     """A reader's place in that stream. Redis keeps only its newest entries."""
 
     def __init__(self, redis: Redis, bookmark: str = "") -> None:
-        """It starts where a reader with the same `bookmark` last saved its place."""
+        """Start where a reader with the same `bookmark` last saved its place."""
         self._redis: Any = redis
         self._bookmark = bookmark and keys.BOOKMARK + bookmark
         self._place = self._peeked = _START
@@ -33,11 +33,11 @@ class FinishedTasks:
         self._place = self._peeked = place
 
     async def peek(self) -> list[str]:
-        """The next names. They come again until `advance` is called."""
+        """Return the names of the next records. They come again until `advance` is called."""
         return [fields[b"r"].decode() for fields in await self._peek()]
 
     async def peek_at_changes(self) -> list[tuple[str, bool]]:
-        """As `peek`, with the records that were deleted too. True is for one that was added."""
+        """Return the next names, each with True if its record was added and False if deleted."""
         return [
             ((fields.get(b"d") or fields[b"r"]).decode(), b"d" not in fields)
             for fields in await self._peek()
@@ -63,7 +63,7 @@ class FinishedTasks:
         self._place = self._peeked
 
     async def has_lost_its_place(self) -> bool:
-        """Whether names may have been dropped unread."""
+        """Return whether the stream may have dropped names that this reader has not read."""
         return not await self._redis.xrange(keys.FINISHED, self._place, self._place)
 
     async def save(self) -> None:
@@ -72,7 +72,8 @@ class FinishedTasks:
 
 
 async def announce_deleted(redis: Redis, names: Sequence[str]) -> None:
-    """For gateways' indexes. Other readers pass over an entry with no name in `r`."""
+    """Tell the gateways' indexes that some records have been deleted."""
+    # Other readers pass over an entry with no name in `r`.
     async with redis.pipeline(transaction=False) as pipeline:
         for name in names:
             pipeline.xadd(keys.FINISHED, {"r": "", "d": name}, maxlen=FINISHED_KEPT)

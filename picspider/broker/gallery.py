@@ -8,7 +8,7 @@ from picspider.broker import keys
 
 
 async def latest_pictures(redis: Redis) -> dict[str, list[str]]:
-    """By bucket, newest first."""
+    """Return the names of each bucket's latest pictures, newest first."""
     buckets: list[Any] = await redis.zrange(keys.GALLERIES, 0, -1, desc=True)
     async with redis.pipeline(transaction=False) as pipeline:
         for bucket in buckets:

@@ -20,14 +20,14 @@ class SharedHealth:
         self._answers: dict[str, dict[str, Any]] = {}
 
     def note_answer(self, host: str, url: str, *, proxied: bool, recovered: bool) -> None:
-        """`recovered` is for a task that the host had refused before."""
+        """Note that a host has answered. `recovered` says that it had refused this task before."""
         answers = self._answers.setdefault(host, {"count": 0, "recovered": 0})
         answers["witness"] = f"{'proxy' if proxied else 'direct'} {url}"
         answers["count"] += 1
         answers["recovered"] += recovered
 
     def take_answers(self) -> dict[str, Any]:
-        """The arguments of health.lua's `note_answers`."""
+        """Return and forget the answers so far, as health.lua's `note_answers` takes them."""
         answers, self._answers = self._answers, {}
         return {"answers": answers, "lately_ms": LATELY_SECONDS * 1000}
 

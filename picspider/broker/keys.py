@@ -34,7 +34,7 @@ PAGE_KIND = "picspider:page_kind:"  # + digest: what `engine: auto` found; see l
 # + task, a hash: child id -> its message, or "" once queued; and child id + " host" -> its host
 CHILDREN = "picspider:children:"
 
-BATCH = "picspider:batch:"  # + name, a hash: its counts and state; see lua/batches.lua
+BATCH = "picspider:batch:"  # + name, a hash: its counts and state; see lua/shared/batches.lua
 BATCH_QUEUES = "picspider:batch_queues:"  # + name, a set: the `lanes` of the queues that it is in
 BATCH_SPILLS = "picspider:batch_spills:"  # + name, a list: its files of spilled failures
 BATCH_SEEN = "picspider:batch_seen:"  # + name, a hash: the ids of the URLs that it has followed
@@ -46,7 +46,9 @@ BATCHES_RETRYING = "picspider:batches:retrying"  # sorted set: names by when tha
 BATCH_SERIAL = "picspider:batches:serial"  # the latest number of a batch, a lane or a seal
 ALL_SEALED = "picspider:sealed"  # sorted set: the sealed start keys that batches wait for, by seal
 
-DATASET = "picspider:dataset:"  # + id, a hash: its spec and its packing; see lua/datasets.lua
+DATASET = (
+    "picspider:dataset:"  # + id, a hash: its spec and its packing; see lua/shared/datasets.lua
+)
 DATASET_BATCHES = "picspider:dataset_batches:"  # + id, a set: the batches that write it
 DATASET_ROWS = "picspider:dataset_rows:"  # + id, a hash: sample id -> JSON, a PendingRow
 DATASET_SAMPLES = "picspider:dataset_samples:"  # + id, a list: JSON, samples that await a shard
@@ -67,7 +69,7 @@ SITE_SLOTS = "picspider:sites:slots"  # hash: worker id -> JSON, its downloads u
 RATE = "picspider:rate:"  # + host or pattern: the time of its next request
 PAUSE = "picspider:pause:"  # + host: the time before which its backlog is left alone
 ANSWERED = "picspider:answered:"  # + host: "route URL" of a request that it answered lately
-HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/health.lua
+HEALTH = "picspider:health:"  # + host: JSON about its recent trouble; see lua/shared/health.lua
 
 TEAMS = "picspider:shared:teams"  # hash: name -> JSON, a StoredTeam
 TEAM_COUNTS = "picspider:shared:team_counts"  # hash: "team:pending" and the like -> its tasks
@@ -121,7 +123,7 @@ class QueueKeys:
     """The keys of one spider's queue."""
 
     start: str  # list, set or sorted set: messages as callers push them
-    seals: str  # list: the numbers of its sealed start keys; see lua/start_keys.lua
+    seals: str  # list: the numbers of its sealed start keys; see lua/shared/start_keys.lua
     sealed: str  # + seal: what the start key held then
     sorting_duty: str  # the worker that has been shown the oldest unsorted messages
     # + lane + ":hosts", a sorted set: the hosts that have ready tasks, by the time of their turn.
@@ -159,7 +161,7 @@ class QueueKeys:
 
     @classmethod
     def for_start_key(cls, start: str) -> Self:
-        """Named after the start key, so that workers given another key have another queue."""
+        """Return the keys of the queue that a start key feeds. Another start key has other keys."""
         _check_start_key(start)
         prefix = queue_prefix(start)
         plain = {name: prefix + name for name in cls.__dataclass_fields__}
@@ -175,5 +177,5 @@ class QueueKeys:
         return name in cls.__dataclass_fields__.keys() - {"start", "lanes", *_QUEUE_STEMS}
 
     def named(self, name: str) -> str:
-        """This queue's key of that name, or the shared one."""
+        """Return this queue's key of that name, or the shared one."""
         return str(_SHARED.get(name) or getattr(self, name))

@@ -28,7 +28,7 @@ class PendingTask(NamedTuple):
 async def find_pending(
     queues: Mapping[str, QueueScripts], text: str, bucket: str = "", team: str | None = None
 ) -> tuple[list[PendingTask], bool]:
-    """Those found in a few seconds, and whether the search was cut short."""
+    """Return the pending tasks found in a few seconds, and whether the search was cut short."""
     spellings = {encode(text)[1:-1], json.dumps(text)[1:-1].encode()}
     spellings |= {one.replace(b"/", b"\\/") for one in spellings}
     found, deadline = list[PendingTask](), time.monotonic() + _SECONDS
@@ -40,7 +40,14 @@ async def find_pending(
                 is_wanted = text in (task_id, echo.key, echo.url) and bucket in ("", echo.bucket)
                 if is_wanted and team in (None, unscoped(batch)[0]):
                     found.append(
-                        PendingTask(spider, task_id, echo.bucket, echo.key, echo.url, batch)
+                        PendingTask(
+                            spider=spider,
+                            task_id=task_id,
+                            bucket=echo.bucket,
+                            key=echo.key,
+                            url=echo.url,
+                            batch=batch,
+                        )
                     )
             if len(found) == _MOST_FOUND or time.monotonic() > deadline:
                 return found, True

@@ -19,14 +19,14 @@ from picspider.broker.receipts import acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
 from picspider.broker.sorting import ADMIT_AT_ONCE, sort_some
-from picspider.concurrency.batching import Batcher
 from picspider.concurrency.cancelling import cancel_all
+from picspider.concurrency.grouping import Grouper
 from picspider.contract.sites import SiteRules
 from picspider.queues.interface import Capacity, Claim, Receipt
 from picspider.queues.tickets import SUSPECT_AFTER_ORPHANINGS, Ticket
 
 # Redis serves nobody else during a script, so each takes only a few milliseconds' work.
-_SETTLE_AT_ONCE = 128
+_CONCLUDE_AT_ONCE = 128
 _SET_POLL_SECONDS = 0.02
 # Sorting takes memory, so a full Redis sorts only as much as it needs in order to drain.
 _SORTED_IN_A_FULL_REDIS = 10_000
@@ -40,7 +40,7 @@ def worker_id_prefix(pid: int) -> str:
 
 
 class RedisQueue:
-    """A worker's queue. Calls that settle a task wait out an outage; others raise RedisError."""
+    """A worker's queue. Calls that conclude a task wait out an outage; others raise RedisError."""
 
     def __init__(self, scripts: QueueScripts) -> None:
         self.scripts = scripts
@@ -53,9 +53,9 @@ class RedisQueue:
         self._presence = Presence(scripts.redis, self._config)
         self._patient = True
         self._start_key_is_empty = asyncio.Event()
-        self._finishes = Batcher(self._finish_all, most=_SETTLE_AT_ONCE)
-        self._deferrals = Batcher(self._defer_all, most=_SETTLE_AT_ONCE)
-        self._marks = Batcher(self._mark_all_sent)
+        self._finishes = Grouper(self._finish_all, most=_CONCLUDE_AT_ONCE)
+        self._deferrals = Grouper(self._defer_all, most=_CONCLUDE_AT_ONCE)
+        self._marks = Grouper(self._mark_all_sent)
 
     @property
     def site_rules(self) -> SiteRules:
@@ -109,7 +109,7 @@ class RedisQueue:
         return Claim(tickets, next_turn_ms / 1000, unadmitted, admitted, *map(bool, flags))
 
     async def _claim(self, room: Capacity) -> Any:
-        """None if the site rules have changed."""
+        """Run the `claim` script, and return its answer, or None if the site rules have changed."""
         return await self.scripts.run(
             "claim",
             worker=self.worker_id,
@@ -163,7 +163,7 @@ class RedisQueue:
         )
 
     def mark_sent(self, ticket: Ticket) -> Awaitable[bool]:
-        """False if the task has gone to another worker, and so must not be sent."""
+        """Note that a call is about to leave. Return False if another worker has its task now."""
         return self._marks.submit(ticket.task_id)
 
     def finish(self, receipt: Receipt) -> Awaitable[None]:

@@ -26,7 +26,7 @@ _GALLERY_NAME_LENGTH = 200
 async def acknowledge(
     scripts: QueueScripts, receipts: Sequence[Receipt], *, worker: str | None
 ) -> bool:
-    """Returns whether Redis now keeps more failures than it may."""
+    """Finish tasks in Redis, and return whether it now keeps more failures than it may."""
     tasks, payloads = [], []
     # A bucket's gallery would drop all but its last few at once.
     to_come = Counter(one.record["bucket"] for one in receipts if _has_picture(one))

@@ -1,11 +1,8 @@
 """Running the Lua scripts of one spider's queue."""
 
 import logging
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from cachetools import TTLCache
@@ -14,6 +11,7 @@ from redis.asyncio import Redis
 from redis.commands.core import AsyncScript
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 
+from picspider.broker.assembly import assemble
 from picspider.broker.former_keys import former_keys
 from picspider.broker.keys import QueueKeys, former_prefix, queue_prefix
 from picspider.config import Config
@@ -24,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 # A full Redis refuses new tasks, but the scripts that empty it must go on.
 _ADDS_TASKS = ("submit", "retry")
-_INCLUDE = re.compile(r"^--#include (\w+)$", re.MULTILINE)
 _LOG_AGAIN_SECONDS = 60
 
 
@@ -65,12 +62,12 @@ class QueueScripts:
         needs_memory: bool = False,
         **arguments: Any,
     ) -> Any:
-        """`arguments` become the script's `args`, and `payloads` the rest of its ARGV."""
+        """Run a script. `arguments` become its `args`, and `payloads` the rest of its ARGV."""
         if not self._is_migrated and step != "move_queue":
             await self.migrate()
         variant = (step, needs_memory or step in _ADDS_TASKS)
         if variant not in self._loaded:
-            source, names = _assemble(*variant)
+            source, names = assemble(step, needs_memory=variant[1])
             keys = [self.keys.named(name) for name in names]
             self._loaded[variant] = self.redis.register_script(source), keys
         script, keys = self._loaded[variant]
@@ -95,7 +92,7 @@ class QueueScripts:
         self._is_migrated = True
 
     async def errors(self) -> dict[str, int]:
-        """How often each script has failed, in the whole fleet. Reading that takes no script."""
+        """Return how often each script has failed, in the whole fleet, without running one."""
         counts: Any = await self.redis.hgetall(self.keys.script_errors)
         return {name.decode(): int(count) for name, count in counts.items()}
 
@@ -105,22 +102,3 @@ class QueueScripts:
             logger.error("The queue script `%s` of %s failed: %s", step, self.spider, error)
         with suppress(RedisError):
             await self.redis.hincrby(self.keys.script_errors, step)
-
-
-@cache
-def read_lua(name: str) -> str:
-    return (files("picspider.broker") / "lua" / f"{name}.lua").read_text("utf-8")
-
-
-def _with_includes(name: str) -> list[str]:
-    included = _INCLUDE.findall(read_lua(name))
-    return [*(part for other in included for part in _with_includes(other)), name]
-
-
-def _assemble(step: str, needs_memory: bool) -> tuple[str, list[str]]:
-    """A script's source, and the names of its KEYS."""
-    body = "\n".join(map(read_lua, dict.fromkeys(["common", *_with_includes(step)])))
-    names = sorted(set(re.findall(r"\bKEY\.(\w+)", body)))
-    table = ", ".join(f"{name} = KEYS[{index}]" for index, name in enumerate(names, start=1))
-    flags = "" if needs_memory else " flags=allow-oom"
-    return f"#!lua{flags}\nlocal KEY = {{ {table} }}\n{body}", names

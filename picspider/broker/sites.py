@@ -36,7 +36,7 @@ class SiteRuleStore:
         return await self._change(pattern, lambda _: rule)
 
     async def merge(self, pattern: str, changes: SiteRule) -> SiteRule:
-        """Sets the fields that `changes` was given, and removes those given as None."""
+        """Set the fields of a rule that `changes` was given, and remove those given as None."""
         refuse_shared_credentials(pattern, changes.header or ())
         given = changes.model_dump(exclude_unset=True)
         return await self._change(pattern, lambda rule: rule.model_copy(update=given))
@@ -90,7 +90,7 @@ class RulesInForce(NamedTuple):
 
     version: str
     rules: SiteRules
-    limits: dict[str, Any] | None  # lua/site_limits.lua's `args.sites`
+    limits: dict[str, Any] | None  # lua/shared/site_limits.lua's `args.sites`
     limits_concurrency: bool
 
     @classmethod
@@ -129,7 +129,8 @@ def _limits(config: Config, rules: Mapping[str, SiteRule]) -> dict[str, Any] | N
 
 
 def _limit(name: str, rule: SiteRule) -> dict[str, Any]:
-    """The hosts of a rule with a `name` share one allowance. Those of `*` have one each."""
+    """Return a site rule's limits as the scripts take them."""
+    # The hosts of a rule with a `name` share one allowance. Those of `*` have one each.
     pattern = re.sub(r"[^\w*]", r"%\g<0>", name).replace("*", ".*")
     limit = {
         "name": None if name == "*" else name,

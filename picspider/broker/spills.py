@@ -27,7 +27,7 @@ _LOOK_SECONDS = 2
 
 
 async def keep_spilling(scripts: QueueScripts, results: Store, is_due: asyncio.Event) -> None:
-    """Every worker runs this, until cancelled."""
+    """Move the failures that Redis has no room for to files, until cancelled."""
     while True:
         is_due.clear()
         # Both are reported elsewhere, and the failures stay in Redis meanwhile.
@@ -41,7 +41,7 @@ async def keep_spilling(scripts: QueueScripts, results: Store, is_due: asyncio.E
 
 
 async def spill_surplus(scripts: QueueScripts, results: Store) -> bool:
-    """Whether there were any."""
+    """Move some of the oldest failures from Redis to files, and return whether there were any."""
     entries = await scripts.run("surplus", failure_ms=FAILURE_SECONDS * 1000)
     by_batch: defaultdict[tuple[str, str], list[KeptFailure]] = defaultdict(list)
     for entry, flat in entries:
@@ -64,7 +64,8 @@ async def spill_surplus(scripts: QueueScripts, results: Store) -> bool:
 async def retry_spilled(
     scripts: QueueScripts, results: Store, batch: str, *, up_to: str | None
 ) -> None:
-    """`up_to` is the newest failure from before the retry began. Later ones may be its own."""
+    """Queue again the failures of a batch that are in files, as far as the entry `up_to`."""
+    # Failures after that one may be this retry's own.
     redis: Any = scripts.redis
     for name in await redis.lrange(keys.BATCH_SPILLS + batch, 0, -1):
         folder, _, file = name.decode().rpartition("/")

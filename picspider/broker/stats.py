@@ -88,7 +88,13 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
         ],
         pace=pace,
         waiting_hosts=[
-            WaitingHost.of(host.decode(), tasks, from_json(health), now_ms, batches)
+            WaitingHost.of(
+                host=host.decode(),
+                tasks=tasks,
+                health=from_json(health),
+                now_ms=now_ms,
+                batches=batches,
+            )
             for host, tasks, health, batches in waiting
         ],
         waiting_host_count=waiting_count,

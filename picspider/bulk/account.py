@@ -21,7 +21,7 @@ class RowCounts(NamedTuple):
     skipped: int
     removed: int  # of the skipped, those that the dataset blocks
     duplicates: int  # of the skipped, those whose picture an earlier row has
-    earlier: int  # of the stored and the failed, those that an earlier run had settled
+    earlier: int  # of the stored and the failed, those that an earlier run had finished
     unchanged: int  # of the stored, those that their site answered with a 304 in this run
 
     @property

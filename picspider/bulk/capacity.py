@@ -10,7 +10,7 @@ _BLOCK = 4096
 
 
 def shortages(config: Config, rows_left: int, picture_bytes: float) -> dict[str, str]:
-    """A warning for each thing that will run out. `picture_bytes` is the average for a row."""
+    """Return a warning for each resource that will run out, given a row's average bytes."""
     inodes: Counter[int] = Counter()
     space: Counter[int] = Counter()
     folders = {}

@@ -109,8 +109,8 @@ class DatasetTarget:
             self._plan.declare(columns, is_whole=False)
 
     def fetch_of(self, row: ListRow) -> Fetch:
-        message = with_origin(row.message, self._plan.plain_origin)  # type: ignore[arg-type]
-        return Fetch(row.n, row.request, row.host, row.bucket, message)  # type: ignore[arg-type]
+        fetch = Fetch.of_row(row)
+        return fetch._replace(message=with_origin(fetch.message, self._plan.plain_origin))
 
     @property
     def needs_every_row(self) -> bool:

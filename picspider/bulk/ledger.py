@@ -22,7 +22,9 @@ _TYPES |= {name: "BIGINT" if name in _NUMBERS else "VARCHAR" for name in Outcome
 # Asking again would get the same answer. Any other failure may have been a matter of the moment.
 _FINAL_REASONS = {
     *(reason for reason in Reason if reason.result is Result.DECODE_ERROR),
-    *(Reason.TOO_LARGE, Reason.TOO_MANY_REDIRECTS, Reason.ROBOTS),
+    Reason.TOO_LARGE,
+    Reason.TOO_MANY_REDIRECTS,
+    Reason.ROBOTS,
 }
 IS_FINAL_FAILURE = f"""coalesce(
     reason IN ({", ".join(map(quoted, sorted(_FINAL_REASONS)))})

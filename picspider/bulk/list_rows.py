@@ -158,11 +158,21 @@ class RowMaker:
             former_id = sample_ids.former_id(bucket, former_key, entry.href, meta, sha256, md5)
         return ListRow._make(
             (
-                *(*start, *task, picture_id + cells_id, request, picture_id, cells_id),
+                *start,
+                *task,
+                picture_id + cells_id,
+                request,
+                picture_id,
+                cells_id,
                 sample_ids.url_id(url),
                 has_key,
                 self._names and name_of(self._names, fields["name_fields"], url, ANY_EXTENSION),
-                *(sha256 and sha256.lower(), md5 and md5.lower(), former_id, None, False, 0),
+                sha256 and sha256.lower(),
+                md5 and md5.lower(),
+                former_id,
+                None,
+                False,
+                0,
             )
         )
 
@@ -193,7 +203,9 @@ class RowMaker:
         return None if tuple(renamed.values()) == names else renamed
 
 
-_NOT_FOR_A_DATASET = ListRow(0, 0, 0, True, None, None)[ListRow._fields.index("picture_id") :]
+_NOT_FOR_A_DATASET = ListRow(n=0, place=0, number=0, is_mine=True, shown=None, raw=None)[
+    ListRow._fields.index("picture_id") :
+]
 
 
 def manifest_names(names: Iterable[str]) -> dict[str, str]:

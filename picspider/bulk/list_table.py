@@ -12,17 +12,17 @@ import xxhash
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from picspider import __version__
 from picspider.bulk.list_rows import ListRow, RowMaker
 from picspider.contract.column_types import TEXT, joined_columns
 from picspider.contract.secrets import masked_text
 from picspider.datasets.columns import ListColumns
 from picspider.lists.credentials import credentials_in
-from picspider.lists.entries import EntryMaker, ListEntry, in_batches
+from picspider.lists.entries import EntryMaker, ListEntry, in_groups
 from picspider.lists.given_back import RowLayout
 from picspider.lists.rows import PAGE_COLUMNS, RowChoice, folded
 from picspider.lists.source import ListSource
 from picspider.storage.tables import Tables, file_pattern
+from picspider.version import __version__
 
 _ROWS_IN_A_GROUP, _BYTES_IN_A_GROUP = 20_000, 16 * 1024 * 1024
 
@@ -149,7 +149,7 @@ class ListTable:
 
     def batches(self) -> Iterator[list[ListRow]]:
         """Read the list. Each batch is to be given to `add`, which may be in another thread."""
-        for entries in in_batches(self._entries):
+        for entries in in_groups(self._entries):
             self.source.refuse_if_changed()
             yield self.rows.rows(entries)
 
@@ -158,7 +158,7 @@ class ListTable:
         return _columns_of(self.source, self.maker)
 
     def pass_over_other_parts(self, but_for: Collection[str] = ()) -> None:
-        """From now on skip the rows of other shares where that is quick, but for some `url_id`s."""
+        """Skip other shares' rows from now on where that is quick, except for some `url_id`s."""
         if self.rows.share.parts > 1:
             from picspider.bulk.sieve import ShareSieve  # Its libraries are slow to import.
 

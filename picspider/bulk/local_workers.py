@@ -122,4 +122,11 @@ class LocalWorkers:
 
         workers = settings.count or core_count()
         sharing = settings.sharing(self._run.table.rows.share, workers)
-        return PartPool(settings.config, settings.overrides, order_for, sharing, workers, cases)
+        return PartPool(
+            config=settings.config,
+            overrides=settings.overrides,
+            order_for=order_for,
+            sharing=sharing,
+            workers=workers,
+            cases=cases,
+        )

@@ -134,7 +134,13 @@ def _in_stretches(tables: Tables, query: str) -> Iterator[str]:
 
 def _copy_as_csv(tables: Tables, queries: Iterable[str], path: Path, names: list[str]) -> None:
     tables.run(_MACROS)
-    _copy(tables, queries, path, "NEW_LINE '\r\n'", csv_line(names, is_first=True))
+    _copy(
+        tables=tables,
+        queries=queries,
+        path=path,
+        options="NEW_LINE '\r\n'",
+        start=csv_line(names, is_first=True),
+    )
 
 
 def _copy(

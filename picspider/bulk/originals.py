@@ -56,7 +56,7 @@ class Originals:
         """Do nothing, since a record has its row's cells as they are."""
 
     def fetch_of(self, row: ListRow) -> Fetch:
-        return Fetch(row.n, row.request, row.host, row.bucket, row.message)  # type: ignore[arg-type]
+        return Fetch.of_row(row)
 
     def urls_in_doubt(self, most: int) -> list[str]:
         return []
@@ -86,7 +86,7 @@ class Originals:
         query = """
             SELECT n, request, host, bucket, message FROM rows SEMI JOIN wanted USING (n) ORDER BY n
         """
-        return (list(map(Fetch._make, rows)) for rows in self._tables.batches(query))
+        return (list(map(Fetch._make, rows)) for rows in self._tables.groups(query))
 
     def note_origins(self) -> bytes:
         self._tables.run("CREATE OR REPLACE TABLE origins (n BIGINT, origin VARCHAR)")
@@ -118,7 +118,7 @@ class Originals:
             SELECT request, file, record, host, sha256, url, final_url
             FROM pictures SEMI JOIN convicted USING (sha256)
         """
-        for rows in tables.batches(query):
+        for rows in tables.groups(query):
             covered = [
                 (request, file, record)
                 for request, file, record, host, sha256, url, final_url in rows
@@ -152,14 +152,14 @@ class Originals:
         return OriginalsGallery(self._tables, BlockingStore(self._config.store))
 
     def _find_records_of_the_interrupted(self) -> None:
-        """Settle the requests whose run was killed between their records and its journal."""
+        """Finish the requests whose run was killed between their records and its journal."""
         results = BlockingStore(self._config.results)
         query = """
             SELECT request, record FROM outcomes SEMI JOIN listed USING (request)
             WHERE task_result IS NULL
         """
         found = []
-        for rows in self._tables.batches(query):
+        for rows in self._tables.groups(query):
             for (request, name), data in zip(
                 rows, results.get_all([name for _, name in rows]), strict=True
             ):
@@ -174,7 +174,7 @@ class Originals:
         ]
         query = "SELECT request, file, size FROM outcomes WHERE stands AND task_result = 1000"
         self._tables.run("CREATE TABLE missing (request VARCHAR)")
-        for rows in self._tables.batches(query) if not self._config.sink else ():
+        for rows in self._tables.groups(query) if not self._config.sink else ():
             missing = [
                 request
                 for store in stores

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
-from picspider import __version__
 from picspider.bulk.plan import Fetch
 from picspider.bulk.progress import TICK_SECONDS, ProgressDisplay
 from picspider.bulk.result_pool import ResultPool
@@ -21,10 +20,11 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.secrets import masked
 from picspider.contract.tasks import HtmlTask
 from picspider.lists.credentials import credentials_in
-from picspider.lists.entries import ListEntry, in_batches
+from picspider.lists.entries import ListEntry, in_groups
 from picspider.lists.page_rows import PageRows, ReadPage
 from picspider.parts.journal import Outcome
 from picspider.storage.scratch import scratch_folder
+from picspider.version import __version__
 
 _LOOK_SECONDS = 0.05
 # After this long, a stopped run's pages are too old to go on from.
@@ -77,7 +77,7 @@ class PageReader:
             yield from self._rows.entries_of(pickle.loads(entry), _read_page(outcome, facts))
 
     def _read_all(self, scratch: Path) -> None:
-        store, batches = self._store, in_batches(self._pages)
+        store, groups = self._store, in_groups(self._pages)
         sent = done = failed = 0
         has_more, next_tick = True, 0.0
         with (
@@ -86,9 +86,9 @@ class PageReader:
         ):
             while has_more or done < sent:
                 if has_more:
-                    fetches = self._new_among(batch := next(batches, []))
-                    pool.send(fetches, are_last=not batch)
-                    sent, has_more = sent + len(fetches), bool(batch)
+                    fetches = self._new_among(group := next(groups, []))
+                    pool.send(fetches, are_last=not group)
+                    sent, has_more = sent + len(fetches), bool(group)
                 for request, outcome, facts, _ in pool.results(0 if has_more else _LOOK_SECONDS):
                     # A worker that dies just after it has sent a result sends it again.
                     is_new = store.execute(
@@ -123,7 +123,15 @@ class PageReader:
                 WHERE NOT EXISTS (SELECT 1 FROM results WHERE request = ?1)
             """
             if self._store.execute(adding, (request, not has_secrets)).rowcount:
-                fetches.append(Fetch(0, request, entry.host, entry.bucket, entry.message))
+                fetches.append(
+                    Fetch(
+                        n=0,
+                        request=request,
+                        host=entry.host,
+                        bucket=entry.bucket,
+                        message=entry.message,
+                    )
+                )
         return fetches
 
 

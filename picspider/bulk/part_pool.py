@@ -125,7 +125,7 @@ class PartPool:
         cases: Path | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """With `cases`, the first worker stays to try those, which spares starting another."""
+        """Prepare the workers. With `cases`, the first stays on to try those."""
         self._config = config
         self._cases = cases
         self._judge: _Part | None = None

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from picspider.bulk.filters import fails_filters, would_pass_now
 from picspider.bulk.ledger import IS_FINAL_FAILURE
+from picspider.bulk.list_rows import ListRow
 from picspider.bulk.matching import Matcher
 from picspider.bulk.shares import Share
 from picspider.config import Config
@@ -57,6 +58,14 @@ class Fetch(NamedTuple):
     host: str
     bucket: str
     message: bytes
+
+    @classmethod
+    def of_row(cls, row: ListRow) -> "Fetch":
+        """Return the request of a row that is a task."""
+        assert row.request and row.message and row.host is not None and row.bucket is not None
+        return cls(
+            n=row.n, request=row.request, host=row.host, bucket=row.bucket, message=row.message
+        )
 
 
 def with_origin(message: bytes, origin: bytes) -> bytes:
@@ -205,7 +214,7 @@ class DatasetPlan:
             SELECT DISTINCT ON (n) n, serial, action, sha256, note, width, height
             FROM wanted LEFT JOIN known USING (serial) WHERE serial IS NOT NULL
         """
-        for rows in self.tables.batches(query):
+        for rows in self.tables.groups(query):
             origins = [self._origin(*sample) for _, *sample in rows]
             self.tables.append("origins", n=[str(row[0]) for row in rows], origin=origins)
 
@@ -216,9 +225,15 @@ class DatasetPlan:
             SELECT n, request, host, bucket, message, encode(origin)
             FROM rows SEMI JOIN wanted USING (n) LEFT JOIN origins USING (n) ORDER BY n
         """
-        for rows in self.tables.batches(query):
+        for rows in self.tables.groups(query):
             yield [
-                Fetch(n, request, host, bucket, with_origin(message, origin or self.plain_origin))
+                Fetch(
+                    n=n,
+                    request=request,
+                    host=host,
+                    bucket=bucket,
+                    message=with_origin(message, origin or self.plain_origin),
+                )
                 for n, request, host, bucket, message, origin in rows
             ]
 
@@ -237,7 +252,7 @@ class DatasetPlan:
             JOIN listed ON listed.id = matches.id JOIN rows USING (n)
             WHERE kind = 'edit' AND inputs != '' AND message IS NOT NULL
         """
-        for rows in self.tables.batches(query):
+        for rows in self.tables.groups(query):
             serials = [
                 serial
                 for serial, inputs, message in rows

@@ -29,7 +29,8 @@ class ProgressDisplay:
         self.console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self._things = things
         self._bar = Progress(
-            *(BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)),
+            BarColumn(bar_width=None),
+            TextColumn("{task.description}", markup=False),
             console=self.console,
             transient=True,
             disable=not self.console.is_terminal,
@@ -57,7 +58,7 @@ class ProgressDisplay:
         earlier: int = 0,
         is_exact: bool = True,
     ) -> None:
-        """`earlier` are among the done, but say nothing of the pace."""
+        """Show the progress. `earlier` rows are among the done, but not in the pace."""
         now = time.monotonic()
         self._history.append((now, done - earlier))
         since, done_by_then = self._history[0]
@@ -109,7 +110,9 @@ class RunProgress:
         fetched = counts.stored + counts.failed
         earlier = 0 if self._expected is None else rows - self._expected
         self._display.show(
-            *(earlier + fetched, total, counts.failed),
+            earlier + fetched,
+            total,
+            counts.failed,
             waited_for=counts.waited_for(),
             limited_by=counts.report.get("limited_by", ""),
             earlier=earlier,

@@ -9,7 +9,7 @@ from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient, new_ticket
 from picspider.broker.stats import queue_stats
 from picspider.config import ConfigError
-from picspider.lists.entries import ListEntry, in_batches
+from picspider.lists.entries import ListEntry, in_groups
 from picspider.lists.source import ListSource
 
 _LOOK_AGAIN_SECONDS = 0.25
@@ -48,7 +48,7 @@ class ListPusher:
 
     async def push(self, source: ListSource, entries: Iterator[ListEntry]) -> None:
         """Queue each entry that is a task."""
-        for some in in_batches(entries):
+        for some in in_groups(entries):
             source.refuse_if_changed()
             for entry in some:
                 if entry.error:

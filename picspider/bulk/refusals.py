@@ -22,7 +22,7 @@ _EFFECTIVE = """(
 
 
 def refuse_if_doubtful(plan: DatasetPlan, dataset: Dataset, facts: ListFacts) -> None:
-    """Raise ConfigError, with the flag that settles it, for a plan that may not be meant."""
+    """Raise ConfigError, with the flag that allows it, for a plan that may not be meant."""
     terms, location = plan.terms, dataset.store.location
     if not (terms.is_sync or terms.is_mended):
         _refuse_conflicts(plan, location)

@@ -115,7 +115,13 @@ class RunReport:
         tally, dataset = tally_of(tables, counts), target.dataset
         tally.command = self._commands.download
         if dataset and facts.is_whole and counts.is_complete and not terms.is_mended:
-            keep_tally(dataset, terms.list_name or "", terms.share.part, terms.share.parts, tally)
+            keep_tally(
+                dataset=dataset,
+                list_name=terms.list_name or "",
+                part=terms.share.part,
+                parts=terms.share.parts,
+                tally=tally,
+            )
         subject = Subject(
             title=self._source.file_name or "A list from a pipe",
             tally=tally,
@@ -200,7 +206,7 @@ class RunReport:
         )
 
     def _can_be_written(self, file: Path) -> bool:
-        """The run makes the output folder, and those above it, if they are not there yet."""
+        """Return whether a file can be written once the run has made its output folder."""
         is_made = Path(self._config.output).resolve().is_relative_to(file.parent.resolve())
         return (is_made or file.parent.is_dir()) and not file.is_dir()
 
@@ -213,7 +219,7 @@ class RunReport:
         return from_json(note.read_bytes()) if note.exists() else {}
 
     def _set_aside_another_lists(self, tables: Tables) -> None:
-        """A list's files are replaced by its own later runs, and renamed by any other's."""
+        """Rename another list's manifest and report, so that this run does not replace them."""
         is_piped = self._source.paths == ["-"]
         query = (
             f"SELECT coalesce(raw, shown) FROM rows WHERE is_mine ORDER BY n LIMIT {int(is_piped)}"

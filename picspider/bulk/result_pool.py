@@ -50,7 +50,13 @@ class ResultPool:
 
         self.workers = settings.count or core_count()
         sharing = settings.sharing(share, self.workers)
-        self._pool = PartPool(settings.config, settings.overrides, order_for, sharing, self.workers)
+        self._pool = PartPool(
+            config=settings.config,
+            overrides=settings.overrides,
+            order_for=order_for,
+            sharing=sharing,
+            workers=self.workers,
+        )
         self._server = socket.create_server(str(address), family=socket.AF_UNIX)
         self._connections: list[Connection] = []
 

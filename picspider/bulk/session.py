@@ -59,7 +59,11 @@ class DownloadSession:
                 location, lease, wanted, has_work_under_way=is_under_way, is_sync=terms.is_sync
             ) as dataset:
                 target = DatasetTarget(
-                    *(dataset, lease, terms, output.state, tables),
+                    dataset=dataset,
+                    lease=lease,
+                    terms=terms,
+                    state=output.state,
+                    tables=tables,
                     wanted=wanted,
                     ran_last=self.report.ran_last,
                 )
@@ -80,7 +84,14 @@ class DownloadSession:
         rows: RowMaker,
     ) -> DownloadSummary:
         kept = output.state / "list.parquet"
-        table = ListTable(self.source, self.maker, self.entries, rows, output.work, kept)
+        table = ListTable(
+            source=self.source,
+            maker=self.maker,
+            entries=self.entries,
+            rows=rows,
+            folder=output.work,
+            kept=kept,
+        )
         display = ProgressDisplay("rows")
         files = None if target.dataset else self.settings.config
         parts = RunParts(

@@ -64,14 +64,19 @@ def stream_samples(
     """Yield a sample for each entry that has a URL. The workers end when this is closed."""
     pending: dict[str, ListEntry] = {}
     requests, has_more = map(str, itertools.count()), True
-    with closing(ResultPool(PictureTask.spider, settings, share, folder, spec)) as pool:
+    with closing(
+        ResultPool(
+            spider=PictureTask.spider, settings=settings, share=share, folder=folder, spec=spec
+        )
+    ) as pool:
         while has_more or pending:
             some = []
             if has_more and len(pending) < _ROWS_AHEAD * pool.workers:
                 some = list(itertools.islice(entries, _ROWS_AT_ONCE))
                 tasks = {next(requests): entry for entry in some if entry.message}
                 fetches = (
-                    Fetch(0, n, one.host, one.bucket, one.message) for n, one in tasks.items()
+                    Fetch(n=0, request=n, host=one.host, bucket=one.bucket, message=one.message)
+                    for n, one in tasks.items()
                 )
                 pool.send(fetches, are_last=not some)
                 pending |= tasks

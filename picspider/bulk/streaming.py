@@ -44,14 +44,14 @@ class NewRows:
         return not before >> bit & 1
 
 
-def from_thread(batches: Iterator[T], seconds: float) -> Iterator[T | None]:
-    """Read batches in a thread, and yield None whenever none has come for that long."""
+def from_thread(groups: Iterator[T], seconds: float) -> Iterator[T | None]:
+    """Read groups in a thread, and yield None whenever none has come for that long."""
     handed: queue.Queue[T | Exception | None] = queue.Queue(maxsize=2)
 
     def read() -> None:
         try:
-            for batch in batches:
-                handed.put(batch)
+            for group in groups:
+                handed.put(group)
             handed.put(None)
         except Exception as error:
             handed.put(error)
@@ -60,12 +60,12 @@ def from_thread(batches: Iterator[T], seconds: float) -> Iterator[T | None]:
     threading.Thread(target=read, daemon=True).start()
     while True:
         try:
-            batch = handed.get(timeout=seconds)
+            group = handed.get(timeout=seconds)
         except queue.Empty:
             yield None
             continue
-        if isinstance(batch, Exception):
-            raise batch
-        if batch is None:
+        if isinstance(group, Exception):
+            raise group
+        if group is None:
             return
-        yield batch
+        yield group

@@ -38,7 +38,7 @@ def describe_changes(samples: int, changes: Mapping[str, int]) -> str:
 def describe_counts(counts: RowCounts, seconds: float) -> str:
     """Return a few sentences on how a run's rows have ended."""
     remarks = {
-        "An earlier run had settled {:,}.": counts.earlier,
+        "An earlier run had finished {:,}.": counts.earlier,
         "Of the stored, {:,} had not changed.": counts.unchanged,
         "Rows with no picture: {:,}.": counts.skipped - counts.removed - counts.duplicates,
         "Rows that were removed from the dataset, and stay out: {:,}.": counts.removed,

@@ -8,15 +8,28 @@ from typing import Annotated
 
 import typer
 
-from picspider import __version__
 from picspider.config import ConfigError
 from picspider.contract.secrets import mask_logs, masked_text
+from picspider.version import __version__
 
 COULD_NOT_RUN = 2
 # Each is the function or the group of that name, in the module of that name.
 COMMANDS = (
-    *("download", "dataset", "export", "serve", "crawl", "push", "batch", "site", "team"),
-    *("status", "audit", "retry", "verify", "delete", "ship"),
+    "download",
+    "dataset",
+    "export",
+    "serve",
+    "crawl",
+    "push",
+    "batch",
+    "site",
+    "team",
+    "status",
+    "audit",
+    "retry",
+    "verify",
+    "delete",
+    "ship",
 )
 
 

@@ -56,7 +56,8 @@ def without_bytes(value: Any) -> Any:
 
 
 def rows_of(rows: Any) -> Iterable[Any]:
-    """Iterating over a data frame would give its columns."""
+    """Return the rows of a data frame, a table or any other iterable."""
+    # Iterating over a data frame would give its columns.
     # Asked of the class, since pandas makes an attribute of each column.
     kind = type(rows)
     if hasattr(kind, "collect"):  # A lazy frame.

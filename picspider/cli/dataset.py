@@ -109,7 +109,7 @@ def remove(
     yes: Yes = False,
 ) -> None:
     """Remove samples, and keep later runs from bringing them back. Exits with 1 if none matched."""
-    selection = _selection(keys, urls, hashes, paths, encoding)
+    selection = _selection(keys=keys, urls=urls, hashes=hashes, paths=paths, encoding=encoding)
     with keeping_up(shapes.location_of(location)) as upkeep:
         count, blocks = takedowns.find(upkeep, selection)
         _say(f"Samples that match: {count:,}." if count else f"Nothing in {location} matches.")
@@ -137,7 +137,7 @@ def allow(
     yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
 ) -> None:
     """Lift blocks that `remove` set, named as they were then. Exits with 1 if there were none."""
-    selection = _selection(keys, urls, hashes, paths, encoding)
+    selection = _selection(keys=keys, urls=urls, hashes=hashes, paths=paths, encoding=encoding)
     with writing(shapes.location_of(location), Lease()) as opened:
         count = takedowns.allow(opened, selection)
     if not count:

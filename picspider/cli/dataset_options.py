@@ -85,7 +85,7 @@ Part = Annotated[str | None, typer.Option(metavar="I/N", help="Take only this sh
 
 
 def shaping_of(*, is_wanted: bool = True, **flags: Any) -> Shaping:
-    """`is_wanted` is false where the command has been given no dataset to shape."""
+    """Return the shaping that the flags ask for. `is_wanted` says that there is a dataset."""
     if flags.get("name") and is_wanted:
         if flags["format"] not in (None, "folder"):
             raise ConfigError(f"--name writes plain files, not the format {flags['format']}.")

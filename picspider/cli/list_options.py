@@ -95,7 +95,10 @@ def list_options(
     of_pages: bool = False,
     is_named_later: bool = False,
 ) -> ListOptions:
-    """`role_columns` name the url, key, bucket and sha256 columns, in that order."""
+    """Return how a list is to be read, from the command's flags.
+
+    `role_columns` name the url, key, bucket and sha256 columns, in that order.
+    """
     urls, *others = role_columns
     first, *more = [urls] if isinstance(urls, str) else urls or [""]
     if first and url_template:

@@ -61,7 +61,7 @@ BatchCallback = Annotated[
 
 
 def validated(model: type[Model], **flags: Any) -> Model:
-    """A model of the flags that were given, whose names are its fields'."""
+    """Return a model made of the flags that were given, or raise ConfigError naming a bad flag."""
     try:
         return model(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
@@ -130,7 +130,8 @@ def load_config(overrides: Mapping[str, str]) -> Config:
 
 
 def load_spiders(settings: Mapping[str, Any]) -> None:
-    """Makes those of SPIDER_MODULES known. Most have none, and are spared importing Scrapy."""
+    """Register the spiders of SPIDER_MODULES."""
+    # Most users have none, and are spared importing Scrapy.
     if modules := import_spider_modules(settings):
         from scrapy.settings import Settings
 
@@ -140,7 +141,7 @@ def load_spiders(settings: Mapping[str, Any]) -> None:
 
 
 def import_spider_modules(settings: Mapping[str, Any]) -> list[str]:
-    """Returns the user's own."""
+    """Import the user's own modules of spiders, and return their names."""
     modules = [name for name in as_list(settings["SPIDER_MODULES"]) if name != "picspider.spiders"]
     if not modules:
         return []
@@ -154,7 +155,7 @@ def import_spider_modules(settings: Mapping[str, Any]) -> list[str]:
 
 @contextmanager
 def _needing_modules_of(setting: str) -> Iterator[None]:
-    """One that is missing gets a sentence, where Scrapy has a traceback."""
+    """Turn a module that a setting names, and that is missing, into a ConfigError."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -164,7 +165,7 @@ def _needing_modules_of(setting: str) -> Iterator[None]:
 
 
 def allow_networks(overrides: dict[str, str], networks: Sequence[str] | None) -> None:
-    """The flag adds to the setting."""
+    """Add the networks of `--allow-network` to those of the setting."""
     if networks:
         already = as_list(load_settings(overrides)["PICSPIDER_ALLOW_NETWORKS"])
         overrides["PICSPIDER_ALLOW_NETWORKS"] = ",".join([*already, *networks])

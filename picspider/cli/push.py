@@ -167,7 +167,11 @@ def push(
         defaults |= owner.as_fields()
         dataset = dataset and f"{team}/{dataset}"
     reading = lists.list_options(
-        *((url_column, key_column, bucket_column, sha256_column), columns, encoding, sheet, format),
+        role_columns=(url_column, key_column, bucket_column, sha256_column),
+        columns=columns,
+        encoding=encoding,
+        sheet=sheet,
+        format=format,
         md5_column=md5_column,
         url_template=url_template,
         name_template=None if is_crawl else name,  # A crawl's columns come with its items.
@@ -204,7 +208,7 @@ def push(
             names=reading.name_template,
             needs_former_ids=needs_former_ids,
         )
-        return ListTable(source, maker, entries, rows, folder)
+        return ListTable(source=source, maker=maker, entries=entries, rows=rows, folder=folder)
 
     async def push_all(client: QueueClient) -> Batch | None:
         nonlocal refused
@@ -264,7 +268,8 @@ def _say(text: str) -> None:
 
 
 def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
-    """A value is JSON if it starts like an object or a list. The task reads any other itself."""
+    """Return the task's fields that `--field NAME=VALUE` options give."""
+    # A value is JSON if it starts like an object or a list. The task reads any other itself.
     fields: Fields = {}
     try:
         for name, equals, text in (option.partition("=") for option in given):

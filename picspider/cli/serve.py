@@ -65,13 +65,23 @@ def serve(
     with _listen(host, port) as listener:
         overrides["PICSPIDER_PUBLIC_URL"] = config.public_url or _address(host, listener)
         config = options.load_config(overrides)
-        uvloop.run(_serve(config, overrides, counts, host, listener, redis_is_named=is_named))
+        uvloop.run(
+            _serve(
+                config=config,
+                overrides=overrides,
+                counts=counts,
+                host=host,
+                listener=listener,
+                redis_is_named=is_named,
+            )
+        )
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again on its way out, before the children are stopped."""
+        """Leave the handling of signals to the supervisor."""
+        # uvicorn would raise the signal again on its way out, before the children are stopped.
         yield
 
 

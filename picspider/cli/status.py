@@ -16,9 +16,18 @@ from picspider.broker.stats import QueueStats, all_queue_stats
 from picspider.cli import options
 
 _JSON_FIELDS = (
-    *("backlog", "in_flight", "delayed", "waiting_for_proxies", "per_second"),
-    *("workers", "results", "failure_reasons", "failure_statuses", "failures"),
-    *("waiting_hosts", "waiting_host_count"),
+    "backlog",
+    "in_flight",
+    "delayed",
+    "waiting_for_proxies",
+    "per_second",
+    "workers",
+    "results",
+    "failure_reasons",
+    "failure_statuses",
+    "failures",
+    "waiting_hosts",
+    "waiting_host_count",
 )
 _GROUPS_SHOWN = 20
 _ROW = "{:<18}{:>12}{:>11}{:>9}{:>10}{:>13}{:>11}"

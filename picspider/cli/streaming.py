@@ -21,9 +21,24 @@ from picspider.storage.scratch import scratch_folder
 
 # These say where a run's files go, or what becomes of those that an earlier run made.
 _FOR_FILES = {
-    *("dataset", "dataset_format", "name", "shard_size", "output", "backup", "manifest", "summary"),
-    *("sync", "append", "yes", "revalidate", "retry_failed", "drop_identical", "drop_similar"),
-    *("sample", "on", "accept"),
+    "dataset",
+    "dataset_format",
+    "name",
+    "shard_size",
+    "output",
+    "backup",
+    "manifest",
+    "summary",
+    "sync",
+    "append",
+    "yes",
+    "revalidate",
+    "retry_failed",
+    "drop_identical",
+    "drop_similar",
+    "sample",
+    "on",
+    "accept",
 }
 
 
@@ -71,4 +86,10 @@ def stream(
                 pages = PageReader(entries, page_rows, settings)
                 stack.enter_context(pages.read(folder / "pages.sqlite"))
                 entries = pages.entries()
-            yield from stream_samples(filter(share.holds, entries), spec, settings, share, folder)
+            yield from stream_samples(
+                entries=filter(share.holds, entries),
+                spec=spec,
+                settings=settings,
+                share=share,
+                folder=folder,
+            )

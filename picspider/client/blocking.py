@@ -40,7 +40,7 @@ class Client:
         return self._run(self._exchanges.submit(tasks, batch, spider))
 
     def download(self, url: str, *, bucket: str, key: str, **fields: Any) -> Record:
-        """One picture's record, however long it takes. A failure is a record too."""
+        """Download one picture and return its record, failed or not, however long it takes."""
         task = {"url": url, "bucket": bucket, "key": key, **fields}
         return self._run(self._exchanges.download(task))
 
@@ -64,12 +64,12 @@ class Client:
     def find(
         self, *, bucket: str = "", key: str = "", url: str = "", task_id: str = ""
     ) -> list[Record]:
-        """The newest 1,000 records of a key, a URL or a task."""
+        """Return the newest 1,000 records of a key, a URL or a task."""
         wanted = {"bucket": bucket, "key": key, "url": url, "task_id": task_id}
         return self._run(self._exchanges.find(wanted))
 
     def records(self, name: str, *, failed: bool = False) -> Iterator[Record]:
-        """Each finished task's latest record, as it arrives."""
+        """Yield the latest record of each of a batch's finished tasks, as it arrives."""
         self._run(self._exchanges.until_indexed())
         path, buffer = f"{protocol.batch_path(name)}/records", bytearray()
         try:

@@ -15,7 +15,7 @@ import httpx
 from pydantic_core import from_json, to_json
 
 from picspider.contract.batches import Batch, BatchAction
-from picspider.contract.messages import MAX_BATCH_TASKS
+from picspider.contract.messages import MAX_ARRAY_TASKS
 
 DEFAULT_URL = "http://127.0.0.1:9001"
 
@@ -138,7 +138,8 @@ class Exchanges:
         return records
 
     def until_indexed(self) -> Exchange[None]:
-        """A stream can't be begun again halfway, so the waiting is done before it."""
+        """Wait until the gateway's index is ready."""
+        # A stream can't be begun again halfway, so the waiting is done before it.
         yield from self.find({"task_id": "-"})
 
     def _batch(self, call: Call) -> Exchange[Batch]:
@@ -173,7 +174,8 @@ def batch_path(name: str) -> str:
 
 
 def records_in(buffer: bytearray, chunk: bytes) -> list[Record]:
-    """Those that `chunk` completes. httpx's own lines would also end at a U+2028."""
+    """Add a chunk to the buffer, and return the records whose lines it completes."""
+    # httpx's own lines would also end at a U+2028.
     buffer += chunk
     if b"\n" not in chunk:
         return []
@@ -183,7 +185,8 @@ def records_in(buffer: bytearray, chunk: bytes) -> list[Record]:
 
 
 def _encoded(task: Mapping[str, Any]) -> bytes:
-    """JSON has no NaN, a data frame's blank, and the gateway would refuse a whole array for one."""
+    """Return a task as JSON, with null for NaN."""
+    # JSON has no NaN, a data frame's blank, and the gateway would refuse a whole array for one.
     return to_json(task, inf_nan_mode="null")
 
 
@@ -198,7 +201,7 @@ def _arrays(tasks: Iterable[bytes]) -> Iterator[bytes]:
     for task in tasks:
         array.append(task)
         size += len(task)
-        if len(array) == MAX_BATCH_TASKS or size >= _ARRAY_BYTES:
+        if len(array) == MAX_ARRAY_TASKS or size >= _ARRAY_BYTES:
             yield b"[%b]" % b",".join(array)
             array, size = [], 0
     if array:

@@ -93,8 +93,8 @@ def divide_chunk(job: Job, division: Division, round_name: str, chunk: str) -> N
         origin = wanted.origins.get(place, wanted.plain_origin)
         task = with_origin(message, origin) if origin else message
         sections[division.part_of(host, request)].append((sample, request, host, bucket, task))
-    packed = [zlib.compress(marshal.dumps(rows), 1) if rows else b"" for rows in sections]
-    job.put_sections(f"divided/{round_name}-{chunk}", packed)
+    compressed = [zlib.compress(marshal.dumps(rows), 1) if rows else b"" for rows in sections]
+    job.put_sections(f"divided/{round_name}-{chunk}", compressed)
 
 
 def rows_of_part(job: Job, round_name: str, chunk: str, part: int) -> list[DividedRow]:

@@ -30,7 +30,7 @@ class Luggage(NamedTuple):
     files: dict[str, bytes]
 
     @classmethod
-    def packed(cls, settings: WorkerSettings, transform: str | None) -> Self:
+    def of(cls, settings: WorkerSettings, transform: str | None) -> Self:
         """Return what makes a worker elsewhere behave as one here would."""
         environment = {
             name: value

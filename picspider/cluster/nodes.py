@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from picspider import __version__
 from picspider.cluster.job import Job
 from picspider.cluster.reading import stamp_of
 from picspider.config import ConfigError
 from picspider.datasets.leases import this_machine
 from picspider.storage.blocking import BlockingStore
+from picspider.version import __version__
 
 
 class Node(NamedTuple):

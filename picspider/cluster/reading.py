@@ -10,7 +10,7 @@ import pyarrow
 from picspider.bulk.list_rows import ListRow, RowMaker
 from picspider.bulk.list_table import ListFacts, as_table
 from picspider.cluster.job import Job
-from picspider.lists.entries import EntryMaker, in_batches
+from picspider.lists.entries import EntryMaker, in_groups
 from picspider.lists.files import ListFile
 from picspider.lists.parquet import count_rows
 from picspider.lists.rows import ListError, ListOptions, RowChoice
@@ -57,7 +57,15 @@ def pieces_of(source: ListSource, cores: int) -> list[Piece]:
         path = path_of(file)
         for start in range(0, count or 1, size):
             span = range(start, min(start + size, count)) if count else None
-            pieces.append(Piece(len(pieces), path, source.label_of(file), stamp_of(path), span))
+            pieces.append(
+                Piece(
+                    number=len(pieces),
+                    path=path,
+                    label=source.label_of(file),
+                    stamp=stamp_of(path),
+                    span=span,
+                )
+            )
     return pieces
 
 
@@ -84,7 +92,7 @@ def read_piece(job: Job, reader: Reader, piece: Piece) -> ReadPiece:
         labelled = (row._replace(file=piece.label) for row in source)
         entries = maker.entries(labelled, may_be_empty=True)
         own = (entry for entry in entries if span is None or entry.number - 1 in span)
-        chunks = write_chunks(job, piece.number, map(rows.rows, in_batches(own)))
+        chunks = write_chunks(job, piece.number, map(rows.rows, in_groups(own)))
         if stamp_of(piece.path) != piece.stamp:
             raise ListError(CHANGED)
     except ListError as error:
@@ -93,10 +101,10 @@ def read_piece(job: Job, reader: Reader, piece: Piece) -> ReadPiece:
     return ReadPiece(ListFacts.of(source, maker, rows), chunks)
 
 
-def write_chunks(job: Job, piece: int, batches: Iterable[list[ListRow]]) -> list[str]:
+def write_chunks(job: Job, piece: int, groups: Iterable[list[ListRow]]) -> list[str]:
     """Put a piece's rows in the job's folder, and return the names of their chunks."""
     names: list[str] = []
-    for table in _chunks_of(batches):
+    for table in _chunks_of(groups):
         names.append(f"{piece}-{len(names)}")
         options = pyarrow.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         file = pyarrow.BufferOutputStream()
@@ -111,9 +119,9 @@ def read_chunk(job: Job, name: str) -> Any:
     return pyarrow.ipc.open_stream(job.need(f"rows/{name}")).read_all()
 
 
-def _chunks_of(batches: Iterable[list[ListRow]]) -> Iterator[Any]:
+def _chunks_of(groups: Iterable[list[ListRow]]) -> Iterator[Any]:
     tables, waiting, size = [], [], 0
-    for rows in batches:
+    for rows in groups:
         waiting += rows
         size += sum(len(row.message or b"") + len(row.shown or "") + 300 for row in rows)
         if len(waiting) >= _ROWS_AT_ONCE or size >= _CHUNK_BYTES:

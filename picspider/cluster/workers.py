@@ -75,7 +75,7 @@ class ClusterWorkers:
         refuse_unfit(nodes, dataset.store if dataset else None)
         self._cores = settings.count or max(self._engine.cores(), 1)
         transform = dataset.spec.shaping.transform if dataset else None
-        job.put("luggage", pickle.dumps(Luggage.packed(settings, transform)))
+        job.put("luggage", pickle.dumps(Luggage.of(settings, transform)))
         if files and all(node.has_the_list for node in nodes):
             reader = reading.Reader(source.options, table.maker.anew, table.rows.anew)
             read = self._map(reading.read_piece, reading.pieces_of(source, self._cores), reader)
@@ -98,7 +98,13 @@ class ClusterWorkers:
             SELECT host, count(*) AS size FROM rows SEMI JOIN wanted USING (n)
             GROUP BY host HAVING size > {slice_size(wanted, parts)} ORDER BY size DESC, host
         """)
-        division = Division.of(wanted, parts, large_hosts, round.sharing, round.config)
+        division = Division.of(
+            rows=wanted,
+            parts=parts,
+            large_hosts=large_hosts,
+            sharing=round.sharing,
+            config=round.config,
+        )
         chunks = self._publish_wanted(round.name)
         self._map(divide_chunk, chunks, division, round.name)
         self._run_parts(round._replace(chunks=chunks), parts, wanted)
@@ -156,8 +162,8 @@ class ClusterWorkers:
             query = f"SELECT list(n - {rows.start} ORDER BY n) FROM wanted WHERE {within}"
             if places := tables.value(query):
                 origins = f"SELECT n - {rows.start}, encode(origin) FROM origins WHERE {within}"
-                packed = array.array("I", places).tobytes()
-                wanted = WantedRows(packed, dict(tables.all(origins)), plain_origin)
+                encoded = array.array("I", places).tobytes()
+                wanted = WantedRows(encoded, dict(tables.all(origins)), plain_origin)
                 self._job.put(f"wanted/{round_name}-{name}", marshal.dumps(tuple(wanted)))
                 names.append(name)
         return names

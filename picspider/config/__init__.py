@@ -292,7 +292,7 @@ class Config(BaseModel):
 
     @property
     def has_loopback_redis(self) -> bool:
-        """Whether `serve` would start a Redis at REDIS_URL if nothing listened there."""
+        """Return whether `serve` would start a Redis at REDIS_URL if nothing listened there."""
         url = urlsplit(self.redis_url) if self.redis_url.startswith("redis:") else None
         return url is not None and is_loopback(url.hostname or "localhost")
 
@@ -302,12 +302,12 @@ class Config(BaseModel):
 
     @property
     def redis_port_file(self) -> Path:
-        """The file with the port of the Redis that `serve` started, if it had to choose one."""
+        """Return the file with the port of `serve`'s own Redis, if it had to choose one."""
         return Path(self.output, "redis.port")
 
     @property
     def base_url(self) -> str:
-        """What `data.src` and `result_url` start with."""
+        """Return the address that `data.src` and `result_url` start with."""
         return self.public_url or DEFAULT_PUBLIC_URL
 
     def start_key(self, spider: str) -> str:

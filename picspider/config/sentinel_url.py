@@ -23,7 +23,7 @@ class SentinelUrl(NamedTuple):
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Raises ValueError."""
+        """Read a `redis+sentinel://` URL. Raises ValueError."""
         scheme, _, rest = url.partition("+sentinel://")
         authority, _, rest = rest.partition("/")
         login, at, addresses = authority.rpartition("@")

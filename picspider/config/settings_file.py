@@ -12,7 +12,7 @@ _MAX_BYTES = 1024 * 1024
 
 
 def read_settings_file() -> dict[str, Any]:
-    """Raises ValueError, which says what is wrong and quotes no value."""
+    """Return what the settings file sets. Raises ValueError, whose message quotes no value."""
     if not (name := os.environ.get(FILE_VARIABLE)):
         return {}
     try:
@@ -32,7 +32,8 @@ def read_settings_file() -> dict[str, Any]:
 
 
 def settings_in_file() -> dict[str, Any]:
-    """For settings.py, where an error would be a traceback. `check_settings` reports it instead."""
+    """Return the settings in the file, or none if it can't be read."""
+    # In settings.py an error would be a traceback, so `check_settings` reports it instead.
     with suppress(ValueError):
         return {name: value for name, value in read_settings_file().items() if name.isupper()}
     return {}

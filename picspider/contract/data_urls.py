@@ -14,12 +14,12 @@ _SHOWN_CHARACTERS = 64
 
 
 def is_data_url(text: str) -> bool:
-    """Of a picture. Any other `data:` URL is a bad one."""
+    """Return whether a text is the `data:` URL of a picture."""
     return _PICTURE.match(text) is not None
 
 
 def shown_url(text: str) -> str:
-    """A URL as records show it. A `data:` URL is cut short, and told from others by its hash."""
+    """Return a URL as records show it: with no password, or if it is `data:`, cut and hashed."""
     if not is_data_url(text):
         return without_password(text)
     text = text.strip()
@@ -28,12 +28,13 @@ def shown_url(text: str) -> str:
 
 
 def as_target(shown: str) -> Url:
-    """It has no host."""
-    return Url(shown, "data:", "", "", "")
+    """Return a shown `data:` URL as a Url with no host."""
+    return Url(href=shown, origin="data:", host="", hostname="", credentials="")
 
 
 def content_of(url: str) -> bytes:
-    """As the WHATWG Fetch standard reads it, which forgives spaces and missing padding."""
+    """Return the bytes in a `data:` URL."""
+    # The WHATWG Fetch standard forgives spaces and missing padding.
     media_type, comma, encoded = url.strip().partition("#")[0].partition(",")
     content = unquote_to_bytes(re.sub(r"[\t\r\n]", "", encoded))
     try:

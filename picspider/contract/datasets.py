@@ -55,11 +55,11 @@ class Shaping(BaseModel):
 
     @property
     def picture_format(self) -> Target | None:
-        """None if each picture keeps its own."""
+        """Return the format that pictures are converted to, or None if each keeps its own."""
         return self.convert or ("jpeg" if self.resize else None)
 
     def flags(self) -> dict[str, str]:
-        """Those that differ from the defaults, each as a command line has it."""
+        """Return the flags that differ from the defaults, each as a command line has it."""
         flags = {}
         for name, value in self.model_dump(exclude_defaults=True).items():
             flag = f"--{name.replace('_', '-')}"
@@ -118,7 +118,7 @@ class SampleOrigin(BaseModel):
 
 
 def cell_text(value: Any) -> str:
-    """A plain value as a CSV holds it."""
+    """Return a plain value as the text of a CSV's cell."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, dict | list):

@@ -11,9 +11,26 @@ from picspider.contract.tasks import HtmlTask, Task, given_fields, url_in
 
 # Those formats ignored each of these if it did not fit, or if a field before it ruled it out.
 _WERE_IGNORED = (
-    *("proxyInfo", "batch", "callback", "reply_to", "cookies", "session", "revalidate"),
-    *("expected_md5", "name_fields", "form", "pictures", "waitFor", "wait", "actions", "scroll"),
-    *("screenshot", "capture", "load", "frames", "shadowDom"),
+    "proxyInfo",
+    "batch",
+    "callback",
+    "reply_to",
+    "cookies",
+    "session",
+    "revalidate",
+    "expected_md5",
+    "name_fields",
+    "form",
+    "pictures",
+    "waitFor",
+    "wait",
+    "actions",
+    "scroll",
+    "screenshot",
+    "capture",
+    "load",
+    "frames",
+    "shadowDom",
 )
 
 

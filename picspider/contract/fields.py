@@ -33,7 +33,8 @@ def _as_number(value: Any) -> Any:
 
 
 def _as_object(value: Any) -> Any:
-    """A form can carry an object only as JSON text."""
+    """Read a text as a JSON object, and return any other value as it is."""
+    # A form can carry an object only as JSON text.
     try:
         return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
     except ValueError:

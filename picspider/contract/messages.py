@@ -10,7 +10,7 @@ from picspider.contract.outcomes import Reason, TaskError
 
 MAX_TASK_BYTES = 1024 * 1024
 MAX_TASK_DEPTH = 32
-MAX_BATCH_TASKS = 1000
+MAX_ARRAY_TASKS = 1000
 
 Fields = dict[str, Any]
 

@@ -8,7 +8,8 @@ _MAX_NAMES, _MAX_NAME_LENGTH = 50, 40
 
 
 def near_misses(fields: frozenset[str], given: Collection[str]) -> list[str]:
-    """A warning for each. A caller who gives the real field too means something else by it."""
+    """Return a warning for each given name that looks like a misspelt field."""
+    # A caller who gives the real field too means something else by it.
     unknown = [name for name in given if name not in fields and len(name) <= _MAX_NAME_LENGTH]
     return [
         f"`{name}` is not a field, and was ignored; did you mean `{meant}`?"

@@ -110,7 +110,8 @@ class TaskError(Exception):
         return TaskError, (self.reason, self.detail), {"http_code": self.http_code}
 
     def detached(self) -> "TaskError":
-        """For keeping: a traceback holds its frames, and the body that they were working on."""
+        """Drop its tracebacks, so that it can be kept, and return it."""
+        # A traceback holds its frames, and the body that they were working on.
         link: BaseException | None = self
         while link:
             link = link.with_traceback(None).__context__

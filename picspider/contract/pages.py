@@ -52,7 +52,7 @@ class Action(BaseModel):
         return self.click or self.fill or self.select or self.wait_for
 
     def __str__(self) -> str:
-        """Without what it types or runs, which may be secret."""
+        """Describe the action, without what it types or runs, which may be secret."""
         step = next(step for step in _STEPS if getattr(self, step) is not None)
         return " ".join(filter(None, [step.replace("_for", "For"), self.selector]))[:200]
 
@@ -70,7 +70,7 @@ class PictureChoice(BaseModel):
 
 
 def typed_values(actions: Iterable[Action]) -> list[str]:
-    """What they fill in, which is kept out of records and logs."""
+    """Return the texts that some actions fill in, which are kept out of records and logs."""
     return [action.value for action in actions if action.fill and action.value]
 
 

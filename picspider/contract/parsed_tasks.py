@@ -60,5 +60,6 @@ class ParsedTask(HtmlTask):
 
     @property
     def is_for_fleet_only(self) -> bool:
-        """It names methods to call, and its `meta` can choose a proxy that the guard trusts."""
+        """Return whether only a worker may have queued it."""
+        # It names methods to call, and its `meta` can choose a proxy that the guard trusts.
         return self.request is not None or super().is_for_fleet_only

@@ -24,7 +24,8 @@ class Recipients(NamedTuple):
 
     @classmethod
     def salvage(cls, message: bytes) -> Self:
-        """Whoever sent a message that is no valid task is waiting to hear of it too."""
+        """Return the recipients that can be made out in a message that is no valid task."""
+        # Whoever sent it is waiting to hear of it too.
         found, team = {}, None
         with suppress(TaskError):
             if isinstance(fields := decode_message(message), dict):

@@ -39,7 +39,14 @@ class EchoedFields(NamedTuple):
     @classmethod
     def of(cls, task: Task) -> Self:
         url = shown_url(task.url)
-        return cls(task.bucket, task.key, url, task.real, task.proxy, task.meta)
+        return cls(
+            bucket=task.bucket,
+            key=task.key,
+            url=url,
+            real=task.real,
+            proxy=task.proxy,
+            meta=task.meta,
+        )
 
     @classmethod
     def salvage(cls, task_type: type[Task], message: bytes) -> Self:
@@ -140,14 +147,14 @@ def build_record(
 
 
 def batch_of(record: Record) -> str | None:
-    """None for a message that the gateway refused, and so never joined one."""
+    """Return the batch of a record as Redis knows it, or None if the gateway refused its task."""
     if "batch" not in record:
         return batch_of_bucket(record["bucket"])
     return record["batch"] and scoped(record.get("team"), record["batch"])
 
 
 def encode(value: Any) -> bytes:
-    """One line of UTF-8 JSON, without the newline."""
+    """Return a value as one line of UTF-8 JSON, without the newline."""
     return to_json(value, inf_nan_mode="null")
 
 
@@ -157,7 +164,7 @@ def today() -> str:
 
 @cache
 def server_host() -> str:
-    """This machine's first IPv4 address beyond loopback."""
+    """Return this machine's first IPv4 address beyond loopback."""
     addresses = (
         address.address
         for interface in psutil.net_if_addrs().values()

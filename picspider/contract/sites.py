@@ -49,7 +49,7 @@ class SiteRule(BaseModel):
 
 
 def site_pattern(text: str) -> str:
-    """As hosts are spelled in the queue. Raises ValueError."""
+    """Return a host pattern, spelled as hosts are in the queue. Raises ValueError."""
     pattern = text.strip().lower()
     if not pattern.isascii() and "/" not in pattern:
         try:

@@ -22,7 +22,7 @@ class DownloadSummary:
     stored: int
     failed: int
     skipped: int  # rows with no picture, duplicates, and those removed from the dataset
-    earlier: int  # of the stored and the failed, those that an earlier run had settled
+    earlier: int  # of the stored and the failed, those that an earlier run had finished
     seconds: float
     failures: dict[str, int]  # by kind, such as "status 404" or "timeout"
     location: str  # of the dataset, or of the pictures

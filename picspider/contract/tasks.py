@@ -80,7 +80,7 @@ class Task(BaseModel):
 
     @classmethod
     def bare_fields(cls, url: str) -> Fields:
-        """The fields that a bare URL stands for."""
+        """Return the fields that a bare URL stands for."""
         return {"url": url}
 
     @classmethod
@@ -119,7 +119,7 @@ class Task(BaseModel):
 
     @property
     def folder_key(self) -> str:
-        """The key that its pictures are stored under."""
+        """Return the key that its pictures are stored under."""
         return self.key or key_from_url(self.url)
 
     @property
@@ -146,7 +146,7 @@ class Task(BaseModel):
 
     @property
     def is_for_fleet_only(self) -> bool:
-        """Whether only a worker may have queued it."""
+        """Return whether only a worker may have queued it."""
         return self.spiders_proxy is not None
 
 
@@ -320,7 +320,7 @@ class InterfaceTask(TextTask):
         base = parse_url(self.url)
         if not (self.path or self.params):
             return base
-        # Joined as text after the host is settled, so that `path` can't name another host.
+        # Joined as text after the host is fixed, so that `path` can't name another host.
         location, _, query = base.href.partition("?")
         path, _, path_query = self.path.replace("#", "%23").partition("?")
         if path:
@@ -402,7 +402,7 @@ def _pairs(params: Fields) -> list[tuple[str, str]]:
 
 @cache
 def field_names(task_type: type[Task]) -> frozenset[str]:
-    """As callers write them."""
+    """Return the names of a task's fields, as callers write them."""
     return frozenset(field.alias or name for name, field in task_type.model_fields.items())
 
 

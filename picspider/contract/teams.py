@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 # The field of a task that names its team. The gateway writes it, whatever the caller has sent.
 TEAM_FIELD = "picspiderTeam"
 # What parts a team's name from its batch's, in the name that Redis and the index know that by.
-# broker/lua/batches.lua has it too.
+# broker/lua/shared/batches.lua has it too.
 _SEPARATOR = "\x1f"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}", re.IGNORECASE)
 _MAX_STARS = 3  # Each multiplies the time that a long bucket takes not to match.

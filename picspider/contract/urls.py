@@ -56,7 +56,13 @@ def parse_url(text: str, *, base: Url | None = None) -> Url:
         shown = without_password(text)[:200]
         raise TaskError(Reason.BAD_URL, f"{shown!r} is not an http or https URL; {advice}.")
     scheme, credentials, host, hostname, path = parts.groups()
-    return Url(scheme + host + path, scheme + host, host, hostname.strip("[]"), credentials or "")
+    return Url(
+        href=scheme + host + path,
+        origin=scheme + host,
+        host=host,
+        hostname=hostname.strip("[]"),
+        credentials=credentials or "",
+    )
 
 
 def host_of(text: str) -> str:
@@ -86,7 +92,7 @@ class Proxy(NamedTuple):
     password: str = ""
 
     def __str__(self) -> str:
-        """The proxy without its credentials: the only form that records and logs show."""
+        """Return the proxy without its credentials, which is the only form in records and logs."""
         host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
         return f"{self.scheme}://{host}:{self.port}"
 
@@ -112,4 +118,10 @@ def parse_proxy(text: str) -> Proxy:
     if not 0 < port < 65536:
         raise ValueError("a proxy's port is between 1 and 65535")
     username, _, password = (parts[2] or "").partition(":")
-    return Proxy(scheme, parts[3].strip("[]").lower(), port, unquote(username), unquote(password))
+    return Proxy(
+        scheme=scheme,
+        hostname=parts[3].strip("[]").lower(),
+        port=port,
+        username=unquote(username),
+        password=unquote(password),
+    )

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from picspider import __version__
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.secrets import masked_text
 from picspider.datasets.catalog import Shard
 from picspider.datasets.columns import DatasetColumns, as_feature
 from picspider.datasets.facts import COLUMNS
 from picspider.imaging.formats import PICTURE_EXTENSIONS
+from picspider.version import __version__
 
 _SHARD_FILES = {
     "webdataset": ["*.tar"],

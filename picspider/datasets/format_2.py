@@ -59,7 +59,7 @@ def migrate(store: BlockingStore, catalog: Catalog, writer: str) -> None:
     """Give each shard of format 2 an index and a commit. It may be cut short and called again."""
     if spec := former_spec(store):
         catalog.commit(lambda: None if catalog.spec else Commit(spec=spec))
-        _remove_unsealed(Dataset(store, catalog, writer))
+        _remove_unfinished(Dataset(store, catalog, writer))
         store.put(MARKER_FILE, MARKER)
     names = sorted(store.sizes_in(_CONTENTS))
     if names:
@@ -84,14 +84,14 @@ def sample_in_segment(data: bytes, row_id: str, spec: DatasetSpec) -> Sample | N
     return Sample(with_name(info, name_fields, facts["url"], spec), picture)
 
 
-def _remove_unsealed(dataset: Dataset) -> None:
+def _remove_unfinished(dataset: Dataset) -> None:
     """Remove the shards that have no contents. Their samples are still in segments."""
     store = dataset.store
-    sealed = {name.rpartition("_")[0] for name in store.sizes_in(_CONTENTS)}
+    finished = {name.rpartition("_")[0] for name in store.sizes_in(_CONTENTS)}
     for name in store.folders() if dataset.format.is_folder else store.sizes_in(""):
         stem = name.removesuffix(dataset.format.suffix)
         is_shard = _SHARD_NAME.fullmatch(stem) and name == dataset.name_of(stem)
-        if is_shard and stem not in sealed and not dataset.catalog.shards:
+        if is_shard and stem not in finished and not dataset.catalog.shards:
             dataset.remove_file(name)
 
 
@@ -100,7 +100,13 @@ def _take_over(dataset: Dataset, contents: str, stem: str) -> None:
     catalog.refresh()
     is_new = all(shard.index != index for shard in catalog.shards.values())
     if is_new and (data := store.get(contents)):
-        entry = _entry_for(dataset, stem, index, from_json(data), store.modified_at(contents))
+        entry = _entry_for(
+            dataset=dataset,
+            stem=stem,
+            index=index,
+            rows=from_json(data),
+            written=store.modified_at(contents),
+        )
         if entry:
             catalog.commit(
                 lambda: Commit(shards={catalog.free_stem() if entry.source else stem: entry})

@@ -20,7 +20,7 @@ def reject_placeholders(upkeep: Upkeep, verdicts: Iterable[Verdict]) -> list[Ver
         FROM samples SEMI JOIN convicted USING (host, sha256) WHERE NOT is_vouched_for
     """
     used = set()
-    for rows in tables.batches(query):
+    for rows in tables.groups(query):
         covered = [row for row in rows if by_picture[row[1:3]].covers(normal_url(row[3]), row[4])]
         used |= {by_picture[row[1:3]] for row in covered}
         tables.append("rejected", serial=[row[0] for row in covered])

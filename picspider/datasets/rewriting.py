@@ -87,7 +87,9 @@ class ShardRewriter:
             what = lost[0].file if dataset.has_named_files else dataset.name_of(stem)
             logger.warning(
                 "%s/%s is missing or damaged. Samples that their lists must fetch again: %d.",
-                *(self._dataset.store.location, what, len(lost)),
+                self._dataset.store.location,
+                what,
+                len(lost),
             )
         self.retire(shard.index, old)
         return True

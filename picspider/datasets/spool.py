@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.contract.datasets import DatasetSpec
 from picspider.datasets.blocks import is_blocked
 from picspider.datasets.catalog import STATE_FOLDER
@@ -45,7 +45,7 @@ class SegmentWriter:
     def __init__(self, store: Store, folder: str) -> None:
         self._store = store
         self._folder = f"{folder}/{_FOLDER}"
-        self._writes = Batcher(self._write)
+        self._writes = Grouper(self._write)
 
     def add(self, sample: Sample) -> asyncio.Future[SamplePlace]:
         """Spool a sample. The result comes once it is durable."""
@@ -67,7 +67,16 @@ class SegmentWriter:
         name, places, end = uuid.uuid4().hex, [], 0
         for row, data in samples:
             start, end = end, end + len(data)
-            places.append(SamplePlace(row, name, start, end, len(samples), checksum_of(data)))
+            places.append(
+                SamplePlace(
+                    row=row,
+                    segment=name,
+                    start=start,
+                    end=end,
+                    neighbours=len(samples),
+                    checksum=checksum_of(data),
+                )
+            )
         await self._store.put(f"{self._folder}/{name}", b"".join(data for _, data in samples))
         return places
 

@@ -97,7 +97,7 @@ class Upkeep:
         shards, dataset = dict(self._catalog.shards), self.dataset
         if dataset.has_named_files:
             wrong = set()
-            for rows in self.tables.batches("SELECT shard, file, length FROM samples"):
+            for rows in self.tables.groups("SELECT shard, file, length FROM samples"):
                 sizes = self._store.sizes_of([file for _, file, _ in rows])
                 wrong |= {row[0] for row, size in zip(rows, sizes, strict=True) if size != row[2]}
         else:

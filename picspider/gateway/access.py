@@ -122,7 +122,8 @@ class AccessControl:
         return not host or host not in (headers.get("host", "").lower(), self._public.netloc)
 
     def _is_foreign_host(self, headers: Headers) -> bool:
-        """A page can point its own name at 127.0.0.1, and then its requests are same-origin."""
+        """Return whether a request to a loopback listener names some other host."""
+        # A page can point its own name at 127.0.0.1, and then its requests are same-origin.
         if not self._on_loopback or "host" not in headers:
             return False
         with suppress(ValueError):

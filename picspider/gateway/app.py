@@ -11,7 +11,6 @@ from fastapi.exceptions import RequestValidationError
 from redis.exceptions import RedisError
 from starlette.requests import ClientDisconnect
 
-from picspider import __version__
 from picspider.broker.client import TeamIsFull
 from picspider.concurrency.cancelling import cancel_all
 from picspider.config import Config
@@ -39,18 +38,33 @@ from picspider.gateway.callers import admit_to_route
 from picspider.gateway.limits import BodyLimits, BodyRefused
 from picspider.gateway.schemas import complete_openapi
 from picspider.gateway.services import Refusal, Services, as_json, problem, redis_failed
+from picspider.version import __version__
 from picspider.worker.callbacks import CallbackSender
 
 logger = logging.getLogger(__name__)
 
 _ROUTES = (
-    *(pictures, act, queues, batch_files, batches, records, lookups, links, sites),
-    *(health, metrics, sign_in, dashboard, failures, gallery, pages),
+    pictures,
+    act,
+    queues,
+    batch_files,
+    batches,
+    records,
+    lookups,
+    links,
+    sites,
+    health,
+    metrics,
+    sign_in,
+    dashboard,
+    failures,
+    gallery,
+    pages,
 )
 
 
 def create_app(config: Config, *, host: str, spiders: Sequence[str]) -> FastAPI:
-    """`host` is the listening address, and `spiders` are those that /healthz expects workers of."""
+    """Make the gateway. It listens on `host`, and /healthz expects workers for `spiders`."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -105,7 +119,7 @@ async def _refused(request: Request, error: Exception) -> Response:
 
 
 async def _bad_parameter(request: Request, error: Exception) -> Response:
-    """FastAPI's own answer, with an `error` as all others have."""
+    """Answer a bad parameter as FastAPI does, and add an `error` as all other refusals have."""
     assert isinstance(error, RequestValidationError)
     found = jsonable_encoder(error.errors())
     words = " ".join(f"`{one['loc'][-1]}`: {one['msg']}." for one in found)

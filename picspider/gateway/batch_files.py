@@ -106,7 +106,7 @@ async def batch_archive(
     batch: Name,
     template: Annotated[str, Query(alias="name", description="As `--name`.")] = DEFAULT_NAME,
 ) -> Response:
-    """The pictures that a batch has stored so far, under names from its columns."""
+    """Download the pictures that a batch has stored so far, under names from its columns."""
     team = Caller.of(request).team
     return await _download(request, batch, ".zip", write_archive, template=template, team=team)
 
@@ -118,7 +118,7 @@ async def batch_archive(
 )
 @for_teams
 async def batch_failures(request: Request, name: Name) -> Response:
-    """The rows that have failed, as a list that can be mended and sent again."""
+    """Download the rows that have failed, as a list that can be mended and sent again."""
     key_folder = _key_folder_of(Services.of(request), name)
     return await _download(request, name, "-failures.csv", write_failures, key_folder=key_folder)
 
@@ -161,7 +161,7 @@ async def _saved_form(request: Request, folder: Path) -> tuple[ListForm, Path | 
             for field, value in fields.multi_items():
                 field = field.replace("-", "_")
                 if isinstance(value, UploadFile):
-                    # Only its ending is kept, which can settle its format.
+                    # Only its ending is kept, which can tell its format.
                     ending = "".join(Path(value.filename or "").suffixes[-2:])
                     path = (
                         folder / f"list{ending if ending.replace('.', '').isalnum() else ''}"[:20]

@@ -55,7 +55,7 @@ async def list_batches(
     after: Annotated[int | None, Query(ge=0, lt=2**53)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
-    """A page of batches, newest first. `next` is the following page."""
+    """List a page of batches, newest first. `next` is the following page."""
     services = Services.of(request)
     team = Caller.of(request).acts_for
     batches, following = await services.batches.page(after=after, limit=limit, team=team)
@@ -67,7 +67,7 @@ async def list_batches(
 @router.get("/{name}", responses=schemas.answers(404, ok=Batch))
 @for_teams
 async def get_batch(request: Request, name: Name) -> Response:
-    """A batch's state and counts."""
+    """Give a batch's state and counts."""
     return as_json(existing(await Services.of(request).batches.get(name)))
 
 
@@ -85,7 +85,7 @@ async def put_batch(request: Request, name: Name) -> Response:
 @router.get("/{name}/records", response_class=StreamingResponse, responses=schemas.json_lines(404))
 @for_teams
 async def batch_records(request: Request, name: Name, failed: bool = False) -> Response:
-    """Each finished task's latest record, as JSON Lines. `failed=1` gives failures only."""
+    """Give each finished task's latest record, as JSON Lines. `failed=1` gives failures only."""
     catalog = await known_catalog(Services.of(request), name)
     lines = catalog.lines_of_batch(name, failed=failed)
     return as_json_lines(request, lines)
@@ -94,8 +94,9 @@ async def batch_records(request: Request, name: Name, failed: bool = False) -> R
 @router.post("/{name}/{action}", responses=schemas.answers(404, ok=Batch))
 @for_teams
 async def steer_batch(request: Request, name: Name, action: BatchAction) -> Response:
-    """`close` says that no more tasks are coming, and `cancel` also ends those not yet begun.
+    """Close, cancel, pause, resume or retry a batch.
 
+    `close` says that no more tasks are coming, and `cancel` also ends those not yet begun.
     `pause` and `resume` hold and release its tasks. `retry` makes its failures pending again.
     """
     return await steer(request, name, action)

@@ -8,25 +8,25 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import Message
 
-from picspider.contract.messages import MAX_BATCH_TASKS, MAX_TASK_BYTES, decode_json, trimmed
+from picspider.contract.messages import MAX_ARRAY_TASKS, MAX_TASK_BYTES, decode_json, trimmed
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import describe_problems
 from picspider.gateway.services import Refusal
 
-MAX_BATCH_BYTES = 32 * 1024 * 1024
+MAX_ARRAY_BYTES = 32 * 1024 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 async def read_body(request: Request) -> bytes:
-    """The body as JSON text, whether it came as that or as a form."""
+    """Return the body as JSON text, whether it came as that or as a form."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_TASK_BYTES and not is_batch(trimmed(bytes(body[:1024]))):
+        if len(body) > MAX_TASK_BYTES and not is_array(trimmed(bytes(body[:1024]))):
             raise TaskError(Reason.TASK_TOO_LARGE, "The task is over 1 MiB; send less in it.")
-        if len(body) > MAX_BATCH_BYTES:
+        if len(body) > MAX_ARRAY_BYTES:
             raise TaskError(Reason.TASK_TOO_LARGE, "The array is over 32 MiB; split it.")
     text = trimmed(bytes(body))
     content_type = request.headers.get("content-type", "").lower()
@@ -44,7 +44,7 @@ async def read_body(request: Request) -> bytes:
 
 
 async def read_model(request: Request, model: type[Model]) -> Model:
-    """For the routes that take settings. No body is the same as an empty object."""
+    """Return the body as a model, or refuse the request. No body counts as an empty object."""
     try:
         return model.model_validate_json(await read_body(request) or b"{}")
     except TaskError as error:
@@ -53,27 +53,27 @@ async def read_model(request: Request, model: type[Model]) -> Model:
         raise Refusal(400, Reason.BAD_FIELD, describe_problems(error)) from None
 
 
-def is_batch(body: bytes) -> bool:
+def is_array(body: bytes) -> bool:
     return body.startswith(b"[")
 
 
-def split_batch(body: bytes) -> list[bytes]:
+def split_array(body: bytes) -> list[bytes]:
     tasks = decode_json(body)
-    if len(tasks) > MAX_BATCH_TASKS:
+    if len(tasks) > MAX_ARRAY_TASKS:
         raise TaskError(
-            Reason.TASK_TOO_LARGE, f"An array is at most {MAX_BATCH_TASKS:,} tasks; split it."
+            Reason.TASK_TOO_LARGE, f"An array is at most {MAX_ARRAY_TASKS:,} tasks; split it."
         )
     return [encode(task) for task in tasks]
 
 
 def documented(*models: type[BaseModel], arrays: bool = False) -> dict[str, Any]:
-    """OpenAPI for a route that reads its body itself, to answer bad ones with a record."""
+    """Return the OpenAPI of the body of a route that reads that itself."""
     schemas = [
         model.model_json_schema(ref_template="#/components/schemas/{model}") for model in models
     ]
     if arrays:
         items = schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)}
-        schemas.append({"type": "array", "items": items, "maxItems": MAX_BATCH_TASKS})
+        schemas.append({"type": "array", "items": items, "maxItems": MAX_ARRAY_TASKS})
     schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 

@@ -51,7 +51,7 @@ async def read_task(
 async def refuse(
     request: Request, task_type: type[Task], message: bytes, error: TaskError, spider: str = ""
 ) -> Record:
-    """The record of a message that is no valid task. It needs no worker, so it is written here."""
+    """Write and return the record of a message that is no valid task, which needs no worker."""
     services, echo = Services.of(request), EchoedFields.salvage(task_type, message)
     is_own = Caller.of(request).sees(echo.bucket)
     echo = echo if is_own else echo._replace(bucket=INVALID_BUCKET)

@@ -12,9 +12,9 @@ router = APIRouter()
 
 @router.get("/healthz", responses={503: {"description": "Something is missing."}})
 async def healthz(request: Request) -> Response:
-    """200 once Redis answers, and every spider that `serve` started has a worker that can write.
+    """Answer 200 if Redis answers, and each spider of `serve` has a worker that can write.
 
-    Else 503, with what is `missing` and the `problems` of the workers. Either may have
+    Else answer 503, with what is `missing` and the `problems` of the workers. Either may have
     `warnings`, which say how Redis could lose tasks.
     """
     services = Services.of(request)
@@ -39,7 +39,8 @@ async def healthz(request: Request) -> Response:
 
 
 def _problems(spider: str, stats: QueueStats) -> list[dict[str, str]]:
-    """This route needs no token, so it names settings and causes but no path."""
+    """Return why none of a spider's workers can write, if that is so."""
+    # This route needs no token, so it names settings and causes but no path.
     if not all(worker.get("paused_by") for worker in stats.workers):
         return []
     causes = {

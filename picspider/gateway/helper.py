@@ -18,7 +18,9 @@ async def output_of(work: Callable[..., None], **arguments: Any) -> AsyncGenerat
     """Yield what a function writes to the file that it is given first. Raises its ConfigError."""
     process = await asyncio.create_subprocess_exec(
         sys.executable,
-        *("-P", "-m", __name__),
+        "-P",
+        "-m",
+        __name__,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         limit=_CHUNK,

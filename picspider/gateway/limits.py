@@ -7,19 +7,19 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from picspider.gateway.bodies import MAX_BATCH_BYTES
+from picspider.gateway.bodies import MAX_ARRAY_BYTES
 from picspider.transport.budget import BytePool
 
 MAX_LIST_BYTES = 1024**3
 
 _LIST_PATH = re.compile(rb"/batches/[^/]+/list")
 # A batch takes several times its size while it is parsed and queued.
-_BUDGET_BYTES = 3 * MAX_BATCH_BYTES
+_BUDGET_BYTES = 3 * MAX_ARRAY_BYTES
 # Ordinary tasks are smaller, and so never wait behind large ones.
 _FREE_BYTES = 64 * 1024
 _SLOWEST_BYTES_A_SECOND = 64 * 1024
 # A route refuses a body by its own limit first, and with a record.
-_LARGEST_BYTES = MAX_BATCH_BYTES + 1024 * 1024
+_LARGEST_BYTES = MAX_ARRAY_BYTES + 1024 * 1024
 
 
 class BodyRefused(HTTPException):
@@ -84,8 +84,8 @@ class _Body:
         return message
 
     async def _reserve(self) -> None:
-        declared = int(Headers(scope=self._scope).get("content-length", MAX_BATCH_BYTES))
-        wanted = min(declared, MAX_BATCH_BYTES)
+        declared = int(Headers(scope=self._scope).get("content-length", MAX_ARRAY_BYTES))
+        wanted = min(declared, MAX_ARRAY_BYTES)
         try:
             async with asyncio.timeout(self._seconds):
                 await self._pool.take(wanted)
@@ -95,7 +95,8 @@ class _Body:
         self.reserved = wanted
 
     async def _next_in_time(self) -> Message:
-        """Bytes that arrive earn time back, so that only a stall or a trickle runs out of it."""
+        """Return the next piece of the body, or refuse the request if it comes too slowly."""
+        # Bytes that arrive earn time back, so that only a stall or a trickle runs out of it.
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._seconds_left
         try:

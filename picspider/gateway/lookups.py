@@ -30,7 +30,7 @@ _QUICKLY_LISTED = 2000
 )
 @for_teams
 async def task(request: Request, task_id: str) -> Response:
-    """A task's record; 202 while it is pending; 404 if it is unknown or finished long ago."""
+    """Give a task's record, 202 while it is pending, or 404 if it is unknown or long past."""
     services = Services.of(request)
     caller = Caller.of(request)
     pending, record_name = await services.client.locate(task_id)
@@ -61,7 +61,7 @@ async def task(request: Request, task_id: str) -> Response:
 @router.head("/save/{bucket}/{key}/{file}", include_in_schema=False)
 @for_teams
 async def picture(request: Request, bucket: str, key: str, file: str) -> Response:
-    """A stored picture, byte for byte."""
+    """Give a stored picture, byte for byte."""
     return await picture_response(request, bucket, key, file)
 
 
@@ -74,7 +74,7 @@ async def records(
     after: str = "",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
-    """A page of one day's records, in the order of their ids. `next` is the following page."""
+    """List a page of one day's records, in the order of their ids. `next` is the following page."""
     services = Services.of(request)
     if not (is_segment(bucket) and is_segment(date)):
         return problem(404, "not_found", "No such folder of records.")
@@ -97,7 +97,7 @@ async def records(
 )
 @for_teams
 async def record(request: Request, bucket: str, date: str, task_id: str) -> Response:
-    """A record's file."""
+    """Give a record's file."""
     services = Services.of(request)
     stored = await read_file(services.results, bucket, date, f"{task_id}.json")
     if not stored and is_segment(bucket) and is_segment(date):
@@ -117,7 +117,8 @@ async def _packed_record(services: Services, folder: str, task_id: str) -> Store
 
 
 async def _files_in(services: Services, folder: str, after: str, limit: int) -> list[str]:
-    """A folder on a disk has no order, so each page of a large one would mean reading all of it."""
+    """Return a page of the names in a folder of records, from the index if the folder is large."""
+    # A folder on a disk has no order, so each page of a large one would mean reading all of it.
     if catalog := services.catalog:
         with suppress(OSError):
             is_large = await catalog.ask(lambda index: index.has_more_than(_QUICKLY_LISTED, folder))

@@ -58,7 +58,7 @@ _GAUGES: dict[str, tuple[str, Callable[[QueueStats], int]]] = {
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
-    """The whole fleet's figures, for Prometheus."""
+    """Give the whole fleet's figures, for Prometheus."""
     services = Services.of(request)
     queues, stats = services.client.queues, {}
     for spider, scripts in queues.items():

@@ -9,7 +9,7 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.records import Record
 from picspider.contract.tasks import PictureTask
 from picspider.gateway import schemas
-from picspider.gateway.bodies import documented, is_batch, read_body, split_batch
+from picspider.gateway.bodies import documented, is_array, read_body, split_array
 from picspider.gateway.callers import for_teams
 from picspider.gateway.calls import call_and_wait, read_task, refuse
 from picspider.gateway.queues import accept, accept_array
@@ -36,8 +36,8 @@ async def picture_download(request: Request) -> Response:
     services, message = Services.of(request), b""
     try:
         message = await read_body(request)
-        if is_batch(message):
-            return await accept_array(request, PictureTask, split_batch(message))
+        if is_array(message):
+            return await accept_array(request, PictureTask, split_array(message))
         task, message = await read_task(request, PictureTask, message)
     except TaskError as error:
         return as_json(await refuse(request, PictureTask, message, error), 400)

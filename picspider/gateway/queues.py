@@ -10,7 +10,7 @@ from picspider.contract.outcomes import Reason, Result, TaskError
 from picspider.contract.records import EchoedFields, Record, TaskHistory, build_record
 from picspider.contract.tasks import TASK_TYPES, Task
 from picspider.gateway import schemas
-from picspider.gateway.bodies import documented, is_batch, read_body, split_batch
+from picspider.gateway.bodies import documented, is_array, read_body, split_array
 from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.calls import read_task, refuse
 from picspider.gateway.services import Services, as_json, problem
@@ -39,11 +39,16 @@ async def queue_tasks(request: Request, spider: str) -> Response:
     message = b""
     try:
         message = await read_body(request)
-        if is_batch(message):
-            return await accept_array(request, task_type, split_batch(message), spider)
+        if is_array(message):
+            return await accept_array(request, task_type, split_array(message), spider)
         return await accept(request, *await _unawaited(request, task_type, message), spider)
     except TaskError as error:
-        return as_json(await refuse(request, task_type, message, error, spider), 400)
+        return as_json(
+            await refuse(
+                request=request, task_type=task_type, message=message, error=error, spider=spider
+            ),
+            400,
+        )
 
 
 async def accept(request: Request, task: Task, message: bytes, spider: str = "") -> Response:
@@ -73,7 +78,10 @@ async def accept_array(
     if tickets:
         await services.client.submit(spider or task_type.spider, tickets, Caller.of(request).team)
     refusals = (
-        refuse(request, task_type, messages[i], error, spider) for i, error in errors.items()
+        refuse(
+            request=request, task_type=task_type, message=messages[i], error=error, spider=spider
+        )
+        for i, error in errors.items()
     )
     answers.update(zip(errors, await asyncio.gather(*refusals), strict=True))
     status = 400 if errors and not tickets else 202

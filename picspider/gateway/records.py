@@ -29,7 +29,7 @@ async def find_records(
     after: Cursor = "",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
-    """The records of a `key`, a `url` or a `task_id`, newest first. `bucket` narrows them."""
+    """Find the records of a `key`, a `url` or a `task_id`, newest first. `bucket` narrows them."""
     if not (key or url or task_id):
         return problem(400, "bad_field", "Give `key`, `url` or `task_id`.")
     services = Services.of(request)
@@ -64,7 +64,7 @@ async def find_records(
 )
 @for_teams
 async def day_of_records(request: Request, bucket: str, date: str) -> Response:
-    """The records of the tasks that a bucket accepted on one day, as JSON Lines."""
+    """Give the records of the tasks that a bucket accepted on one day, as JSON Lines."""
     if not (is_segment(bucket) and is_segment(date)):
         return problem(404, "not_found", "No such folder of records.")
     catalog = await Services.of(request).complete_catalog()

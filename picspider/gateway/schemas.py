@@ -193,7 +193,7 @@ class SiteList(BaseModel):
 
 
 def answers(*problems: int, **models: Any) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`: statuses that have a Problem, and `ok`, `accepted` and `refused`."""
+    """Return a route's `responses`, of statuses with a Problem and of the models that are named."""
     statuses = {"ok": 200, "accepted": 202, "refused": 400}
     found: dict[int | str, dict[str, Any]] = {
         status: {"model": Problem, "description": _MEANINGS[status]} for status in (*problems, 503)

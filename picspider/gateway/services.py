@@ -80,7 +80,7 @@ class Services:
                 raise TeamIsFull(team, count)
 
     async def complete_catalog(self) -> RecordCatalog:
-        """With the record of every task that has finished until now."""
+        """Return the index once it has every finished task's record, or refuse the request."""
         if not self.catalog:
             raise Refusal(501, "no_index", "This gateway keeps no index; set PICSPIDER_INDEX.")
         if not await self.catalog.catch_up(_INDEX_SECONDS):
@@ -94,7 +94,7 @@ class Services:
 
 
 async def read_file(store: Store, *segments: str) -> StoredFile | None:
-    """A file whose name comes from a caller."""
+    """Return the file that a caller names, or None if it is missing or the name is unsafe."""
     return await store.get("/".join(segments)) if all(map(is_segment, segments)) else None
 
 
@@ -104,14 +104,14 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def as_json_lines(request: Request, lines: AsyncIterator[bytes]) -> Response:
-    """As plain text on request, for the clients that know no such type."""
+    """Stream JSON Lines, labelled as plain text for a client that asks for that."""
     is_plain = request.headers.get("accept") == "text/plain"
     kind = "text/plain" if is_plain else "application/x-ndjson"
     return StreamingResponse(lines, headers={"X-Content-Type-Options": "nosniff"}, media_type=kind)
 
 
 def problem(status: int, reason: str, detail: str, **more: Any) -> Response:
-    """Every error of the gateway's own has the shape of a record's `error`."""
+    """Return an error of the gateway's own, in the shape of a record's `error`."""
     return as_json({"error": {"reason": reason, "detail": detail}, **more}, status)
 
 

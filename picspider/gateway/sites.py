@@ -30,7 +30,7 @@ Pattern = Annotated[str, Depends(_pattern)]
 
 @router.get("", responses=schemas.answers(ok=schemas.SiteList))
 async def list_sites(request: Request) -> Response:
-    """Every site rule, without its headers' values."""
+    """List every site rule, without its headers' values."""
     rules = await Services.of(request).sites.all()
     return as_json({"sites": [rule.shown(pattern) for pattern, rule in rules.items()]})
 

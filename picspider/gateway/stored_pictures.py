@@ -44,7 +44,11 @@ async def thumbnail_response(
         scale = min(width / header.width, height / header.height, 1)
         side = max(round(max(header.width, header.height) * scale), 1)
         fitting = Conversion(
-            "jpeg", _QUALITY, side, "keep_ratio_largest", services.config.max_pixels
+            format="jpeg",
+            quality=_QUALITY,
+            size=side,
+            mode="keep_ratio_largest",
+            max_pixels=services.config.max_pixels,
         )
         return fitting.copy_of(data, header).data
 

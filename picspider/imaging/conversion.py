@@ -57,7 +57,7 @@ class Conversion(NamedTuple):
 
     @property
     def needs_decoding(self) -> bool:
-        """Whether any picture's copy may be more than its own bytes."""
+        """Return whether any picture's copy may differ from its own bytes."""
         return bool(self.format or self.keep_exif or self.strip_exif or self.for_plain_pillow)
 
     def may_encode(self, format: str) -> bool:
@@ -85,7 +85,9 @@ class Conversion(NamedTuple):
         with as_damage(header.format, self.max_pixels):
             exif = self._exif_of(data, header) if self.keep_exif else None
             kept = self._without_encoding(data, header)
-            as_it_is = kept and PictureCopy(kept, header.format, header.width, header.height, exif)
+            as_it_is = kept and PictureCopy(
+                data=kept, format=header.format, width=header.width, height=header.height, exif=exif
+            )
             if as_it_is and not edit:
                 if check:
                     decode(data, header, self.max_pixels)
@@ -173,7 +175,9 @@ class Conversion(NamedTuple):
             most = min(box[2] / size[0], box[3] / size[1]) / _LEAST_SURPLUS
             shrink = next(factor for factor in (8, 4, 2, 1) if factor <= max(most, 1))
         colours = colours_of(data, header, self.max_pixels)
-        pixels = first_frame(data, header, colours, self.max_pixels, shrink)
+        pixels = first_frame(
+            data=data, header=header, colours=colours, max_pixels=self.max_pixels, shrink=shrink
+        )
         if pixels.size != (-(-width // shrink), -(-height // shrink)):
             # An icon's or a TIFF's own size may differ from what its header says.
             return pixels.resized(*self._fitted(*pixels.size))

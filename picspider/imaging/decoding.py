@@ -63,7 +63,7 @@ class PictureHeader(NamedTuple):
 
     @property
     def stored_size(self) -> tuple[int, int]:
-        """The width and height before it is turned."""
+        """Return the width and height before the picture is turned upright."""
         return _turned(self.width, self.height, self.orientation)
 
 
@@ -113,7 +113,15 @@ def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
     if name == "avif":
         width, height = heif.cropped_size(data, width, height)
     width, height = _turned(width, height, orientation)
-    return PictureHeader(name, width, height, decode_bytes, scans, is_plain, orientation)
+    return PictureHeader(
+        format=name,
+        width=width,
+        height=height,
+        decode_bytes=decode_bytes,
+        scans=scans,
+        is_plain_jpeg=is_plain,
+        orientation=orientation,
+    )
 
 
 def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:

@@ -16,7 +16,13 @@ _TAIL_BYTES = 4096
 def check_document(data: bytes, name: str) -> Picture:
     """Return the facts of a whole document, whose sides are 0 where it gives none in pixels."""
     width, height = _size_of_svg(data) if name == "svg" else _check_pdf(data)
-    return Picture(name, width, height, len(data), hashlib.sha256(data).hexdigest())
+    return Picture(
+        format=name,
+        width=width,
+        height=height,
+        size=len(data),
+        sha256=hashlib.sha256(data).hexdigest(),
+    )
 
 
 def _check_pdf(data: bytes) -> tuple[int, int]:

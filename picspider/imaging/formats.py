@@ -55,7 +55,7 @@ def recognise_document(data: bytes) -> str | None:
 
 
 def describe_other(data: bytes) -> str:
-    """What came instead of a picture, in words."""
+    """Return in words what came instead of a picture."""
     start = data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not data:
         return "an empty body"

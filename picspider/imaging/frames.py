@@ -46,7 +46,9 @@ def first_frame(
     """Return the pixels, not yet turned. A JPEG's sides are divided by `shrink`."""
     match header.format:
         case "jpeg":
-            return _of_jpeg(data, header, colours, max_pixels, shrink)
+            return _of_jpeg(
+                data=data, header=header, colours=colours, max_pixels=max_pixels, shrink=shrink
+            )
         case "png":
             return _of_png(data, colours, max_pixels)
         case "jxl":
@@ -102,8 +104,8 @@ def _of_still_png(data: bytes, colours: Colours, max_pixels: int) -> Pixels:
             # Pillow drops the low byte, and compares a transparent colour at the wrong depth.
             return Pixels.of_samples(imagecodecs.png_decode(data), colours)
         if kind in (_PNG_RGB, _PNG_RGBA):  # The usual kinds, in under half of Pillow's time.
-            unpacked = png.uncompressed(data, channels=3 if kind == _PNG_RGB else 4)
-            return Pixels.of_samples(imagecodecs.spng_decode(unpacked), colours)
+            uncompressed = png.uncompressed(data, channels=3 if kind == _PNG_RGB else 4)
+            return Pixels.of_samples(imagecodecs.spng_decode(uncompressed), colours)
     with open_picture(data, "png", max_pixels) as picture:
         return Pixels.of(picture, colours)
 

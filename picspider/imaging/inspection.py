@@ -92,7 +92,13 @@ class PictureInspector:
 
 def _picture_of(data: bytes, header: PictureHeader) -> Picture:
     digest = hashlib.sha256(data).hexdigest()
-    return Picture(header.format, header.width, header.height, len(data), digest)
+    return Picture(
+        format=header.format,
+        width=header.width,
+        height=header.height,
+        size=len(data),
+        sha256=digest,
+    )
 
 
 def _is_quick(conversion: Conversion | None) -> bool:

@@ -99,8 +99,8 @@ def exif_in(data: bytes) -> bytes:
     """Return the content of its EXIF box, which may be compressed, or nothing."""
     for kind, content in boxes(data):
         if kind == b"brob" and content.startswith(b"Exif"):
-            unpack = brotli.Decompressor().process
-            kind, content = b"Exif", unpack(content[4:], output_buffer_limit=_LARGEST_EXIF)
+            decompress = brotli.Decompressor().process
+            kind, content = b"Exif", decompress(content[4:], output_buffer_limit=_LARGEST_EXIF)
         if kind == b"Exif":
             return content[4 + int.from_bytes(content[:4]) :]
     return b""

@@ -71,8 +71,8 @@ def colours_of(data: bytes) -> Colours:
         space = ColourSpace.numbered(numbers[0], numbers[1], peak_nits=peak / 10_000)
         return space._replace(gamma=2.4) if space.transfer in _VIDEO_CURVES else space
     with suppress(KeyError, zlib.error):
-        packed = tags[b"iCCP"].partition(b"\0")[2][1:]
-        if is_profile(profile := zlib.decompressobj().decompress(packed, _LARGEST_PROFILE)):
+        compressed = tags[b"iCCP"].partition(b"\0")[2][1:]
+        if is_profile(profile := zlib.decompressobj().decompress(compressed, _LARGEST_PROFILE)):
             return profile
     if b"sRGB" in tags or not (gamma := int.from_bytes(tags.get(b"gAMA", b"")[:4])):
         return None
@@ -122,9 +122,9 @@ def uncompressed(data: bytes, channels: int) -> bytes:
     size, is_interlaced = height * (1 + width * channels), data[28]
     if is_interlaced or size > _MOST_INFLATED:
         return data
-    packed = b"".join([chunk[8:-4] for kind, chunk in _chunks(data) if kind == b"IDAT"])
+    compressed = b"".join([chunk[8:-4] for kind, chunk in _chunks(data) if kind == b"IDAT"])
     try:
-        rows = imagecodecs.deflate_encode(imagecodecs.deflate_decode(packed, out=size), level=0)
+        rows = imagecodecs.deflate_encode(imagecodecs.deflate_decode(compressed, out=size), level=0)
     except imagecodecs.DeflateError:
         return data
     checksum = imagecodecs.deflate_crc32(rows, zlib.crc32(b"IDAT"))

@@ -19,9 +19,9 @@ def fingerprint_of(
     with needing_extra("--drop-similar", "imagehash"):
         import imagehash
 
-    small, _, _ = Conversion("jpeg", 100, _SIDE, "keep_ratio_largest", max_pixels).apply(
-        data, format
-    )
+    small, _, _ = Conversion(
+        format="jpeg", quality=100, size=_SIDE, mode="keep_ratio_largest", max_pixels=max_pixels
+    ).apply(data, format)
     with open_picture(small, "jpeg", max_pixels) as whole:
         scale = max(whole.size) / max(unpadded or whole.size)
         width, height = (max(round(side * scale), 1) for side in unpadded or whole.size)

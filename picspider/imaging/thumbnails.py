@@ -14,6 +14,12 @@ _MAX_PIXELS = 50_000_000  # A larger picture is not worth the wait.
 def thumbnail_of(data: bytes, side: int) -> str:
     """Return a small JPEG of a picture in Base64, or "" if it can't be decoded."""
     with suppress(TaskError):
-        conversion = Conversion("jpeg", _QUALITY, side, "keep_ratio_largest", _MAX_PIXELS)
+        conversion = Conversion(
+            format="jpeg",
+            quality=_QUALITY,
+            size=side,
+            mode="keep_ratio_largest",
+            max_pixels=_MAX_PIXELS,
+        )
         return base64.b64encode(conversion.apply(data, format_of(data))[0]).decode()
     return ""

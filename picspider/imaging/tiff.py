@@ -35,7 +35,7 @@ class DeepTiff(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and height, before it is turned."""
+        """Return the width and height before the picture is turned upright."""
         return int(self.tags[_TAG.ImageWidth]), int(self.tags[_TAG.ImageLength])
 
     @property

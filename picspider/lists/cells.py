@@ -35,7 +35,7 @@ class Link:
 
 
 def urls_in(cell: Any) -> list[str]:
-    """Empty if the cell is anything but one URL or a list of them."""
+    """Return the URLs in a cell, or none if it is anything but one URL or a list of them."""
     match cell:
         case str():
             return _urls_in_text(cell.strip())
@@ -104,14 +104,15 @@ def _split(text: str) -> list[str]:
 
 
 def _is_whole(url: str, following: str) -> bool:
-    """Whether a bare comma ends `url`. An image proxy's URL often has a comma and a second URL."""
+    """Return whether a bare comma ends `url`."""
+    # An image proxy's URL often has a comma and a second URL.
     is_same_host = url.split("/")[2] == following.split("/")[2]
     is_alike = is_same_host and not _ENDS_AS_A_PICTURE.fullmatch(following)
     return url.count("://") == 1 and bool(is_alike or _ENDS_AS_A_PICTURE.fullmatch(url))
 
 
 def plain(value: Any) -> Any:
-    """What JSON can hold, from the types that Parquet and spreadsheets have."""
+    """Return a value from Parquet or a spreadsheet as one that JSON can hold."""
     match value:
         case str() | int() | None:
             return value
@@ -136,5 +137,5 @@ def plain(value: Any) -> Any:
 
 
 def is_blank(value: Any) -> bool:
-    """`value` is one that `plain` has returned."""
+    """Return whether a value that `plain` has returned is empty."""
     return value.strip() in ("", "[]") if isinstance(value, str) else value is None or value == []

@@ -103,7 +103,7 @@ class _Splitter:
         return self._put_back.popleft() if self._put_back else next(self._lines, None)
 
     def _read_quoted(self, number: int, first: str) -> Line | None:
-        """None if the quotes are only text."""
+        """Read a row whose quoted cell spans lines, or return None if the quotes are only text."""
         further: list[NumberedLine] = []
         rows, has_url = int(self._looks_like_row(first)), self._holds_url(first)
 
@@ -141,13 +141,14 @@ class _Splitter:
         return any(is_url(cell.lstrip(' "')) for cell in text.split(self._delimiter))
 
     def _looks_like_row(self, text: str) -> bool:
-        """Captions are full of commas, but seldom hold a tab."""
+        """Return whether a line could be a row of its own."""
+        # Captions are full of commas, but seldom hold a tab.
         is_wide = text.count(self._delimiter) + 1 >= self._width
         return is_wide and (self._delimiter == "\t" or self._holds_url(text))
 
 
 def _is_no_row(cell: str) -> bool:
-    """It is one line, or a list of URLs and nothing else."""
+    """Return whether a quoted cell surely holds no further row: it is one line, or only URLs."""
     urls = urls_in(cell)
     return "\n" not in cell or (
         len(urls) > cell.count("\n") and not re.search(r"[,;\s]", "".join(urls))

@@ -19,7 +19,10 @@ _ID_AND_URL = re.compile(r"\s*(?!#|https?://)[^\s,;|]+ +https?://\S+\s*", re.I)
 
 
 def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -> str | None:
-    """None for a list of one column. `named_as` is the format that the file's name suggests."""
+    """Return a list's delimiter, or None if it has one column.
+
+    `named_as` is the format that the file's name suggests.
+    """
     if options.format == "txt" or len(options.columns) == 1:
         return None
     if options.format == "tsv":
@@ -59,7 +62,7 @@ def find_delimiter(sample: Sequence[str], named_as: str, options: ListOptions) -
 
 
 def table_width(sample: Sequence[str], delimiter: str, options: ListOptions) -> int:
-    """Of a table with a header, whose cells may span lines and need hold no URL; else 0."""
+    """Return how many columns a delimiter makes of a table with a header, or 0 if it makes none."""
     try:
         header, *rows = csv.reader([f"{line}\n" for line in sample], delimiter=delimiter)
     except (csv.Error, ValueError):
@@ -74,7 +77,8 @@ def table_width(sample: Sequence[str], delimiter: str, options: ListOptions) -> 
 
 
 def _score(table: list[list[str]], options: ListOptions) -> tuple[bool, int, int]:
-    """Best is a header that names the URLs, then most rows of one width, then the shortest URLs."""
+    """Return how well a delimiter has split a list, as a value to compare."""
+    # Best is a header that names the URLs, then most rows of one width, then the shortest URLs.
     rows = [cells for cells in table if len(cells) > 1]
     widths = Counter(len(cells) for cells in rows if any(map(urls_in, cells)))
     length = sum(len(cell) for cells in table for cell in cells if is_url(cell))
@@ -83,7 +87,7 @@ def _score(table: list[list[str]], options: ListOptions) -> tuple[bool, int, int
 
 
 def _is_table(rows: list[list[str]], delimiter: str, named_as: str) -> bool:
-    """With no header and the URL first, a delimiter might as well be part of the URL."""
+    """Return whether rows with no header and the URL first are a table, and not whole URLs."""
     lines = [delimiter.join(cells) for cells in rows]
     url_ends_early = all(_PICTURE_ENDING.search(cells[0]) for cells in rows if is_url(cells[0]))
     url_ends_late = all(_PICTURE_ENDING.search(line) and " " not in line for line in lines)

@@ -42,7 +42,7 @@ URL_COLUMN, FILE_COLUMN = f"{OWN_PREFIX}url", f"{OWN_PREFIX}list"
 # The fields that differ from row to row in any list, and that are quick to check.
 _OWN_FIELDS = frozenset(("url", "key", "bucket", "meta", "name_fields"))
 _SURELY_WITHIN_LIMITS = MAX_URL_BYTES
-_BATCH_ROWS, _BATCH_BYTES = 500, 4 * 1024 * 1024
+_GROUP_ROWS, _GROUP_BYTES = 500, 4 * 1024 * 1024
 
 _folded = lru_cache(maxsize=4096)(folded)
 
@@ -101,7 +101,7 @@ class EntryMaker:
 
     @property
     def layout(self) -> RowLayout:
-        """How the rows so far were read, so that a few of them can be read in the same way."""
+        """Return how the rows so far were read, so that a few can be read in the same way."""
         layout = RowLayout(
             urls=list(self._url_columns),
             paired=list({name: None for one in self._layouts for name in one.paired}),
@@ -130,7 +130,7 @@ class EntryMaker:
         return found[0] if is_plain and not self.first_layout else None
 
     def entries(self, rows: Iterable[Row], *, may_be_empty: bool = False) -> Iterator[ListEntry]:
-        """Each of a list's files has columns of its own. The first is looked at straight away."""
+        """Return the entries of a list's rows. The first file's columns are checked at once."""
         files = itertools.groupby(rows, attrgetter("file"))
         by_file = itertools.starmap(self._entries_of_file, files)
         if not ((first := next(by_file, None)) or may_be_empty):
@@ -408,13 +408,13 @@ def _names_in_meta(row: Row) -> Iterable[str]:
     return meta if isinstance(meta := row.cells.get("meta"), dict) else ()
 
 
-def in_batches(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
-    batch, size = [], 0
+def in_groups(entries: Iterable[ListEntry]) -> Iterator[list[ListEntry]]:
+    group, size = [], 0
     for entry in entries:
-        batch.append(entry)
+        group.append(entry)
         size += len(entry.message)
-        if len(batch) == _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        if len(group) == _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

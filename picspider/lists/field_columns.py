@@ -15,9 +15,23 @@ from picspider.lists.rows import ListOptions, Row, folded
 
 # A column called `batch`, `session` or `pictures` is nearly always the list's own, so is not here.
 _FIELDS = {
-    *("proxy", "proxyInfo", "header", "timeout", "meta", "refresh", "charset", "save"),
+    "proxy",
+    "proxyInfo",
+    "header",
+    "timeout",
+    "meta",
+    "refresh",
+    "charset",
+    "save",
     "fallback_urls",
-    *("queueItem", "engine", "waitFor", "wait", "path", "params", "data", "method"),
+    "queueItem",
+    "engine",
+    "waitFor",
+    "wait",
+    "path",
+    "params",
+    "data",
+    "method",
 }
 # In a table these are as likely a headline and a label as a task's fields.
 _ONLY_AS_OBJECTS = ("header", "meta")
@@ -91,7 +105,8 @@ class FieldColumns:
         return None
 
     def _could_be(self, field: str, value: Any) -> bool:
-        """A value of the right type counts, in range or not, so that its row fails and says why."""
+        """Return whether a cell has the type of a task's field."""
+        # A value of the right type counts, in range or not, so that its row fails and says why.
         if field == "sha256":
             return bool(_HEXADECIMAL.fullmatch(str(value)))
         if field == "proxy":

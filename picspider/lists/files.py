@@ -113,5 +113,6 @@ def _lists_among(names: Iterable[str]) -> list[str]:
 
 
 def _is_ignored(name: str) -> bool:
-    """Such as Spark's `_SUCCESS` and `.crc`, and the `~$` file of a workbook that is open."""
+    """Return whether a file in a folder is no list."""
+    # Spark leaves `_SUCCESS` and `.crc` files, and an open workbook has a `~$` file.
     return name.startswith((".", "_", "~$")) or name.endswith(".crc")

@@ -32,7 +32,10 @@ class _Array:
 
 
 def is_document(start: str, options: ListOptions, *, is_all: bool) -> bool:
-    """As opposed to rows that are objects. `start` is at least the first line, or a row's limit."""
+    """Return whether JSON is one document with rows inside, and not a series of rows.
+
+    `start` is at least the first line, or as long as a row may be.
+    """
     try:
         first, end = json.JSONDecoder().raw_decode(start := start.lstrip())
     except (ValueError, RecursionError):
@@ -48,7 +51,7 @@ def is_document(start: str, options: ListOptions, *, is_all: bool) -> bool:
 
 
 def rows_within(chunks: Iterable[str], copy: BinaryIO, options: ListOptions) -> Iterator[Row]:
-    """It reads the document twice, the second time from `copy`, an empty file."""
+    """Yield the rows inside a JSON document. It is read twice, by way of the empty file `copy`."""
 
     def copied() -> Iterator[bytes]:
         for chunk in chunks:

@@ -25,7 +25,7 @@ def line_rows(lines: Iterable[NumberedLine]) -> Iterator[Row]:
 
 
 def document_rows(chunks: Iterable[str], *, in_array: bool) -> Iterator[Row]:
-    """An array's items, or objects one after another that take several lines each."""
+    """Yield as rows an array's items, or objects in a series that take several lines each."""
     make_parser = partial(ijson.items_coro, prefix="item" if in_array else "", multiple_values=True)
     number = 0
     try:
@@ -36,7 +36,7 @@ def document_rows(chunks: Iterable[str], *, in_array: bool) -> Iterator[Row]:
 
 
 def parsed(chunks: Iterable[bytes], make_parser: Callable[[list[Any]], Any]) -> Iterator[Any]:
-    """What one of ijson's parsers makes of the chunks. It holds each of those whole."""
+    """Yield the values that one of ijson's parsers makes of the chunks, each held whole."""
     values, held = ijson.sendable_list(), 0
     parser = make_parser(values)
     try:

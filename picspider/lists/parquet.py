@@ -14,7 +14,7 @@ from picspider.lists.column_watch import ColumnWatch
 from picspider.lists.rows import SAMPLE_ROWS, ListError, ListOptions, Row, RowChoice, folded
 
 # A sieve compiles its patterns anew for each batch, so batches are large.
-_BATCH_ROWS, _BATCH_BYTES = 30_000, 16 * 1024 * 1024
+_GROUP_ROWS, _GROUP_BYTES = 30_000, 16 * 1024 * 1024
 _DICTS_AT_ONCE = 2000
 _BUFFER_BYTES = 1024 * 1024
 _VALUES_THAT_TELL = 32
@@ -64,7 +64,7 @@ def parquet_rows(
     except (pyarrow.ArrowException, OSError) as error:
         raise ListError(f"It is not a whole Parquet file ({error}).") from None
     row_bytes = sum(sizes.values()) // max(total, 1)
-    at_once = max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+    at_once = max(1, min(_GROUP_ROWS, _GROUP_BYTES // max(row_bytes, 1)))
     return rows(), total
 
 
@@ -164,7 +164,8 @@ def _as_dicts(batch: Any) -> list[dict[str, Any]]:
 
 
 def _value(scalar: Any, as_text: Any) -> Any:
-    """Python's times have no nanoseconds, and no years past 9999."""
+    """Return a Parquet value as Python's, or as text if Python has none like it."""
+    # Python's times have no nanoseconds, and no years past 9999.
     try:
         return scalar.as_py()
     except (ValueError, OverflowError):

@@ -96,12 +96,12 @@ class ListOptions:
 
     @property
     def url_column(self) -> str:
-        """The name that tells the header from other lines."""
+        """Return the column's name that tells the header from other lines."""
         return folded(self.url_template.fields[0] if self.url_template else self.url_columns[0])
 
     @property
     def selection(self) -> list[Any]:
-        """What picks a list out of its file. Another sheet or column of it is another list."""
+        """Return what picks this list out of its file. Another sheet or column is another list."""
         chosen = [self.sheet, self.url_columns, self.url_template and self.url_template.text]
         return [*chosen, *["pages"] * self.gains_page_columns]
 
@@ -115,7 +115,8 @@ def is_url(cell: Any) -> bool:
 
 
 def folded(name: Any) -> str:
-    """A column's name as it is compared. Files that were joined have a byte-order mark inside."""
+    """Return a column's name in the form in which names are compared."""
+    # Files that were joined have a byte-order mark inside.
     return str(name).replace("\ufeff", "").strip().casefold()
 
 

@@ -63,7 +63,7 @@ class ListSource:
 
     @property
     def estimated_rows(self) -> int | None:
-        """Exact once all are read. None for a pipe, until then."""
+        """Return about how many rows there are. It is None for a pipe until all have been read."""
         return self.rows_read if self.is_read else self._estimate
 
     @property
@@ -153,7 +153,7 @@ class ListSource:
     def _rows_in(
         self, raw: io.BufferedReader, name: str, files: ExitStack
     ) -> tuple[Iterator[Row], int | None]:
-        """The rows, and their number if the file states it."""
+        """Return a file's rows, and their number if the file states it."""
         file = unzipped(raw, files)
         url = raw.url if isinstance(raw, FetchedFile) else ""
         kind = kind_of_web_list(file, name)
@@ -240,7 +240,8 @@ def _name_of(path: str) -> str:
 
 
 def _spooled(file: BinaryIO, files: ExitStack) -> BinaryIO:
-    """Parquet and xlsx keep their index at the end, so they can't be read from a stream."""
+    """Copy a stream to a temporary file, and return that."""
+    # Parquet and xlsx keep their index at the end, so they can't be read from a stream.
     copy = files.enter_context(tempfile.TemporaryFile())
     shutil.copyfileobj(file, copy)
     copy.seek(0)

@@ -71,7 +71,7 @@ def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
 
 
 def names_urls(name: str) -> bool:
-    """Whether it could be the name of a column of URLs, such as `image_link`."""
+    """Return whether a name could be that of a column of URLs, such as `image_link`."""
     return bool(_NAMES_A_URL.fullmatch(name)) and len(name.rstrip(" 0123456789").split()) < 3
 
 
@@ -90,7 +90,7 @@ def _trimmed(line: Line) -> Line:
 
 
 def _find_header(sample: list[Line], options: ListOptions) -> int | None:
-    """The header's place in the sample. What stands above it is a title."""
+    """Return the header's place in the sample, if it has one. What stands above it is a title."""
     wanted = options.url_column
     if sample and REASON_COLUMN in sample[0].cells:
         return 0
@@ -118,7 +118,7 @@ def _find_header(sample: list[Line], options: ListOptions) -> int | None:
 def _header_above(
     sample: list[Line], end: int, urls: list[int], options: ListOptions
 ) -> int | None:
-    """Whether a line above the first URL is a header that calls its column something else."""
+    """Return the place of a header above the first URL that calls its column something else."""
     for at in reversed(range(end)):
         tops = [cell for column, cell in enumerate(sample[at].cells) if column in urls]
         is_data = any(_NO_HEADING.fullmatch(str(cell)) for cell in sample[at].cells)

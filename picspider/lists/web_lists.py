@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from w3lib.encoding import read_bom
+from w3lib.encoding import html_to_unicode
 
 from picspider.contract.outcomes import TaskError
 from picspider.contract.secrets import masked_text
@@ -25,6 +25,7 @@ _CHUNK = 64 * 1024
 _DEEPEST, _MOST_LISTS = 8, 200_000
 _LONGEST_TEXT = 64 * 1024 * 1024
 _COMMENTS = r"(?:\s*<!--.*?-->|\s*<\?.*?\?>)*+\s*"
+_UTF_8 = "charset=utf-8"
 _SIGNS = {
     "html": re.compile(
         rf"{_COMMENTS}<(?:!doctype\s+html|html|head|body|meta|title)\b", re.I | re.S
@@ -50,7 +51,7 @@ _Item = dict[str, Any] | FurtherList
 def kind_of_web_list(file: Any, name: str) -> str | None:
     """Return `xml`, `robots`, `iiif` or `html` by a file's first bytes, or None for any other."""
     start = file.peek(_CHUNK)[:_CHUNK]
-    text = start.decode(read_bom(start)[0] or "utf-8", errors="replace").removeprefix("\ufeff")
+    text = html_to_unicode(_UTF_8, start)[1]
     named = "robots" if name.endswith("/robots.txt") else None
     return next((kind for kind, sign in _SIGNS.items() if sign.match(text)), named)
 
@@ -139,7 +140,7 @@ class WebList:
             return iiif.iiif_items(codecs.iterdecode(chunks, self._options.encoding), url)
         if len(data := file.read(_LONGEST_TEXT + 1)) > _LONGEST_TEXT:
             raise ListError("It is a text of over 64 MiB.")
-        text = data.decode(read_bom(data)[0] or "utf-8", errors="replace").removeprefix("\ufeff")
+        text = html_to_unicode(_UTF_8, data)[1]
         return _sitemaps_in_robots(text, url) if kind == "robots" else self._pages_in_text(text)
 
     def _items_in_xml(self, file: Any, url: str) -> Iterator[_Item]:

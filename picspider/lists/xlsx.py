@@ -23,7 +23,7 @@ warnings.filterwarnings("ignore", module=r"openpyxl\.")
 
 
 def workbook_rows(file: BinaryIO, options: ListOptions) -> tuple[Iterator[Row], int | None]:
-    """The rows, and about how many there are."""
+    """Return a workbook's rows, and about how many there are."""
     with _as_list_error():
         archive = zipfile.ZipFile(file)
     # zipfile reads no more of a member than its stated size.
@@ -91,7 +91,8 @@ def _rows(sheet: Any) -> Any:
 
 
 def _linked(shown: Any, address: str | None) -> Any:
-    """A URL that is written out wins, since Excel keeps the old link when a cell is typed over."""
+    """Return the value of a cell that may have a link."""
+    # A URL that is written out wins, since Excel keeps the old link when a cell is typed over.
     if address is None or (is_url(shown) and not shown.endswith(("…", "..."))):
         return shown
     if address and not is_url(address):  # It leads to a file, a mailbox or another sheet.
@@ -100,7 +101,8 @@ def _linked(shown: Any, address: str | None) -> Any:
 
 
 def _as_shown(cell: Any) -> Any:
-    """Excel keeps the key 00123 as the number 123, with a format of five zeros."""
+    """Return a cell's value with the leading zeros that its format shows."""
+    # Excel keeps the key 00123 as the number 123, with a format of five zeros.
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
         return f"{cell.value:0{len(cell.number_format)}}"
     return cell.value

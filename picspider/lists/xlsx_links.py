@@ -26,7 +26,7 @@ _LARGEST_RANGE = 10_000
 
 
 def links_of(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
-    """By row and column. Excel allows 65,530 on a sheet."""
+    """Return a sheet's hyperlinks by row and column. Excel allows 65,530 of them."""
     sheet_path = sheet._worksheet_path
     folder, _, file = sheet_path.rpartition("/")
     if (relations_path := f"{folder}/_rels/{file}.rels") not in archive.namelist():
@@ -44,7 +44,8 @@ def links_of(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
 
 
 def may_have_link_formulas(archive: ZipFile, sheet: Any) -> bool:
-    """Reading formulas takes a second pass, which most sheets are spared."""
+    """Return whether a sheet may have formulas that make links."""
+    # Reading formulas takes a second pass, which most sheets are spared.
     with archive.open(sheet._worksheet_path) as xml:
         tail = b""
         while chunk := xml.read(_CHUNK):
@@ -55,9 +56,9 @@ def may_have_link_formulas(archive: ZipFile, sheet: Any) -> bool:
 
 
 def address_in(formula: Any, number: int, values: Sequence[Any]) -> str | None:
-    """Of `=HYPERLINK(…)` or `=IMAGE(…)`, which may join texts and cells of its own row.
+    """Return the address in `=HYPERLINK(…)` or `=IMAGE(…)`, which may join cells of its row.
 
-    None for any other cell, and "" where only a spreadsheet could work it out.
+    Return None for any other cell, and "" where only a spreadsheet could work it out.
     """
     formula = getattr(formula, "text", formula)  # Excel saves IMAGE as an array formula.
     if not (isinstance(formula, str) and formula[:1] == "=" and (call := _CALL.search(formula))):

@@ -24,7 +24,7 @@ class WorkerMiddleware:
         return cls(crawler)
 
     def retries_for(self, request: Request) -> int | None:
-        """None if it is not to be tried again at all, not even once its host has returned."""
+        """Return how many retries a request has, or None if it may not even wait for its host."""
         if request.meta.get("dont_retry") or not self.config.retry_enabled:
             return None
         return int(request.meta.get("max_retry_times", self.config.retries))

@@ -69,7 +69,8 @@ class CookieMiddleware(WorkerMiddleware):
 
 
 def _add_requests_own(jar: CookieJar, request: Request) -> None:
-    """Scrapy takes a dict, or a list of dicts that may name a domain and a path."""
+    """Put the cookies of a Scrapy request in a jar."""
+    # Scrapy takes a dict, or a list of dicts that may name a domain and a path.
     url, cookies = target_of(request), request.cookies
     if isinstance(cookies, dict):
         cookies = [{"name": name, "value": value} for name, value in cookies.items()]

@@ -179,7 +179,7 @@ class HostHealthMiddleware(WorkerMiddleware):
     async def _judge(
         self, delivery: Delivery, request: Request, failure: FailedAttempt
     ) -> PutOff | None:
-        """The terms on which the task waits; None leaves it to its attempts."""
+        """Note a host's failure. Return how its task waits, or None if it spends an attempt."""
         try:
             verdict, host, witness, past_caches = await self._hosts.judge(failure)
             if verdict is Verdict.CHECK and not delivery.is_awaited:
@@ -210,7 +210,7 @@ class HostHealthMiddleware(WorkerMiddleware):
 
 
 def _judged(request: Request) -> Delivery | None:
-    """The request's delivery, if its attempt says something of the host."""
+    """Return the request's delivery, if its attempt says something of the host."""
     delivery = delivery_of(request)
     task = delivery.task if delivery else None
     # A caller's own proxy must not speak for a host that everyone shares.

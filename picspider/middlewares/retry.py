@@ -63,13 +63,14 @@ class RetryMiddleware(WorkerMiddleware):
 
 
 def backoff(attempts: int) -> float:
-    """Doubles with each attempt. The jitter keeps tasks that failed together from staying so."""
+    """Return the seconds to wait before a retry, which double with each attempt."""
+    # The jitter keeps tasks that failed together from staying so.
     seconds = _FIRST_WAIT_SECONDS * 2.0 ** min(attempts - 1, 10) * random.uniform(1, 2)
     return min(seconds, MAX_WAIT_SECONDS)
 
 
 def retry_after(header: bytes | None) -> float | None:
-    """The seconds that a `Retry-After` asks for (RFC 9110, section 10.2.3), within our limit."""
+    """Return the seconds that a `Retry-After` asks for (RFC 9110, 10.2.3), within our limit."""
     text = (header or b"").strip()
     with suppress(ValueError):
         if text[:1].isdigit() and b" " not in text:

@@ -8,7 +8,7 @@ from protego import Protego
 from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
 from scrapy.utils.python import to_unicode
-from w3lib.encoding import read_bom
+from w3lib.encoding import html_to_unicode
 
 from picspider.contract.product_tokens import product_token
 
@@ -62,8 +62,7 @@ class RobotsFile(RobotParser):
 
 def _lines_of(body: bytes) -> list[str]:
     """Return the whole lines within the size limit, without their comments."""
-    encoding, mark = read_bom(body)
-    text = body[len(mark or b"") : PARSED_BYTES].decode(encoding or "utf-8", errors="replace")
+    _, text = html_to_unicode("charset=utf-8", body[:PARSED_BYTES])
     lines = re.split(r"[\r\n]", text)
     if len(body) > PARSED_BYTES:
         lines.pop()  # Cut short, `Disallow: /private` could read `Disallow: /`.

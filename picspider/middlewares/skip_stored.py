@@ -57,15 +57,16 @@ class SkipStoredMiddleware(WorkerMiddleware):
         return response.replace(body=copy.body)
 
     async def _wait_for_twin(self, delivery: Delivery) -> None:
-        """A list often names a picture twice in a row; the second waits and finds it stored."""
+        """Wait for any other task of this worker that is fetching the same picture."""
+        # A list often names a picture twice in a row; the second waits and finds it stored.
         stem = delivery.entry.stem
         if stem not in self._under_way:
             self._under_way[stem] = (delivery, asyncio.Event())
-            delivery.after_settling.append(lambda: self._under_way.pop(stem)[1].set())
-        first, settled = self._under_way[stem]
+            delivery.after_concluding.append(lambda: self._under_way.pop(stem)[1].set())
+        first, concluded = self._under_way[stem]
         # A middleware may send the same task round again, and it must not wait for itself.
         if first is not delivery:
-            await settled.wait()
+            await concluded.wait()
 
     async def _might_be_stored(self, stem: str) -> bool:
         self._dedup = self._dedup or self.crawler.get_item_pipeline(BloomDedupPipeline)

@@ -80,7 +80,13 @@ class MentionReader(NamedTuple):
         if any(urls):
             enlarged = sum(map(bool, urls[: sizes.enlarged]))
             usable = list(filter(None, urls))
-            yield Mention(usable, enlarged, alt, self.home.href, policies or self.policies)
+            yield Mention(
+                urls=usable,
+                enlarged=enlarged,
+                alt=alt,
+                page_url=self.home.href,
+                policies=policies or self.policies,
+            )
 
     def _resolved(self, address: str) -> str:
         if is_placeholder(address, takes_svg=self.takes_svg):

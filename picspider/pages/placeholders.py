@@ -4,8 +4,18 @@ import re
 from collections.abc import Mapping
 
 _TELLING_WORDS = {
-    *("1x1", "beacon", "blank", "dummy", "empty", "loading", "pixel", "spacer", "spinner"),
-    *("tracker", "tracking", "transparent"),
+    "1x1",
+    "beacon",
+    "blank",
+    "dummy",
+    "empty",
+    "loading",
+    "pixel",
+    "spacer",
+    "spinner",
+    "tracker",
+    "tracking",
+    "transparent",
 }
 _TELLING_FOR_A_GIF = {"clear", "lazy", "lazyload", "loader", "track"}
 _IDLE_WORDS = {"ajax", "default", "icon", "image", "img", "large", "load", "small", "white"}
@@ -39,7 +49,8 @@ def is_placeholder(address: str, *, takes_svg: bool = False) -> bool:
 
 
 def is_tracking_pixel(attributes: Mapping[str, str], address: str) -> bool:
-    """For an `img` that is not loaded lazily. A hidden slide or tab is still a picture."""
+    """Return whether an `img` that is not loaded lazily is a tracking pixel."""
+    # A hidden slide or tab is still a picture.
     style = attributes.get("style", "").lower()
     sizes = {name: attributes.get(name, "").removesuffix("px") for name in ("width", "height")}
     sizes |= dict(_STYLED_SIZE.findall(style))

@@ -16,7 +16,7 @@ _NOTHING = "(?!)"  # a pattern that never matches
 
 
 def redacted(value: Any, typed: Collection[str], passwords: Collection[str]) -> Any:
-    """JSON data, with nothing typed in the queries of URLs, and no password anywhere."""
+    """Return JSON data with nothing typed in the queries of URLs, and no password anywhere."""
     in_urls = _in_queries(typed)
     in_text = _in_queries(one for one in typed if len(one) >= _SHORTEST)
     anywhere = re.compile(_any_of(one for one in passwords if len(one) >= _SHORTEST))
@@ -39,18 +39,19 @@ def without(text: str, secrets: Collection[str]) -> str:
 
 
 def _in_queries(texts: Iterable[str]) -> re.Pattern[str]:
-    """Matches one that is the whole value of a parameter. Its group is the name before that."""
+    """Return a pattern for any of the texts as a parameter's whole value. Its group is the name."""
     return re.compile(rf"""([?&;#][\w.%\[\]-]{{1,100}}=)(?:{_any_of(texts)})(?![^&#"'<>\s\\])""")
 
 
 def _any_of(texts: Iterable[str]) -> str:
-    """The longest goes first, or hiding one that it starts with would leave its end showing."""
+    """Return a pattern for any of the texts."""
+    # The longest goes first, or hiding one that it starts with would leave its end showing.
     longest_first = sorted(filter(None, texts), key=len, reverse=True)
     return "|".join(map(_spellings, longest_first)) or _NOTHING
 
 
 def _spellings(text: str) -> str:
-    """A pattern for it, with any of its letters escaped as in a URL, in HTML or in JSON."""
+    """Return a pattern for a text, with any of its letters escaped as in a URL, HTML or JSON."""
     return "".join(map(_letter, text)) if len(text) <= _LONGEST_ESCAPED else re.escape(text)
 
 

@@ -24,7 +24,7 @@ _POLICIES |= {"never": _POLICIES["no-referrer"], "always": _POLICIES["unsafe-url
 
 
 def referrer_for(page_url: str, url: str, policies: Iterable[str] = ()) -> str | None:
-    """Of the policies that are named, the last known one holds."""
+    """Return the `Referer` that a page sends to a URL, under the last known of the policies."""
     if not url.startswith("http"):
         return None
     names = [name.strip().lower() for named in policies for name in named.split(",")]

@@ -68,12 +68,12 @@ class ServedPage:
 
     @property
     def asks_for_data(self) -> bool:
-        """Whether a script in the markup itself can."""
+        """Return whether a script in the markup itself can ask for data."""
         return any(map(asks_for_data, self._code))
 
     @property
     def script_files(self) -> list[Url]:
-        """The addresses of the scripts that the markup names."""
+        """Return the addresses of the scripts that the markup names."""
         files = []
         base = parse_url(self.url)
         with suppress(TaskError):
@@ -90,7 +90,7 @@ class ServedPage:
 
     @property
     def is_a_shell(self) -> bool:
-        """Hardly any text, and an element for scripts to fill."""
+        """Return whether the page has hardly any text, and an element for scripts to fill."""
         return self._is_thin and bool(self.empty_places)
 
     @cached_property
@@ -98,7 +98,7 @@ class ServedPage:
         return len(_words_of(self._page)) < _FEW_WORDS
 
     def has_match(self, selector: str) -> bool:
-        """What is only in a template, or is for those with no scripts, does not count."""
+        """Return whether a selector matches anything outside templates and `noscript`."""
         with suppress(SelectorError):
             return bool(
                 self._page.css(selector).xpath(
@@ -130,7 +130,7 @@ class ServedPage:
             yield f"{value.attrname} {value.strip() in _NOTHING}"
 
     def lacks(self, rendered_html: str, rendered_pictures: set[str]) -> bool:
-        """Whether the rendered page has any word, link or picture that this has not."""
+        """Return whether the rendered page has any word, link or picture that this has not."""
         rendered = _content_of(parse_html(rendered_html), self.url) | rendered_pictures
         return not rendered <= _content_of(self._page, self.url)
 

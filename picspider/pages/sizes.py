@@ -26,8 +26,20 @@ _OTHER_FORM = re.compile(r"\._[\w,]+_(?=\.\w+$)|@\dx(?=\.\w+$)|/(?:1x1|4x3|16x9)
 _ENDING = re.compile(r"\.(?:jpe?g|png|webp|avif)\.webp$")
 _WIDTH_PARAMETERS = ("w", "width", "wid", "sw", "imwidth", "maxwidth")
 _OTHER_PARAMETERS = (
-    *("h", "height", "hei", "sh", "maxheight", "fit", "resize", "dpr"),
-    *("quality", "qlt", "format", "fmt", "fm", "auto"),
+    "h",
+    "height",
+    "hei",
+    "sh",
+    "maxheight",
+    "fit",
+    "resize",
+    "dpr",
+    "quality",
+    "qlt",
+    "format",
+    "fmt",
+    "fm",
+    "auto",
 )
 # Beside the name of a picture's file these say nothing of which picture it is. Elsewhere they may.
 _PARAMETERS_OF_A_FILE = ("q", "size", "crop", "ssl", "strip", "s", "sig")

@@ -46,7 +46,9 @@ def subject_of(
     title = " ".join(title.split())[:_LONGEST_TITLE]
     sku = sku_of(root, url, declared, regions)
     reader = MentionReader.of(document_of(page, url), referrer_policy, takes_svg=takes_svg)
-    chooser = GalleryChooser(root, reader, declared, regions, title, sku)
+    chooser = GalleryChooser(
+        root=root, reader=reader, declared=declared, regions=regions, title=title, sku=sku
+    )
     groups = chooser.choose(
         candidates_in(page, selector)[:_MOST_CANDIDATES], is_narrowed=bool(selector)
     )

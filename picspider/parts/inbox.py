@@ -16,17 +16,17 @@ PartRow = tuple[int, str, str, bytes]
 
 
 class HostRows(NamedTuple):
-    """Some rows of one host. They stay packed until they are needed, which may be much later."""
+    """Some rows of one host. They stay encoded until they are needed, which may be much later."""
 
     host: str
-    packed: bytes
+    encoded: bytes
 
     @classmethod
     def of(cls, host: str, rows: list[PartRow]) -> "HostRows":
         return cls(host, marshal.dumps(rows))
 
-    def unpacked(self) -> list[PartRow]:
-        rows: list[PartRow] = marshal.loads(self.packed)
+    def decoded(self) -> list[PartRow]:
+        rows: list[PartRow] = marshal.loads(self.encoded)
         return rows
 
 

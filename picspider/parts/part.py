@@ -118,7 +118,13 @@ class ListPart:
         name, conversion = spec.shaping.transform, Conversion.of(spec.shaping, config.max_pixels)
         with self._ending_if_unwritable(config.output):
             transform = load_transform(name, self._order.pickled_transform) if name else None
-        return OpenDataset(self._order.destination, spec, conversion, write, transform)
+        return OpenDataset(
+            name=self._order.destination,
+            spec=spec,
+            conversion=conversion,
+            write=write,
+            transform=transform,
+        )
 
     async def _write(self, sample: Sample) -> None:
         assert self._shards

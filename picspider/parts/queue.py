@@ -74,7 +74,7 @@ class PartQueue(MemoryQueue):
             return False
         with self._writing():
             if group := self._window.take_back():
-                self._add_rows(group.host, group.unpacked())
+                self._add_rows(group.host, group.decoded())
             elif groups := self._inbox.read():
                 for group in groups:
                     self._add_rows(group.host, self._window.sort_out(group))
@@ -145,7 +145,9 @@ class PartQueue(MemoryQueue):
                     state["dataset"] = self._order.destination
                 self._marks.history_into(state, number)
                 tickets.append(Ticket(f"{self._order.id_start}{number:012x}", state, message))
-                self._rows[tickets[-1].task_id] = _Row(number, request, bucket, host, len(message))
+                self._rows[tickets[-1].task_id] = _Row(
+                    number=number, request=request, bucket=bucket, host=host, size=len(message)
+                )
                 self._window.add(host, len(message))
         self.add(tickets)
         self._window.note_if_hungry(host)

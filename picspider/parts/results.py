@@ -7,7 +7,7 @@ from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.datasets.samples import Sample
 from picspider.parts.journal import Outcome
 
@@ -39,7 +39,7 @@ class ResultSender:
 
     def __init__(self, socket: Path) -> None:
         self._connection = Client(str(socket))
-        self._sends = Batcher(self._send_all, most=16)
+        self._sends = Grouper(self._send_all, most=16)
 
     async def send(self, request: str, outcome: Outcome, sample: Sequence[Any] | None) -> None:
         await self._sends.submit((request, tuple(outcome), sample or ()))

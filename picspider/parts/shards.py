@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.datasets.blocks import is_blocked
 from picspider.datasets.columns import ColumnTyper
 from picspider.datasets.dataset import Dataset
@@ -47,7 +47,7 @@ class PartShards:
         self._open = OpenShard(folder, self._spec)
         self._full: deque[_FullShard] = deque()
         self._has_full = asyncio.Event()
-        self._appends = Batcher(self._append_all)
+        self._appends = Grouper(self._append_all)
 
     @property
     def is_busy(self) -> bool:

@@ -21,7 +21,7 @@ class Window:
         self._hungry: dict[str, None] = {}  # those of these hosts that have room again
         self._db = scratch_database(autocommit=True)
         self._db.executescript(
-            "PRAGMA journal_mode = OFF; CREATE TABLE groups (host, packed); "
+            "PRAGMA journal_mode = OFF; CREATE TABLE groups (host, encoded); "
             "CREATE INDEX by_host ON groups (host)"
         )
 
@@ -54,7 +54,7 @@ class Window:
         if group.host in self._set_aside or (room := self._room_for(group.host)) <= 0:
             self._put_aside(group)
             return []
-        rows = group.unpacked()
+        rows = group.decoded()
         if len(rows) > room:
             self._put_aside(HostRows.of(group.host, rows[room:]))
         return rows[:room]
@@ -64,11 +64,11 @@ class Window:
         if not self._hungry:
             return None
         del self._hungry[host := next(iter(self._hungry))]
-        query = "SELECT rowid, packed FROM groups WHERE host = ? ORDER BY rowid LIMIT 1"
-        number, packed = self._db.execute(query, [host]).fetchone()
+        query = "SELECT rowid, encoded FROM groups WHERE host = ? ORDER BY rowid LIMIT 1"
+        number, encoded = self._db.execute(query, [host]).fetchone()
         self._db.execute("DELETE FROM groups WHERE rowid = ?", [number])
         _count_down(self._set_aside, host)
-        return HostRows(host, packed)
+        return HostRows(host, encoded)
 
     def _put_aside(self, group: HostRows) -> None:
         self._db.execute("INSERT INTO groups VALUES (?, ?)", group)

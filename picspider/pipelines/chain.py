@@ -12,10 +12,10 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import load_object
 
 from picspider.contract.parsed_tasks import ParsedTask
-from picspider.items import delivery_in
 from picspider.pipelines.dedup import BloomDedupPipeline
 from picspider.pipelines.storage import ImageStoragePipeline, LocalBackupPipeline
 from picspider.transport.scrapy_adapter import PipelineManager
+from picspider.worker.items import delivery_in
 from picspider.worker.worker import Worker
 
 # Each waits for a flush, and none needs another's result. A subclass may, so it is not one of them.
@@ -43,7 +43,8 @@ class PipelineChain(PipelineManager):
 
     @cached_property
     def _for_awaited_tasks(self) -> list[Any]:
-        """Writers that are next to each other run at once, so that a caller waits for one flush."""
+        """Return the pipelines' steps for a task whose caller is waiting."""
+        # Writers that are next to each other run at once, so that a caller waits for one flush.
         methods: list[Any] = []
         for are_writers, group in groupby(self._for_tasks, _is_writer):
             some = list(group)
@@ -83,7 +84,7 @@ def _is_writer(method: Any) -> bool:
 
 async def _write_together(writers: list[Any], item: Any) -> Any:
     fields = ItemAdapter(item)
-    checked = fields["job"].checked
+    checked = fields["delivery"].checked
     if checked and fields["body"] is checked.body:
         await asyncio.gather(*(write(item) for write in writers))
     else:  # The first has yet to check a body that an added pipeline has replaced.

@@ -13,8 +13,8 @@ from picspider.imaging.facts import Picture, PictureCopy
 from picspider.imaging.filters import apply_filters, check_md5
 from picspider.imaging.formats import recognise_document
 from picspider.imaging.inspection import PictureInspector
-from picspider.items import error_of
 from picspider.worker.delivery import CheckedPicture, Delivery
+from picspider.worker.items import error_of
 from picspider.worker.worker import Worker
 
 # Of the transform and the blurring, which say themselves what went wrong.
@@ -36,7 +36,7 @@ class PictureCheckPipeline:
 
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
-        delivery = fields["job"]
+        delivery = fields["delivery"]
         admit = partial(self._admit, delivery, fields["body"], fields["final_url"])
         if await describe_body(fields, self._inspector, admit):
             try:
@@ -72,7 +72,7 @@ async def describe_body(
     """
     if error_of(fields):
         return False
-    delivery, before = fields["job"], fields["job"].checked
+    delivery, before = fields["delivery"], fields["delivery"].checked
     if before and fields["body"] is before.body:
         return True
     if fields["duplicate"] and delivery.stored:

@@ -11,10 +11,10 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from picspider.broker.bloom import SharedBloom
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.contract.outcomes import Reason
-from picspider.items import error_of
 from picspider.worker.fleet import FleetMember
+from picspider.worker.items import error_of
 from picspider.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -30,8 +30,8 @@ class BloomDedupPipeline:
         self._queue = worker.fleet.queue
         self._store = worker.watched("PICSPIDER_STORE", config.store).store
         self._filter = SharedBloom(worker.fleet.redis, config.store, config.bloom_capacity)
-        self._questions = Batcher(self._ask)
-        self._marks = Batcher(self._mark)
+        self._questions = Grouper(self._ask)
+        self._marks = Grouper(self._mark)
         worker.on_connect.append(self._adopt_empty_store)
 
     @classmethod
@@ -47,7 +47,7 @@ class BloomDedupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
-        if fields["job"].sink:
+        if fields["delivery"].sink:
             return item
         # A write that failed may have landed all the same, or be repaired from the backup later.
         if error is None or error.reason in (Reason.BACKUP, Reason.STORE):

@@ -23,7 +23,7 @@ class JsonExportPipeline:
 
     async def process_item(self, item: Any) -> Record:
         fields = ItemAdapter(item)
-        delivery = fields["job"]
+        delivery = fields["delivery"]
         if isinstance(fields["error"], GivenBack):
             raise fields["error"]
         if not delivery.receipt:

@@ -8,9 +8,9 @@ from scrapy.exceptions import NotConfigured
 
 from picspider.contract.outcomes import Reason
 from picspider.contract.tasks import HtmlTask
-from picspider.items import delivery_in, error_of
 from picspider.storage.layout import picture_stem, picture_url
 from picspider.storage.watched import WriteError
+from picspider.worker.items import delivery_in, error_of
 from picspider.worker.worker import Worker
 from picspider.worker.write_failures import put_off_or_fail
 

@@ -8,19 +8,19 @@ from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from picspider.concurrency.batching import BatchGate
+from picspider.concurrency.grouping import GroupGate
 from picspider.contract.outcomes import Reason
-from picspider.items import error_of
 from picspider.pipelines.check import describe_body
 from picspider.storage.task_files import TaskFiles
 from picspider.storage.watched import WatchedStore, WriteError
+from picspider.worker.items import error_of
 from picspider.worker.worker import Worker
 from picspider.worker.write_failures import put_off_or_fail
 
-_BATCH_PICTURES, _BATCH_SECONDS = 96, 0.25
+_GROUP_PICTURES, _GROUP_SECONDS = 96, 0.25
 
 # The backup wants the same text as the store, a few groups later.
-_as_text = lru_cache(maxsize=4 * _BATCH_PICTURES)(str)
+_as_text = lru_cache(maxsize=4 * _GROUP_PICTURES)(str)
 
 
 class ImageStoragePipeline:
@@ -30,7 +30,7 @@ class ImageStoragePipeline:
         self._files = worker.files
         self._inspector = worker.inspector
         self._load = worker.intake.load
-        self._gate = BatchGate(_BATCH_PICTURES, _BATCH_SECONDS)
+        self._gate = GroupGate(_GROUP_PICTURES, _GROUP_SECONDS)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -41,9 +41,9 @@ class ImageStoragePipeline:
         # Again, since an added pipeline may have replaced the body.
         is_whole = await describe_body(fields, self._inspector)
         # The group stays together through the backup, the Bloom mark and the record.
-        if self._load.is_busy and not fields["job"].is_awaited:
+        if self._load.is_busy and not fields["delivery"].is_awaited:
             await self._gate.join()
-        if is_whole and not (fields["duplicate"] or fields["job"].sink):
+        if is_whole and not (fields["duplicate"] or fields["delivery"].sink):
             await _write(self._files, fields, Reason.STORE)
         return item
 
@@ -64,7 +64,7 @@ class LocalBackupPipeline:
     async def process_item(self, item: Any) -> Any:
         fields = ItemAdapter(item)
         error = error_of(fields)
-        is_kept = fields["job"].checked and not fields["job"].sink
+        is_kept = fields["delivery"].checked and not fields["delivery"].sink
         if not is_kept or (error and error.reason is not Reason.STORE):
             return item
         if not (fields["duplicate"] and await self._has_copy(fields)):
@@ -74,12 +74,12 @@ class LocalBackupPipeline:
     async def _has_copy(self, fields: ItemAdapter) -> bool:
         with suppress(OSError):
             found = await self._backup.find_picture(fields["stem"])
-            return found == (fields["name"], fields["job"].checked.picture.size)
+            return found == (fields["name"], fields["delivery"].checked.picture.size)
         return False
 
 
 async def _write(files: TaskFiles, fields: ItemAdapter, reason: Reason) -> None:
-    delivery, final_url = fields["job"], fields["final_url"]
+    delivery, final_url = fields["delivery"], fields["final_url"]
     is_redirected = final_url != delivery.task.target.href
     note = _as_text(delivery.entry.note._replace(final_url=final_url if is_redirected else ""))
     try:

@@ -1,7 +1,7 @@
 """The health of hosts, for a queue in memory.
 
 broker/lua/judge.lua has the same rules for the fleet, where they must run inside Redis to be
-atomic. tests/test_health_rules.py holds the two to the same verdicts. Times are in milliseconds.
+atomic. test_health_rules.py holds the two to the same verdicts. Times are in milliseconds.
 """
 
 import time
@@ -46,7 +46,7 @@ def now_ms() -> float:
 
 @dataclass(slots=True)
 class Health:
-    """What is known of a host that has failed lately. broker/lua/health.lua explains the fields."""
+    """What is known of a host that has failed lately. broker/health.lua explains the fields."""
 
     state: str | None = None
     since: float = 0

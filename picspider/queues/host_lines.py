@@ -145,7 +145,13 @@ class HostLines:
             allowed, turn = self._rate_allows(host, now)
             if allowed:
                 is_unhurried = len(self._due) >= _MANY_HOSTS
-                taken = _take_from(line, health, min(wanted, allowed), now, is_unhurried)
+                taken = _take_from(
+                    line=line,
+                    health=health,
+                    wanted=min(wanted, allowed),
+                    now=now,
+                    is_unhurried=is_unhurried,
+                )
                 turn = self._spend_rate(host, len(taken), turn)
         if not line:
             del self._lines[host]

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
-FORMAT = 3  # of the tasks that are accepted now; broker/lua/adding.lua has it too
+FORMAT = 3  # of the tasks that are accepted now; broker/lua/shared/adding.lua has it too
 # A task that has lost this many workers is a suspect. One that was alone from then on fails at
 # the second number; the gap is two so that one unrelated kill can't fail it.
 SUSPECT_AFTER_ORPHANINGS = 2

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from picspider import __version__
 from picspider.contract.secrets import masked_text
 from picspider.placeholders.verdicts import Verdict
 from picspider.reports import findings
@@ -13,6 +12,7 @@ from picspider.reports.findings import Commands
 from picspider.reports.gallery import Gallery
 from picspider.reports.tallies import Tally
 from picspider.storage.tables import Tables
+from picspider.version import __version__
 
 _ON_THE_SHEET, _REPEATS_SHOWN, _PLACEHOLDERS_SHOWN, _GROUPS_SHOWN = 48, 6, 12, 15
 _THUMBNAIL_SIDE, _CAPTION_LENGTH = 200, 300

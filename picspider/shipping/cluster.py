@@ -48,7 +48,7 @@ class Backoff:
 
 
 def is_passing(status: int) -> bool:
-    """Whether the fault is temporary."""
+    """Return whether a status stands for a temporary fault."""
     return status in (408, 429) or status >= 500
 
 
@@ -103,7 +103,7 @@ class SearchCluster:
         body: bytes,
         before: Callable[[], Awaitable[None]] | None = None,
     ) -> Any:
-        """The answer's JSON. It repeats the request through an outage, so that must be harmless."""
+        """Send a request and return its answer's JSON. It is repeated through an outage."""
         kind = "application/x-ndjson" if path.startswith("_bulk") else "application/json"
         backoff = Backoff(self.patience)
         while True:

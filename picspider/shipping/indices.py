@@ -44,7 +44,8 @@ class DailyIndices:
         self.counts: Counter[str] = Counter()  # `indexed`, `present` and `rejected`
 
     async def keep_template(self) -> None:
-        """A cluster may be rebuilt at any time, and an index made without it would grow."""
+        """Install the index template again, from time to time."""
+        # A cluster may be rebuilt at any time, and an index made without it would grow.
         if time.monotonic() < self._template_due:
             return
         try:
@@ -55,7 +56,8 @@ class DailyIndices:
         self._template_due = time.monotonic() + _TEMPLATE_SECONDS
 
     async def lacking(self, record_names: Sequence[str]) -> list[str]:
-        """Asking the cluster costs much less than reading each record from its store."""
+        """Return those of some records that the cluster does not have."""
+        # Asking the cluster costs much less than reading each record from its store.
         if not record_names:
             return []
         body = encode({"docs": [self._address(name) for name in record_names]})
@@ -66,16 +68,16 @@ class DailyIndices:
         return lacking
 
     async def add(self, records: Sequence[tuple[str, Record]]) -> None:
-        """Returns once the cluster has taken each named record, or has refused it for good."""
-        batch, size = [], 0
+        """Send records, and wait until the cluster has taken each or has refused it for good."""
+        group, size = [], 0
         for name, record in records:
             action, source = {"create": self._address(name)}, _as_source(name, record)
-            batch.append(_Document(name, encode(action) + b"\n" + encode(source) + b"\n"))
-            size += len(batch[-1].lines)
+            group.append(_Document(name, encode(action) + b"\n" + encode(source) + b"\n"))
+            size += len(group[-1].lines)
             if size >= _BULK_BYTES:
-                await self._send(batch)
-                batch, size = [], 0
-        await self._send(batch)
+                await self._send(group)
+                group, size = [], 0
+        await self._send(group)
 
     async def _put_template(self) -> None:
         mappings = from_json((files(__package__) / "mappings.json").read_bytes())
@@ -97,7 +99,9 @@ class DailyIndices:
                 return await self._send_halves(documents)
             results = [item["create"] for item in answer["items"]]
             again = [
-                pair for pair in zip(documents, results, strict=True) if not self._is_settled(*pair)
+                pair
+                for pair in zip(documents, results, strict=True)
+                if not self._needs_no_retry(*pair)
             ]
             documents = [document for document, _ in again]
             if again:
@@ -111,7 +115,7 @@ class DailyIndices:
             await self._send(documents[: len(documents) // 2])
             await self._send(documents[len(documents) // 2 :])
 
-    def _is_settled(self, document: _Document, result: dict[str, Any]) -> bool:
+    def _needs_no_retry(self, document: _Document, result: dict[str, Any]) -> bool:
         status = result["status"]
         if status < 300 or status == 409:
             self.counts["present" if status == 409 else "indexed"] += 1
@@ -140,7 +144,8 @@ def _as_source(name: str, record: Record) -> Record:
 
 
 def _is_about_the_document(result: dict[str, Any]) -> bool:
-    """Not, say, about a closed or read-only index or the shard limit, which can be put right."""
+    """Return whether a refusal is the document's fault."""
+    # A closed or read-only index, or the shard limit, can be put right.
     kind = result["error"]["type"]
     if _CLUSTER_LIMIT.search(result["error"].get("reason") or ""):
         return False

@@ -36,7 +36,7 @@ class Shipper:
             await self._ship(await self._indices.lacking(self._wanted(names)))
 
     async def follow(self, finished: FinishedTasks) -> None:
-        """Runs until cancelled."""
+        """Ship each record as its task finishes, until cancelled."""
         backoff = Backoff(math.inf)
         while True:
             try:

@@ -24,10 +24,10 @@ from picspider.contract.product_tokens import names_of
 from picspider.contract.secrets import mask_logs
 from picspider.contract.tasks import Task
 from picspider.contract.teams import TEAM_FIELD
-from picspider.items import TaskItem
 from picspider.spiders.ignored import refuse_unused_proxy, warn_of_what_is_ignored
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.options import FetchOptions
+from picspider.worker.items import TaskItem
 from picspider.worker.logs import quieten_libraries
 from picspider.worker.preflight import check_settings, refuse_hidden_egg, warn_of_unknown_settings
 from picspider.worker.runner import DeliveryRunner
@@ -38,7 +38,7 @@ FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 
 _FILLED_IN_PRIORITY = SETTINGS_PRIORITIES["addon"]
 _TEAM_MARK = f'"{TEAM_FIELD}":'.encode()
-_SETTLED_BEFORE_A_SPIDER = ("ASYNCIO_EVENT_LOOP", "BOT_NAME", "SPIDER_LOADER_CLASS")
+_FIXED_BEFORE_A_SPIDER = ("ASYNCIO_EVENT_LOOP", "BOT_NAME", "SPIDER_LOADER_CLASS")
 
 TaskT = TypeVar("TaskT", bound=Task)
 
@@ -87,7 +87,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         return spider
 
     async def start(self) -> AsyncIterator[Any]:
-        """Lasts as long as the worker does, and yields nothing: DeliveryRunner runs each task."""
+        """Run the worker until it stops. It yields nothing, since DeliveryRunner runs each task."""
         refuse_hidden_egg()
         warn_of_unknown_settings(self.settings)
         _tune_process()
@@ -103,10 +103,11 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         yield
 
     def spider_idle(self) -> None:
-        """scrapy-redis pops the start key here, and a crash would lose what it popped."""
+        """Do nothing."""
+        # scrapy-redis pops the start key here, and a crash would lose what it popped.
 
     def make_request_from_data(self, data: bytes) -> Request:
-        """scrapy-redis's hook. Raise TaskError to refuse a message."""
+        """Make the request for a message, as scrapy-redis's hook. Raise TaskError to refuse it."""
         if self.redis_encoding.lower() not in ("utf-8", "utf8"):
             data = data.decode(self.redis_encoding, errors="replace").encode()
         return self.request_for(cast(TaskT, self.task_type.from_message(data)))
@@ -141,10 +142,10 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     async def fill(self, item: TaskItem, response: Response) -> None:
         item.http_code, item.final_url, item.body = response.status, response.url, response.body
-        if not (200 <= response.status < 300 or (response.status == 304 and item.job.stored)):
+        if not (200 <= response.status < 300 or (response.status == 304 and item.delivery.stored)):
             detail = describe_bot_check(response) or _status_advice(response.status)
             item.error = TaskError(Reason.STATUS, detail)
-        await self.fill_item(item, cast(TaskT, item.job.task), response)
+        await self.fill_item(item, cast(TaskT, item.delivery.task), response)
 
     def names_for(self, task: Task) -> frozenset[str]:
         """Return the product tokens under which a site may address the task's request."""
@@ -178,7 +179,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 def fill_in_settings(settings: BaseSettings) -> None:
     """Add picspider's defaults to the settings of a Scrapy project that has not imported them."""
     for name, value in vars(defaults).items():
-        is_wanted = name.isupper() and name not in _SETTLED_BEFORE_A_SPIDER
+        is_wanted = name.isupper() and name not in _FIXED_BEFORE_A_SPIDER
         if is_wanted and not settings.getpriority(name):
             settings.set(name, value, _FILLED_IN_PRIORITY)
 

@@ -15,10 +15,10 @@ from picspider.contract.pages import PictureChoice
 from picspider.contract.records import encode
 from picspider.contract.tasks import Task
 from picspider.contract.urls import Proxy, Url, parse_url
-from picspider.items import TaskItem
 from picspider.pages.pictures import MOST_FOUND, FoundPicture
 from picspider.queues.tickets import ChildTask
 from picspider.transport.hops import TaskHeaders
+from picspider.worker.items import TaskItem
 from picspider.worker.outcomes import GivenBack, PutOff
 
 MAX_PICTURES = 1000
@@ -61,7 +61,7 @@ def _with_login(proxy: Proxy) -> str:
 
 
 async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
-    delivery = item.job
+    delivery = item.delivery
     ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:
         raise GivenBack(PutOff("not_ours", free=True))
@@ -82,7 +82,7 @@ async def add_pictures(
 
     Pictures that a spider has named, rather than those found on a page, may be any number.
     """
-    page = item.job.task
+    page = item.delivery.task
     assert page
     listed = item.data.setdefault("pictures", [])
     known = {entry["url"] for entry in listed}
@@ -95,7 +95,7 @@ async def add_pictures(
     if not new:
         return
     children, size, source = [], 0, parse_url(page_url)
-    attempt = item.job.attempt
+    attempt = item.delivery.attempt
     shared: Fields = {"opted_out": True} if are_opted_out else {}
     if attempt.is_proxy_named and attempt.route and attempt.route.proxy:
         shared |= {"proxy": 1, "scrapyProxy": _with_login(attempt.route.proxy)}
@@ -103,10 +103,13 @@ async def add_pictures(
         shared["min_side"] = choice.min_side
     room = None if are_named else max(MAX_PICTURES - len(listed), 0)
     for identity, (picture, one, place) in itertools.islice(new.items(), room):
-        fields = _picture_task(page, picture, choice, source, jar) | shared
+        fields = (
+            _picture_task(page=page, picture=picture, choice=choice, page_url=source, jar=jar)
+            | shared
+        )
         fields["key"], fields["meta"] = one.key or fields["key"], fields["meta"] | one.meta
         fields["name_fields"] = {"n": place}
-        if "dataset" in item.job.ticket.state:
+        if "dataset" in item.delivery.ticket.state:
             fields["sampleOrigin"] = {"list_name": CRAWL}
         message = encode(fields)
         if (size := size + len(message)) > MAX_CHILD_BYTES:

@@ -11,13 +11,13 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.records import encode
 from picspider.contract.tasks import HtmlTask, overlaid
 from picspider.contract.urls import Url, parse_url, without_password
-from picspider.items import TaskItem
 from picspider.pages.documents import policies_in
 from picspider.pages.referrers import referrer_for, referrer_policy_of
 from picspider.queues.tickets import ChildTask
 from picspider.spiders.children import MAX_CHILD_BYTES, inherited_fields, stage, too_many_children
 from picspider.spiders.yielded import as_json, describe
 from picspider.transport.signals import send_signal
+from picspider.worker.items import TaskItem
 
 
 class LinkFollower:
@@ -26,15 +26,16 @@ class LinkFollower:
     def __init__(
         self, spider: Spider, item: TaskItem, request: Request, response: Response | None
     ) -> None:
-        assert isinstance(item.job.task, HtmlTask)
+        assert isinstance(item.delivery.task, HtmlTask)
         self._spider, self._crawler = spider, spider.crawler
-        self._item, self._task = item, item.job.task
+        self._item, self._task = item, item.delivery.task
         self._request, self._response = request, response
         self._depth = request.meta.get("depth", 0) + 1
 
     async def is_to_be_parsed(self) -> bool:
-        """A link's redirect may lead where a link could not. A caller's task is always parsed."""
-        request, delivery, is_link = self._request, self._item.job, self._depth > 1
+        """Return whether a response goes to its callback."""
+        # A link's redirect may lead where a link could not. A caller's task is always parsed.
+        request, delivery, is_link = self._request, self._item.delivery, self._depth > 1
         assert self._response
         final_url = self._response.url.partition("#")[0]
         is_redirected = final_url != request.url
@@ -97,7 +98,8 @@ class LinkFollower:
         if not self._crawler.stats.get_value(stat):
             self._spider.logger.info(
                 "Not following %s. The stat %s counts the rest; `dont_filter` may lift the rule.",
-                *(without_password(request.url), stat),
+                without_password(request.url),
+                stat,
             )
         self._crawler.stats.inc_value(stat)
         send_signal(self._crawler, signals.request_dropped, request=request)

@@ -14,7 +14,6 @@ from picspider.contract.cookies import CookieJar
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
-from picspider.items import TaskItem
 from picspider.pages.documents import check_selector, documents_in, parse_html
 from picspider.pages.opt_outs import headers_opt_out, markup_opts_out
 from picspider.pages.pictures import FoundPicture, find_pictures
@@ -30,6 +29,7 @@ from picspider.transport.options import FetchOptions
 from picspider.transport.render_options import RenderOptions, RenderResult
 from picspider.transport.text import text_of
 from picspider.worker.fleet import FleetMember
+from picspider.worker.items import TaskItem
 
 MOSTLY_PLAIN = 8  # slots for each of the browser's pages
 
@@ -109,7 +109,7 @@ class HtmlSpider(TextSpider[HtmlTask]):
     async def _count_fetch(self, item: TaskItem, task: HtmlTask) -> int:
         fleet, most = self.worker.fleet, self.worker.config.fetch_count_bytes
         counting = partial(count_fetch, fleet.redis, task.target, max_bytes=most)
-        count = await item.job.needing_redis(fleet.queue.until_answered(counting))
+        count = await item.delivery.needing_redis(fleet.queue.until_answered(counting))
         callers_count = task.queue_item.crawler_count if task.queue_item else None
         return count if callers_count is None else callers_count + 1
 
@@ -129,11 +129,11 @@ class HtmlSpider(TextSpider[HtmlTask]):
                 columns = {"title": subject.title, "sku": subject.sku}
         item.data |= columns
         await add_pictures(
-            item,
-            [PictureSet(found, meta=columns | (task.meta or {}))],
-            task.pictures,
-            response.url,
-            options.cookies,
+            item=item,
+            sets=[PictureSet(found, meta=columns | (task.meta or {}))],
+            choice=task.pictures,
+            page_url=response.url,
+            jar=options.cookies,
             are_opted_out=await self.opts_out(task, response),
         )
 
@@ -165,7 +165,7 @@ class HtmlSpider(TextSpider[HtmlTask]):
 
     async def _add_rendered(self, item: TaskItem, task: HtmlTask, result: RenderResult) -> None:
         item.error = result.failure or item.error
-        item.job.screenshot = result.screenshot
+        item.delivery.screenshot = result.screenshot
         task.warnings.extend(result.warnings)
         if result.is_incomplete:
             item.data["incomplete"] = True
@@ -213,9 +213,9 @@ def _subject_of(task: HtmlTask, response: Response) -> Subject:
 
 
 def _redact(item: TaskItem, typed: list[str], passwords: set[str]) -> None:
-    """A caller who waits still gets all as it was."""
+    """Take what was typed out of an item's record. A caller who waits still gets all as it was."""
     whole, item.data = item.data, redacted(item.data, typed, passwords)
-    if item.job.is_awaited:
+    if item.delivery.is_awaited:
         item.reply = {
             name: one for name, one in whole.items() if one != item.data[name]
         } | item.reply

@@ -49,7 +49,7 @@ def refuse_unused_proxy(settings: BaseSettings) -> None:
 
 @cache
 def warn_once(name: str, advice: str) -> None:
-    """Of something in what a spider yields."""
+    """Warn, once, that something in what a spider yields has no effect."""
     logger.warning("`%s` has no effect in picspider: %s.", name, advice)
 
 

@@ -11,7 +11,6 @@ from scrapy.settings import BaseSettings
 from picspider.contract.messages import Fields
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import HtmlTask, key_from_url, refuse_browser_fields
-from picspider.items import TaskItem
 from picspider.spiders.base import fill_in_settings
 from picspider.spiders.html import MOSTLY_PLAIN, HtmlSpider
 from picspider.spiders.parsing import PageParse, is_handled
@@ -19,6 +18,7 @@ from picspider.spiders.yielded import rebuild
 from picspider.transport.options import FetchOptions
 from picspider.transport.scrapy_adapter import sitemap_callback
 from picspider.worker.components import ScrapyComponents
+from picspider.worker.items import TaskItem
 
 _JAR = " cookiejar "
 # A caller's `meta` must not choose a proxy that the guard trusts, or lift a limit. Spiders pass on
@@ -39,7 +39,12 @@ class PageSpider(HtmlSpider):
     slots_per_browser_page = MOSTLY_PLAIN
     kept_under_an_override = (
         *HtmlSpider.kept_under_an_override,
-        *("batch", "bucket", "key", "session", "callback", "reply_to"),
+        "batch",
+        "bucket",
+        "key",
+        "session",
+        "callback",
+        "reply_to",
     )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -84,14 +89,22 @@ class PageSpider(HtmlSpider):
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
         side_requests = self.worker.side_requests
-        await PageParse(self, self._components, side_requests, item, request, response).run()
+        await PageParse(
+            spider=self,
+            components=self._components,
+            side_requests=side_requests,
+            item=item,
+            request=request,
+            response=response,
+        ).run()
 
     @cached_property
     def _components(self) -> ScrapyComponents:
         return ScrapyComponents(self.crawler)
 
     def _made_from(self, message: bytes) -> Any:
-        """An override of scrapy-redis's hook is for callers' messages, and not for children."""
+        """Make the request for a message."""
+        # An override of scrapy-redis's hook is for callers' messages, and not for children.
         if b'"scrapyRequest"' in message:
             return self.request_for(self.task_type.from_message(message))
         return super()._made_from(message)

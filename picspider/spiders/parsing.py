@@ -16,7 +16,6 @@ from picspider.contract.datasets import cell_text
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import PictureChoice
-from picspider.items import TaskItem
 from picspider.pages.pictures import named_pictures
 from picspider.pages.referrers import referrer_policy_of
 from picspider.spiders.children import PictureSet, add_pictures
@@ -27,6 +26,7 @@ from picspider.spiders.yielded import as_json
 from picspider.transport.options import FetchOptions
 from picspider.transport.scrapy_adapter import default_callback, report_spider_error
 from picspider.worker.components import ScrapyComponents
+from picspider.worker.items import TaskItem
 from picspider.worker.outcomes import GivenBack
 from picspider.worker.side_requests import SideRequests
 
@@ -74,7 +74,7 @@ class PageParse:
         if response and has_bad_status and is_handled(response.status, request, self._spider):
             item.error = None
         if response and not item.error and not await self._links.is_to_be_parsed():
-            item.job.task.warnings.append(_NOT_PARSED)  # type: ignore[union-attr]
+            item.delivery.task.warnings.append(_NOT_PARSED)  # type: ignore[union-attr]
             item.data.pop("pictures", None)
             return []
         try:
@@ -114,7 +114,7 @@ class PageParse:
             raise TaskError(Reason.INTERNAL, f"The spider yielded a {name}, which is no item.")
         await self._links.follow([one for one in yielded if isinstance(one, Request)])
         kept = []
-        with self._side_requests.for_items_of(self._item.job):
+        with self._side_requests.for_items_of(self._item.delivery):
             for one in items:
                 try:
                     kept.append(await self._components.process_item(one, self._response))
@@ -147,11 +147,11 @@ class PageParse:
             for one in items
         ]
         await add_pictures(
-            self._item,
-            sets,
-            task.pictures or PictureChoice(),
-            page_url,
-            FetchOptions.of(request).cookies,
+            item=self._item,
+            sets=sets,
+            choice=task.pictures or PictureChoice(),
+            page_url=page_url,
+            jar=FetchOptions.of(request).cookies,
             are_opted_out=bool(response and await self._spider.opts_out(task, response)),
             are_named=True,
         )
@@ -164,7 +164,7 @@ def is_handled(status: int, request: Request, spider: Spider) -> bool:
 
 
 def _of_its_class(response: Response, request: Request) -> Response:
-    """With `css`, `json` and the rest."""
+    """Return a response as Scrapy's class for its content, which has `css`, `json` and the rest."""
     if type(response) is not Response:
         return response
     kind = responsetypes.from_args(response.headers, response.url, body=response.body)
@@ -173,7 +173,7 @@ def _of_its_class(response: Response, request: Request) -> Response:
 
 
 async def _collect(output: Any, into: list[object]) -> None:
-    """A callback may be a function, a generator or either of them async."""
+    """Gather what a callback gives, be it a function, a generator or either of them async."""
     if inspect.isawaitable(output):
         output = await output
     if inspect.isasyncgen(output):

@@ -7,13 +7,13 @@ from scrapy.settings import BaseSettings
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.tasks import PictureTask
 from picspider.imaging.formats import recognise
-from picspider.items import TaskItem
 from picspider.pages.opt_outs import headers_opt_out
 from picspider.spiders.base import FINAL_PRIORITY, QueueSpider
 from picspider.storage.notes import PictureNote
 from picspider.transport.bot_checks import describe_bot_check
 from picspider.transport.data_handler import DataUrlDownloadHandler
 from picspider.transport.options import PICTURE_ACCEPT, FetchOptions
+from picspider.worker.items import TaskItem
 
 _VALIDATORS = ("Last-Modified", "ETag")
 
@@ -39,7 +39,7 @@ class PictureSpider(QueueSpider[PictureTask]):
         return request
 
     async def fill_item(self, item: TaskItem, task: PictureTask, response: Response) -> None:
-        delivery = item.job
+        delivery = item.delivery
         item.stem = delivery.entry.stem
         item.replaces = delivery.entry.name
         if delivery.stored:
@@ -66,6 +66,6 @@ class PictureSpider(QueueSpider[PictureTask]):
 
 
 def _validator(response: Response, name: str) -> str:
-    """Empty unless it can be sent back as it came."""
+    """Return a validator header, or "" if it can't be sent back as it came."""
     text = (response.headers.get(name) or b"").decode("latin-1")
     return text if text.isascii() and text.isprintable() else ""

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from scrapy.http import Response
 
 from picspider.contract.tasks import TextTask
-from picspider.items import TaskItem
 from picspider.spiders.base import QueueSpider
 from picspider.transport.text import text_of
+from picspider.worker.items import TaskItem
 
 # Guessing the charset of a long body takes too long for the event loop.
 _INLINE_BYTES = 16 * 1024
@@ -40,8 +40,8 @@ class TextSpider(QueueSpider[TextTaskT]):
         self.bodies_of(item, task).update(body)
 
     def bodies_of(self, item: TaskItem, task: TextTaskT) -> dict[str, Any]:
-        """Where what may be long goes: the record, or only a waiting caller's reply."""
-        return item.reply if item.job.is_awaited and not task.save else item.data
+        """Return where long bodies go: into the record, or only into a waiting caller's reply."""
+        return item.reply if item.delivery.is_awaited and not task.save else item.data
 
 
 def body_fields(response: Response, charset: str | None) -> dict[str, str]:

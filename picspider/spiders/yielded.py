@@ -47,7 +47,7 @@ def as_json(value: Any, what: str) -> Any:
 
 
 def describe(request: Request, spider: Spider, depth: int) -> Fields:
-    """The fields of a YieldedRequest."""
+    """Return a spider's request as the fields of a YieldedRequest."""
     meta = {name: value for name, value in request.meta.items() if name not in _OF_ONE_FETCH}
     for name, kind in _OURS.items():
         if name in meta and not isinstance(meta.pop(name), kind):
@@ -105,7 +105,7 @@ def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Reques
 
 
 def _each(methods: Any, convert: Any, spider: Spider) -> Any:
-    """scrapy-playwright takes a list of them, or a dict."""
+    """Convert each page method of a list or a dict, which are what scrapy-playwright takes."""
     if isinstance(methods, dict):
         return {name: convert(method, spider) for name, method in methods.items()}
     return [convert(method, spider) for method in methods]

@@ -1,4 +1,4 @@
-"""Putting a batch of files on a local disk: data flushed first, then names, then names flushed."""
+"""Putting a group of files on a local disk: data flushed first, then names, then names flushed."""
 
 import ctypes
 import errno
@@ -25,7 +25,7 @@ _serial_numbers = itertools.count()
 
 
 class FileWrite(NamedTuple):
-    """One file of a batch that is to be written."""
+    """One file of a group that is to be written."""
 
     name: str
     data: bytes
@@ -34,12 +34,12 @@ class FileWrite(NamedTuple):
 
 
 def writer_name(pid: int | str) -> str:
-    """What a process's temporary files start with, so that they can be told from the dead's."""
+    """Return what a process's temporary files start with, which tells them from a dead one's."""
     return f"{socket.gethostname()}@{pid}"
 
 
 def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
-    """For each write: whether it took its name, or the error that stopped it."""
+    """Write files durably. Return for each whether it took its name, or the error that it met."""
     together = _syncfs is not None and len(writes) >= _SYNCFS_FROM
     start = f"{root}/{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-"
     temporary = {index: f"{start}{next(_serial_numbers)}" for index in range(len(writes))}
@@ -168,7 +168,8 @@ def _flush_file_system(root: str) -> None:
 
 
 def _flush_folders(root: str, names: Iterable[str]) -> None:
-    """Any folder on the way to a file may be new, and its name is in the folder above."""
+    """Flush every folder on the way to some files."""
+    # Any folder on the way to a file may be new, and its name is in the folder above.
     folders = {
         "/".join([root, *name.split("/")[:depth]])
         for name in names

@@ -20,7 +20,7 @@ _SHORTENED = "%~"  # Escaping never produces this.
 
 
 def escape(text: str) -> str:
-    """One path segment for any text. Different texts get different segments."""
+    """Return any text as one safe path segment. Different texts get different segments."""
     if _PLAIN.fullmatch(text):
         return text
     segment = _UNSAFE.sub(lambda unsafe: "".join(f"%{b:02X}" for b in unsafe[0].encode()), text)
@@ -36,7 +36,7 @@ def unescape(segment: str) -> str:
 
 
 def is_segment(text: str) -> bool:
-    """Whether text from outside is safe to use as one part of a name."""
+    """Return whether text from outside is safe to use as one part of a name."""
     return (
         0 < len(text.encode(errors="replace")) <= _MAX_SEGMENT_BYTES
         and not text.startswith(".")
@@ -45,7 +45,7 @@ def is_segment(text: str) -> bool:
 
 
 def picture_stem(bucket: str, key: str, url: Url) -> str:
-    """A picture's name without the extension, which only its bytes can tell."""
+    """Return a picture's name without the extension, which only its bytes can tell."""
     folder = f"{escape(bucket)}/{escape(key)}"
     return f"{folder}/{uuid.uuid5(_PICTURE_NAMESPACE, f'{folder}/{url.href}')}"
 
@@ -63,7 +63,7 @@ def picture_url(base_url: str, name: str) -> str:
 
 
 def picture_name_in(src: str) -> str:
-    """The name in a record's `data.src`, whichever gateway that address starts with."""
+    """Return the picture's name in a record's `data.src`, whichever gateway that names."""
     return "/".join(unquote(part) for part in src.rsplit("/", 3)[1:])
 
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 import psutil
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.imaging.formats import EXTENSIONS
 from picspider.storage.commit import (
     NOTE_ATTRIBUTE,
@@ -33,7 +33,7 @@ from picspider.storage.store import FileInfo, Store, StoredFile
 # Another machine's processes can't be asked whether they live, and no write takes this long.
 _ABANDONED_AFTER_SECONDS = 3600
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
-_WALK_BATCH = 1000
+_WALK_AT_ONCE = 1000
 
 T = TypeVar("T")
 
@@ -45,8 +45,8 @@ class LocalStore(Store):
         self.location = root
         # Its own threads, so that a hung disk holds up nothing else.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="store")
-        self._writes = Batcher(self._commit)
-        self._searches = Batcher(self._find_all)
+        self._writes = Grouper(self._commit)
+        self._searches = Grouper(self._find_all)
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
         await self._writes.submit(FileWrite(name, data, replace=True, note=note))
@@ -133,8 +133,8 @@ class LocalStore(Store):
 
     async def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
         names = self._names_below(folder)
-        while batch := await self._in_thread(lambda: list(itertools.islice(names, _WALK_BATCH))):
-            yield batch
+        while group := await self._in_thread(lambda: list(itertools.islice(names, _WALK_AT_ONCE))):
+            yield group
 
     async def probe(self) -> None:
         name = self._temporary_name()

@@ -38,7 +38,7 @@ class PictureNote(NamedTuple):
 
     @property
     def conditions(self) -> dict[str, str]:
-        """The headers that ask for the picture only if it has changed."""
+        """Return the headers that ask for the picture only if it has changed."""
         headers = {"If-None-Match": self.etag, "If-Modified-Since": self.last_modified}
         return {name: value for name, value in headers.items() if value}
 
@@ -51,7 +51,7 @@ class PictureNote(NamedTuple):
 
 
 def _in_seconds(date: str) -> str:
-    """Empty unless they give the same text back."""
+    """Return an HTTP date in seconds, or "" if those would not give the same text back."""
     with suppress(ValueError, OverflowError, OSError):
         if (parts := parsedate(date)) and format_date_time(seconds := timegm(parts)) == date:
             return str(seconds)
@@ -59,6 +59,6 @@ def _in_seconds(date: str) -> str:
 
 
 def _escaped(value: str) -> str:
-    """So that it can't be taken for none, or for seconds."""
+    """Escape a validator so that it can't be taken for none, or for seconds."""
     text = quote(value, _AS_THEY_ARE)
     return f"%{ord(text[0]):02X}{text[1:]}" if _LIKE_A_NUMBER.fullmatch(text) else text

@@ -12,7 +12,7 @@ from contextlib import suppress
 from cachetools import TTLCache
 from pydantic_core import from_json
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.storage.locations import open_store
 from picspider.storage.store import FileInfo, Store, StoredFile
 
@@ -40,10 +40,13 @@ class ResultStore(Store):
         self._packs: TTLCache[str, dict[str, bytes]] = TTLCache(
             _RECORDS_KEPT, _KEPT_SECONDS, getsizeof=len
         )
-        self._deletions = Batcher(self._delete_packed)
+        self._deletions = Grouper(self._delete_packed)
 
     async def put_packed(self, records: Sequence[tuple[str, bytes]]) -> list[str]:
-        """Takes names and lines, and returns the new names. The same call writes the same files."""
+        """Write records, given as names and lines, into packs, and return their new names.
+
+        The same call writes the same files.
+        """
         packs: dict[str, tuple[str, list[bytes]]] = {}
         names = []
         for name, line in records:
@@ -71,7 +74,7 @@ class ResultStore(Store):
         return [found[name] if name in found else await self.get(name) for name in names]
 
     async def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
-        """Packed records are found only from their day's folder."""
+        """Yield the names of the records below a folder. Those in packs need their day's folder."""
         async for names in self._files.walk(folder):
             yield names
         async for names in self._files.walk(f"{folder}/{_PACKS}".lstrip("/")):

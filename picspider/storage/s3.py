@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from obstore.exceptions import AlreadyExistsError, NotSupportedError
 from obstore.store import S3Store as Bucket
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.config import ConfigError
 from picspider.imaging.formats import CONTENT_TYPES
 from picspider.storage.layout import stem_of
@@ -72,7 +72,7 @@ class S3Store(Store):
         self._is_abandoned = False
         self._has_conditional_put: bool | None = None
         self._has_atomic_create: bool | None = None
-        self._trials = Batcher(self._learn_conditional_put)
+        self._trials = Grouper(self._learn_conditional_put)
         self._creating: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def put(self, name: str, data: bytes, *, note: str = "") -> None:
@@ -219,7 +219,7 @@ class S3Store(Store):
     async def _create(self, name: str, data: bytes) -> bool:
         """Write a file with a conditional PUT, and return whether this call made it.
 
-        A refusal does not settle that. The library repeats a PUT whose answer was lost, and is then
+        A refusal does not tell that. The library repeats a PUT whose answer was lost, and is then
         refused for our own file. And S3 refuses with 409 during another write, which may yet fail.
         """
         write_id = uuid.uuid4().hex
@@ -329,7 +329,8 @@ def as_os_error(error: Exception, location: str) -> OSError:
 
 
 def _check_environment() -> None:
-    """The library would meet these mistakes with a panic, at every request."""
+    """Raise ConfigError for an `AWS_` variable that can't be right."""
+    # The library would meet these mistakes with a panic, at every request.
     for name, value in os.environ.items():
         if name.startswith("AWS_") and not value.isprintable():
             raise ConfigError(f"{name} holds a line break or another control character.")
@@ -342,7 +343,7 @@ def _probe_name() -> str:
 
 
 def _attributes_of(name: str) -> dict[str, str]:
-    """With its content type, a picture can be served straight from the bucket."""
+    """Return a file's content type, with which it can be served straight from the bucket."""
     types = CONTENT_TYPES | _OTHER_TYPES
     return {"Content-Type": types.get(name.rpartition(".")[2], "application/octet-stream")}
 
@@ -352,7 +353,8 @@ def _is_visible(name: str, folder: str) -> bool:
 
 
 def _in_brief(message: str) -> str:
-    """The library quotes the whole answer, which may hold the access key's id."""
+    """Return the cause in one of the library's errors."""
+    # The library quotes the whole answer, which may hold the access key's id.
     if code := re.search(r"<Code>(\w+)</Code>", message):
         return f"S3 answered {code[1]}"
     cause = message.partition("\n")[0].rpartition(" - ")[2][:200].rstrip(": ") or "timed out"

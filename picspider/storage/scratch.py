@@ -13,13 +13,13 @@ _PREFIX = "picspider-run-"
 
 
 def scratch_database(*, autocommit: bool = False) -> sqlite3.Connection:
-    """For what need not fit in memory. An unnamed database is a temporary file."""
+    """Return a database in a temporary file, for what need not fit in memory."""
     return sqlite3.connect("", isolation_level=None if autocommit else "DEFERRED")
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It first removes those of dead processes."""
+    """Yield a temporary folder, having removed those of dead processes."""
     for stale in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         # It may be in use, or another user's.
         with suppress(OSError), _locked(stale):
@@ -38,7 +38,8 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The kernel ends the lock with its process, however that ends."""
+    """Lock a folder for the length of the block."""
+    # The kernel ends the lock with its process, however that ends.
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -57,26 +57,26 @@ class Store(ABC):
 
     @abstractmethod
     async def find(self, stem: str) -> FileInfo | None:
-        """The picture whose name is `stem` and an extension."""
+        """Return the picture whose name is `stem` and an extension, if there is one."""
 
     @abstractmethod
     async def modified_at(self, name: str) -> float:
-        """When a file was written, in seconds since the epoch."""
+        """Return when a file was written, in seconds since the epoch."""
 
     @abstractmethod
     async def delete(self, name: str) -> None: ...
 
     @abstractmethod
     async def folders(self, folder: str = "") -> list[str]:
-        """The last segments of the folders directly inside one, sorted."""
+        """Return the sorted last segments of the folders directly inside one."""
 
     @abstractmethod
     async def page(self, folder: str, *, after: str = "", limit: int) -> list[str]:
-        """The last segments of a folder's first files that sort after `after`."""
+        """Return the last segments of a folder's first files that sort after `after`."""
 
     @abstractmethod
     def walk(self, folder: str = "") -> AsyncIterator[list[str]]:
-        """The names of all files below a folder, in batches and in no order."""
+        """Yield the names of all files below a folder, some at a time and in no order."""
 
     @abstractmethod
     async def probe(self) -> None:
@@ -90,7 +90,7 @@ class Store(ABC):
         """Fail the calls under way and all later ones, if that can be done safely."""
 
     async def remove_empty_folders(self, folder: str) -> None:  # noqa: B027
-        """That one and those below it, in a store whose folders outlive their files."""
+        """Remove a folder and those below it if they are empty, in a store that has folders."""
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

@@ -39,7 +39,7 @@ class Tables:
         """Return the first cell of a result, or None if it has no rows."""
         return next((row[0] for row in self.all(query, **values)), None)
 
-    def batches(self, query: str, **values: Any) -> Iterator[list[tuple[Any, ...]]]:
+    def groups(self, query: str, **values: Any) -> Iterator[list[tuple[Any, ...]]]:
         """Yield the rows of a result of any size, some at a time."""
         with self._cursor() as cursor:
             cursor.execute(query, values)
@@ -48,7 +48,7 @@ class Tables:
 
     def rows(self, query: str, **values: Any) -> Iterator[tuple[Any, ...]]:
         """Yield the rows of a result of any size."""
-        for rows in self.batches(query, **values):
+        for rows in self.groups(query, **values):
             yield from rows
 
     def run_with(self, statement: str, arrow_table: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from picspider.concurrency.batching import Batcher
+from picspider.concurrency.grouping import Grouper
 from picspider.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -34,14 +34,14 @@ class WatchedStore:
         self.setting = setting
         self.cause = ""  # why it is down
         self._on_change = on_recovery
-        self._probes = Batcher(self._probe)
+        self._probes = Grouper(self._probe)
 
     @property
     def is_down(self) -> bool:
         return bool(self.cause)
 
     async def watch(self, write: Awaitable[T]) -> T:
-        """Raises WriteError."""
+        """Await a write, and raise WriteError if it fails."""
         try:
             return await write
         except OSError as error:

@@ -48,7 +48,7 @@ def _send(pipe: IO[bytes], text: str) -> None:
 
 
 def wait_for_environment() -> None:
-    """In the spare worker, wait until it is taken. It exits if the command ends first."""
+    """Wait, in the spare worker, until it is taken. It exits if the command ends first."""
     if not (given := sys.stdin.buffer.read()):
         sys.exit()
     os.environ.update(json.loads(given))

@@ -24,7 +24,7 @@ OVERRIDES_VARIABLE = "PICSPIDER_WORKER_OVERRIDES"
 
 _STOP_SECONDS = 15
 _REDIS_RESTART_SECONDS = 3
-_SETTLED_IN_SECONDS = 10
+_STARTING_SECONDS = 10
 _LONGEST_RESTART_SECONDS = 10
 
 
@@ -95,7 +95,7 @@ class Supervisor:
                         await until_answered(
                             partial(client.end_lease, child.name, child.process.pid)
                         )
-            gave_up_early = time.monotonic() - child.started < _SETTLED_IN_SECONDS
+            gave_up_early = time.monotonic() - child.started < _STARTING_SECONDS
             failed = gave_up_early and child.process.returncode > 0
             self._failed_starts[child] = self._failed_starts[child] + 1 if failed else 0
             await self._restart(child)

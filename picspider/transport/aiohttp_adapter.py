@@ -71,7 +71,8 @@ class DirectConnector(aiohttp.TCPConnector):
         self._idle = idle
 
     def _get_ssl_context(self, req: aiohttp.ClientRequest) -> ssl.SSLContext | None:
-        """Asked apart for a site and for its proxy, so one's exception is not the other's."""
+        """Return the TLS context for a request's host."""
+        # It is asked apart for a site and for its proxy, so one's exception is not the other's.
         return self._tls_for(req.url.raw_host or "", req.port or 0) if req.is_ssl() else None
 
     async def _get(self, key: ConnectionKey, traces: list[Any]) -> Connection | None:
@@ -94,7 +95,7 @@ class SocksConnector(DirectConnector, ProxyConnector):
     async def _wrap_create_connection(
         self, *arguments: Any, req: aiohttp.ClientRequest, **options: Any
     ) -> tuple[asyncio.Transport, ResponseHandler]:
-        """Names a failed handshake as a direct connection does, which the library leaves out."""
+        """Connect, and name a failed handshake as the library does only without a proxy."""
         try:
             return await super()._wrap_create_connection(*arguments, req=req, **options)
         except ssl.SSLCertVerificationError as error:

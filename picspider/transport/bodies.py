@@ -29,7 +29,8 @@ class BodyBuffer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A failure's traceback would keep the bytes until the next garbage collection."""
+        """Let go of the bytes."""
+        # A failure's traceback would keep the bytes until the next garbage collection.
         self._pieces, self._first = None, b""
 
     @property
@@ -52,20 +53,20 @@ class BodyBuffer:
             raise
 
     async def decode(self, content_encoding: bytes) -> bytes:
-        """The body without its compression, of which only the result counts toward the limit."""
+        """Return the body without its compression. Only that result counts toward the limit."""
         for layer, decoder in enumerate(compression.decoders_for(content_encoding)):
-            if not (packed := self.data):
+            if not (compressed := self.data):
                 break
             self.clear()
             try:
-                for piece in decoder(packed):
+                for piece in decoder(compressed):
                     await self._add(piece)
                     await asyncio.sleep(0)
             except compression.ERRORS as error:
                 if self.size or not layer:
                     raise ContentEncodingError(str(error)) from None
                 # A proxy has repeated the header, and not the compression.
-                await self._add(packed)
+                await self._add(compressed)
         if self._attempt.allowance:
             self._attempt.allowance.shrink_to(self.size)
         return self.data
@@ -89,7 +90,7 @@ class BodyBuffer:
 
 
 async def glimpse(response: aiohttp.ClientResponse, content_encoding: bytes) -> bytes:
-    """The start of a body that is not wanted, if it comes at once. It never fails."""
+    """Return the start of an unwanted body, or as much as comes at once. It never fails."""
     data = b""
     with suppress(OSError, aiohttp.ClientError, HttpProcessingError):
         async with asyncio.timeout(_GLIMPSE_SECONDS):

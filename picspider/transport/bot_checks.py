@@ -62,7 +62,7 @@ def bot_check_for_a_page(response: Response) -> str | None:
 
 
 def describe_bot_check(response: Response) -> str | None:
-    """A failure's `detail`, if the response is plainly such a check."""
+    """Return a failure's `detail` if the response is plainly a check for bots."""
     start = response.body[:_LOOKED_AT_BYTES]
     vendors = [vendor for name, vendor in _BY_HEADER.items() if name in response.headers]
     vendors += [vendor for vendor, sign in _BY_TEXT.items() if sign.search(start)]

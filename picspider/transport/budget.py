@@ -50,7 +50,7 @@ class ByteBudget:
 
 
 class ByteReservation:
-    """One task's share of the budget, held until the task is settled."""
+    """One task's share of the budget, held until the task is concluded."""
 
     __slots__ = ("_budget", "_pool", "size")
 

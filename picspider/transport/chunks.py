@@ -19,7 +19,7 @@ class ChunkCleaner:
         self.has_surplus = False  # something came after the end
 
     def clean(self, data: bytes) -> bytes:
-        """Raises BadHttpMessage."""
+        """Return the next bytes of a chunked body in a strict form. Raises BadHttpMessage."""
         pieces, position = [], 0
         while position < len(data) and self._expects != "nothing":
             if self._left:

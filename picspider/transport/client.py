@@ -80,7 +80,13 @@ class HttpClient:
             if route.only_allowed:
                 self.sessions.check_any_is_allowed(url.host)
             with body or BodyBuffer(attempt) as buffer:
-                return await self._exchange(http_request, route, attempt, wants_body, buffer)
+                return await self._exchange(
+                    request=http_request,
+                    route=route,
+                    attempt=attempt,
+                    wants_body=wants_body,
+                    body=buffer,
+                )
         except ProxyNotSet:
             attempt.note_detour().refused_hosts.add(url.host)
             raise
@@ -128,7 +134,11 @@ class HttpClient:
                 with suppress(ContentEncodingError):
                     if len(await body.decode(encoding)) == response.content_length:
                         return head._replace(body=body.data)
-            if not (head := await self._resume(request, head, route, attempt, body)):
+            if not (
+                head := await self._resume(
+                    request=request, head=head, route=route, attempt=attempt, body=body
+                )
+            ):
                 raise
             encoding = head.value(b"content-encoding")
         return HttpResponse(head.status, head.headers, await body.decode(encoding))
@@ -141,7 +151,7 @@ class HttpClient:
         attempt: Attempt,
         body: BodyBuffer,
     ) -> HttpResponse | None:
-        """Fills a body that was cut off, and returns its head. None if that can't be done."""
+        """Fill a body that was cut off, and return its head, or None if that can't be done."""
         if not (resumption := Resumption.of(request, head)):
             return None
         position = 0
@@ -190,7 +200,8 @@ class HttpClient:
         request: HttpRequest,
         attempt: Attempt,
     ) -> aiohttp.ClientResponse:
-        """Shakes hands again where that can help. Nothing has been sent by then."""
+        """Send a request, and repeat a failed handshake where that can help."""
+        # Nothing has been sent by then.
         url, mended = request.url, set()
         while True:
             try:

@@ -24,7 +24,8 @@ Decoder = Callable[[bytes], Iterator[bytes]]
 
 
 def decoders_for(content_encoding: bytes) -> list[Decoder]:
-    """The outermost first. A name that is no compression, such as `utf-8`, means that none is."""
+    """Return the decoders for a `Content-Encoding`, the outermost first."""
+    # A name that is no compression, such as `utf-8`, means that none is.
     names = [name for name in map(bytes.strip, content_encoding.lower().split(b",")) if name]
     is_known = len(names) <= MAX_LAYERS and all(name in _DECODERS for name in names)
     return [_DECODERS[name] for name in reversed(names)] if is_known else []

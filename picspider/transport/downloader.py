@@ -27,7 +27,7 @@ class DirectDownloader(SlotlessDownloader):
         self.admitted: Callable[[Request], AbstractAsyncContextManager[object]] = nullcontext
 
     async def transfer(self, request: Request) -> Response:
-        """What the downloader middlewares wrap."""
+        """Download a request with its handler. This is what the downloader middlewares wrap."""
         crawler, began = self.crawler, time.monotonic()
         send_signal(crawler, signals.request_reached_downloader, request=request)
         try:

@@ -98,7 +98,8 @@ def bad_certificate(url: Url, why: str) -> FetchError:
 
 
 def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) -> TaskError:
-    """The libraries' own messages are used with care: some quote headers or a proxy's password."""
+    """Return a library's exception as a task's error."""
+    # The libraries' own messages are used with care: some quote headers or a proxy's password.
     if proxy and (proxys_fault := _through_proxy(error, url, proxy)):
         return proxys_fault
     match error:
@@ -143,7 +144,7 @@ def classify(error: Exception, url: Url, proxy: Proxy | None, http_code: int) ->
 
 
 def handshake_error(error: Exception, url: Url) -> Exception | None:
-    """The TLS error inside a failure to connect, if it is the site's and not its proxy's."""
+    """Return the TLS error inside a failure to connect, if it is the site's and not its proxy's."""
     if isinstance(error, aiohttp.ClientSSLError):
         cause = getattr(error, "certificate_error", None) or error.os_error
         return cause if (error.host, error.port) == (url.hostname, url.port) else None
@@ -151,7 +152,7 @@ def handshake_error(error: Exception, url: Url) -> Exception | None:
 
 
 def is_answer_of_resolver(error: OSError) -> bool:
-    """Whether a lookup failed with a plain no, rather than for want of an answer."""
+    """Return whether a lookup failed with a plain no, rather than for want of an answer."""
     return lookup_code(error) not in _NO_ANSWER
 
 

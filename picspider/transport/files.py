@@ -78,7 +78,9 @@ async def _fetch(config: Config, url: Url, headers: Mapping[str, str], file: Any
         for attempts_left in range(config.retries if config.retry_enabled else 0, -1, -1):
             wait = 2.0 ** (config.retries - attempts_left - 1)
             try:
-                final_url, answer = await _follow(client, config, pool, url, headers, file)
+                final_url, answer = await _follow(
+                    client=client, config=config, pool=pool, url=url, headers=headers, file=file
+                )
             except FetchError:
                 if not attempts_left:
                     raise

@@ -12,13 +12,27 @@ from picspider.transport.failures import ProxyNotSet
 _NOT_PUBLIC = [
     ip_network(cidr)
     for cidr in (
-        *("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16"),  # this host and this link
-        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),  # private and shared
-        *("192.0.0.0/24", "192.88.99.0/24", "198.18.0.0/15", "2001::/23"),  # protocols, benchmarks
-        *("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"),  # documentation
-        *("2001:db8::/32", "3fff::/20"),  # documentation
-        *("224.0.0.0/4", "240.0.0.0/4"),  # multicast and reserved
-        *("::/3", "4000::/2", "8000::/1"),  # all of IPv6 but global unicast
+        "0.0.0.0/8",
+        "127.0.0.0/8",
+        "169.254.0.0/16",  # this host and this link
+        "10.0.0.0/8",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+        "100.64.0.0/10",  # private and shared
+        "192.0.0.0/24",
+        "192.88.99.0/24",
+        "198.18.0.0/15",
+        "2001::/23",  # protocols, benchmarks
+        "192.0.2.0/24",
+        "198.51.100.0/24",
+        "203.0.113.0/24",  # documentation
+        "2001:db8::/32",
+        "3fff::/20",  # documentation
+        "224.0.0.0/4",
+        "240.0.0.0/4",  # multicast and reserved
+        "::/3",
+        "4000::/2",
+        "8000::/1",  # all of IPv6 but global unicast
     )
 ]
 _NAT64 = ip_network("64:ff9b::/96")
@@ -36,7 +50,7 @@ class AddressGuard:
             raise self.refusal(address, name=name)
 
     def check_without_lookup(self, hostname: str) -> None:
-        """What can be told of a host whose name a proxy will resolve."""
+        """Refuse a host that is plainly forbidden, without looking up its name."""
         if f".{hostname.rstrip('.')}".endswith(".localhost"):
             self.check("127.0.0.1", name=hostname)
         elif ":" in hostname or hostname.replace(".", "").isdigit():
@@ -72,7 +86,7 @@ class AllowedOnlyGuard(AddressGuard):
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """Where packets end up: some IPv6 forms are an IPv4 address in a wrapping."""
+    """Return where packets to an address end up, since some IPv6 forms wrap an IPv4 address."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

@@ -56,7 +56,8 @@ class HttpDownloadHandler(BaseDownloadHandler):
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        """Scrapy builds a handler for each scheme. Both get the same one, with its pools."""
+        """Return the crawler's one handler."""
+        # Scrapy builds a handler for each scheme, and both must have the same pools.
         if (cls, crawler) not in _handlers:
             _handlers[cls, crawler] = cls(crawler)
         return cast(Self, _handlers[cls, crawler])

@@ -32,7 +32,7 @@ class TaskHeaders:
         self._site_headers = site_headers
 
     def forget_body(self) -> None:
-        """A redirect has turned the request into a GET."""
+        """Drop the headers of the body, since a redirect has turned the request into a GET."""
         self._headers = {
             name: value
             for name, value in self._headers.items()

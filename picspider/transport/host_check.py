@@ -22,7 +22,8 @@ _CHECK_SECONDS = 10
 
 
 def is_gateway_error(status: int, *, proxied: bool) -> bool:
-    """Whether something in front of the host says that it got no answer. Proxies also use 500."""
+    """Return whether something in front of the host says that it got no answer."""
+    # Proxies also use 500.
     return status in _GATEWAY_ERRORS or (proxied and status == 500)
 
 

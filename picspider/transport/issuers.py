@@ -48,7 +48,7 @@ class IssuerFetcher:
         )
 
     async def complete(self, url: Url, error: CertificateError, route: Route) -> None:
-        """Returns once another handshake is worth trying, and raises FetchError if none is."""
+        """Fetch a chain's missing issuers. Raises FetchError if that can't help."""
         failure = bad_certificate(url, error.verify_message)
         if not (error.chain and (error.depth or error.verify_code in _NO_ISSUER)):
             raise failure
@@ -119,7 +119,8 @@ def _issuer_urls(certificate: x509.Certificate) -> list[str]:
 
 
 def _certificates_in(data: bytes) -> Certificates:
-    """RFC 5280 allows DER and PKCS #7, and some authorities serve PEM."""
+    """Return the certificates in a file that an authority serves."""
+    # RFC 5280 allows DER and PKCS #7, and some authorities serve PEM.
     with suppress(*_UNREADABLE):
         return [x509.load_der_x509_certificate(data)]
     with suppress(*_UNREADABLE):

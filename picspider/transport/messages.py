@@ -27,7 +27,7 @@ class HttpResponse(NamedTuple):
         return [value for name, value in self.headers if name.lower() == lower_case_name]
 
     def value(self, lower_case_name: bytes) -> bytes:
-        """All of a header's lines as one, which is empty if there are none."""
+        """Return all of a header's lines as one, which is empty if there are none."""
         return b", ".join(self.values(lower_case_name))
 
 

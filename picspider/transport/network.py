@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from picspider.concurrency.batching import Batcher
 from picspider.concurrency.cancelling import cancel_all
+from picspider.concurrency.grouping import Grouper
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.urls import Url
@@ -62,7 +62,7 @@ class NetworkMonitor:
         self._pools: ConnectionPools | None = None
         self._witnesses: LRUCache[str, tuple[Url, float]] = LRUCache(_WITNESSES)
         self._last_answer = 0.0
-        self._checks = Batcher(self._check_all)
+        self._checks = Grouper(self._check_all)
         self._watcher: asyncio.Task[None] | None = None
         self._excused_before = 0.0
         self.outage: NetworkOutage | None = None
@@ -77,13 +77,17 @@ class NetworkMonitor:
         self._witnesses[url.origin] = (url, self._last_answer)
 
     async def is_at_fault(self, error: FetchError, url: Url, began: float) -> bool:
-        """For a direct attempt that made no connection."""
+        """Return whether this worker's own network is why a direct attempt made no connection."""
         if error.is_unknown_name:
             return False
         if began < self._excused_before:
             return True
         failure = _Failure(
-            url, error.reason, error.is_refusal, error.has_no_route, time.monotonic()
+            url=url,
+            reason=error.reason,
+            is_refusal=error.is_refusal,
+            has_no_route=error.has_no_route,
+            time=time.monotonic(),
         )
         return await self._checks.submit(failure) or began < self._excused_before
 
@@ -147,7 +151,8 @@ class NetworkMonitor:
         return await _any_of(map(self._connects, [*witnesses, *lost]))
 
     async def _count_machines(self, urls: list[Url], needed: int) -> int:
-        """Many names may be one server's, which are then lost together."""
+        """Return on how many different machines some URLs are."""
+        # Many names may be one server's, which are then lost together.
         if len(urls) < needed:
             return len(urls)
         machines = set()
@@ -175,7 +180,8 @@ class NetworkMonitor:
         return False
 
     def _connection_pools(self) -> ConnectionPools:
-        """Its own, so that a check is not queued behind the lookups that are stuck."""
+        """Return the pools that checks use."""
+        # They are its own, so that a check is not queued behind the lookups that are stuck.
         self._pools = self._pools or ConnectionPools(self._config)
         return self._pools
 

@@ -58,7 +58,7 @@ class ProxyPool:
 
     @property
     def is_given_up(self) -> bool:
-        """Whether the whole pool has been down for longer than tasks should wait."""
+        """Return whether the whole pool has been down for longer than tasks should wait."""
         wait, since = self._config.proxy_wait_seconds, self._down_since
         return bool(wait) and since is not None and time.monotonic() - since > wait
 
@@ -87,7 +87,7 @@ class ProxyPool:
         return was_working
 
     async def is_alive(self, proxy: Proxy, *, since: float) -> bool:
-        """For a failure that could be the site's or the proxy's: ask the proxy alone."""
+        """Return whether a proxy works, after a failure that could be the site's or the proxy's."""
         health = self._health.get(proxy)
         if health and health.rests_until is not None:
             return False

@@ -12,7 +12,7 @@ from picspider.transport.messages import HttpRequest, HttpResponse
 
 _CONTENT_RANGE = re.compile(rb"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.IGNORECASE)
 # A file that changed twice in one second has one date. Clocks differ, so this is Chromium's margin.
-_SETTLED_SECONDS = 60
+_UNCHANGED_SECONDS = 60
 
 
 class Resumption:
@@ -25,7 +25,7 @@ class Resumption:
 
     @classmethod
     def of(cls, request: HttpRequest, response: HttpResponse) -> Self | None:
-        """None if the response can't be resumed."""
+        """Return how a response could be resumed, or None if it can't be."""
         if (
             (request.method, response.status) != ("GET", 200)
             or any(name.lower() == "range" for name in request.headers)
@@ -39,7 +39,7 @@ class Resumption:
             return cls(b"etag", tag, size)
         modified = response.value(b"last-modified")
         then, now = http_date(modified), http_date(response.value(b"date")) or time.time()
-        is_strong = then is not None and modified.isascii() and now - then >= _SETTLED_SECONDS
+        is_strong = then is not None and modified.isascii() and now - then >= _UNCHANGED_SECONDS
         return cls(b"last-modified", modified, size) if is_strong else None
 
     def request_from(self, position: int, original: HttpRequest) -> HttpRequest:
@@ -47,7 +47,8 @@ class Resumption:
         return original._replace(headers={**original.headers, **asked})
 
     def accepts(self, response: HttpResponse, position: int) -> bool:
-        """Whether it goes on from there. Some servers ignore If-Range, so it must prove itself."""
+        """Return whether a response goes on from a position."""
+        # Some servers ignore If-Range, so it must prove itself.
         span = _CONTENT_RANGE.fullmatch(response.value(b"content-range"))
         if response.status != 206 or not span or _is_compressed(response):
             return False
@@ -63,7 +64,7 @@ class Resumption:
 
 
 def http_date(header: bytes) -> float | None:
-    """Seconds since the epoch."""
+    """Return an HTTP date as seconds since the epoch, or None if it is not one."""
     with suppress(ValueError, OverflowError):
         date = parsedate_to_datetime(header.decode("latin-1"))
         # The asctime form names no zone, and means GMT.
@@ -72,5 +73,6 @@ def http_date(header: bytes) -> float | None:
 
 
 def _is_compressed(response: HttpResponse) -> bool:
-    """A server that compresses as it sends may give other bytes under the same validator."""
+    """Return whether a response is compressed."""
+    # A server that compresses as it sends may give other bytes under the same validator.
     return bool(decoders_for(response.value(b"content-encoding")))

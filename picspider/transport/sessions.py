@@ -49,7 +49,7 @@ class GuardedResolver(AbstractResolver):
         raise self._guard.refusal(address, name="" if host == address else host)
 
     async def close(self) -> None:
-        """The resolver inside belongs to whoever passed it."""
+        """Do nothing, since the resolver inside belongs to whoever passed it."""
 
 
 class ConnectionPools:
@@ -78,7 +78,7 @@ class ConnectionPools:
 
     @property
     def are_crowded(self) -> bool:
-        """Whether idle connections are being closed to make room for newer ones."""
+        """Return whether idle connections are being closed to make room for newer ones."""
         return self._idle.is_full
 
     def tls_for(self, hostname: str, port: int) -> ssl.SSLContext:
@@ -139,7 +139,7 @@ class ConnectionPools:
         return found[0]
 
     async def addresses(self, hostname: str, port: int, *, trusted: bool = False) -> list[str]:
-        """IPv4 first."""
+        """Return a host's addresses, IPv4 first."""
         resolver = self._resolver if trusted else self._guarded_resolver
         found = await resolver.resolve(hostname, port, socket.AF_UNSPEC)
         return [result["host"] for result in sorted(found, key=lambda result: result["family"])]

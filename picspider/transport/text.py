@@ -16,7 +16,7 @@ def content_type(response: Response) -> str:
 
 
 def text_of(response: Response, charset: str | None) -> str | None:
-    """The body as a browser reads it, or None if it is not text. `charset` overrides its own."""
+    """Return the body as a browser reads it, or None if it is not text. `charset` overrides."""
     kind = label = content_type(response)
     if charset or not _NAMES_A_CHARSET.search(kind):
         label = f"text/plain; charset={charset or 'utf-8'}"

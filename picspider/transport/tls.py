@@ -107,7 +107,7 @@ class TlsPolicy:
 
 
 def _load_authorities(settings: SSL.Context) -> None:
-    """Python's own, which SSL_CERT_FILE and SSL_CERT_DIR replace."""
+    """Load the authorities that Python trusts, which SSL_CERT_FILE and SSL_CERT_DIR replace."""
     paths = ssl.get_default_verify_paths()
     if paths.capath:
         settings.load_verify_locations(None, paths.capath)
@@ -119,6 +119,6 @@ def _load_authorities(settings: SSL.Context) -> None:
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Matches `host:port`. A pattern with no port stands for all of them."""
+    """Return a pattern for `host:port`. A host that is given with no port stands for all."""
     choices = "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns)
     return re.compile(rf"(?:{choices or '(?!)'})(?::\d+)?")

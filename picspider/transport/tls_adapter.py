@@ -123,12 +123,14 @@ class TlsObject:
         self._flush()
 
     def getpeercert(self) -> None:
-        """Event loops ask for these three, and only pass them on."""
+        """Return nothing."""
+        # Event loops ask for this and the next two, and only pass them on.
 
     cipher = compression = getpeercert
 
     def _decrypt(self) -> None:
-        """All that has come, since the loop can't see what waits inside the connection."""
+        """Decrypt all that has come."""
+        # The event loop can't see what waits inside the connection.
         records = []
         try:
             while not (self._is_closed or self._error):
@@ -147,7 +149,7 @@ class TlsObject:
         self._flush()  # A server may ask for new keys.
 
     def _feed(self, most: int = -1) -> bool:
-        """Returns whether more is waiting."""
+        """Pass some received bytes to OpenSSL, and return whether more are waiting."""
         if data := self._incoming.read(most):
             self._connection.bio_write(data)
         return self._incoming.pending > 0
@@ -186,7 +188,8 @@ def _judge_certificate(
 
 
 def _is_under_wildcard(connection: SSL.Connection, certificate: crypto.X509) -> bool:
-    """OpenSSL's `*` does not stand for a label with an underscore, and a browser's does."""
+    """Return whether a wildcard in a certificate covers a name that has an underscore."""
+    # OpenSSL's `*` does not stand for a label with an underscore, and a browser's does.
     label, _, parent = (connection.get_servername() or b"").decode().partition(".")
     if "_" in label and "." in parent:
         with suppress(x509.ExtensionNotFound, x509.DuplicateExtension, ValueError):

@@ -1,1 +1,1 @@
-"""One worker's life: taking tasks from the queue, holding them, and settling each exactly once."""
+"""One worker's life: taking tasks from the queue, holding them, and concluding each once."""

@@ -48,7 +48,7 @@ class CallbackSender:
         return bool(self._sending or self._outcomes)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Send callbacks as they come due, until cancelled."""
         while True:
             self._some_ended.clear()
             with suppress(RedisError):
@@ -59,7 +59,7 @@ class CallbackSender:
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def close(self) -> None:
-        """What is not sent by then comes due again."""
+        """Wait briefly for the callbacks under way. What is not sent by then comes due again."""
         if self._sending:
             await asyncio.wait(self._sending, timeout=_STOP_SECONDS)
         await cancel_all(self._sending)
@@ -104,7 +104,7 @@ class CallbackSender:
         self._some_ended.set()
 
     async def _post(self, callback: Callback, deadline: asyncio.Timeout) -> str:
-        """Why it is not delivered, or nothing."""
+        """Send a callback, and return why it was not delivered, or "" if it was."""
         body = callback.body.encode()
         if callback.record:
             if not (stored := await self._results.get(callback.record)):
@@ -118,7 +118,7 @@ class CallbackSender:
         return "" if 200 <= answer.status < 300 else f"It answered {answer.status}."
 
     def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
-        """As in the Standard Webhooks specification."""
+        """Return a callback's headers, as the Standard Webhooks specification has them."""
         timestamp = str(int(time.time()))
         headers = {
             "User-Agent": self._config.user_agent,

@@ -18,7 +18,6 @@ from twisted.python.failure import Failure
 
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.parsed_tasks import ParsedTask
-from picspider.items import delivery_in
 from picspider.transport.downloader import DirectDownloader
 from picspider.transport.scrapy_adapter import (
     SpiderCall,
@@ -30,6 +29,7 @@ from picspider.transport.scrapy_adapter import (
 )
 from picspider.transport.signals import send_signal
 from picspider.transport.stats import UsualCounts
+from picspider.worker.items import delivery_in
 from picspider.worker.outcomes import GivenBack
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from redis.exceptions import RedisError
 from picspider.broker.datasets import DatasetQueue, datasets_due
 from picspider.broker.placeholders import SharedVerdicts
 from picspider.broker.queue import RedisQueue
-from picspider.concurrency.batching import Batcher
 from picspider.concurrency.cancelling import cancel_all
+from picspider.concurrency.grouping import Grouper
 from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.datasets.opening import describe_pipelines
@@ -41,13 +41,13 @@ class WorkerDatasets:
         self._root = root
         self._results = results
         self._open: LRUCache[str, OpenDataset] = LRUCache(_KEPT_OPEN)
-        self._openings = Batcher(self._open_all)
+        self._openings = Grouper(self._open_all)
         self._logged: TTLCache[str, bool] = TTLCache(_KEPT_OPEN, _LOG_AGAIN_SECONDS)
         self._packers: dict[str, asyncio.Task[None]] = {}
 
     @property
     def is_busy(self) -> bool:
-        """Whether some dataset still has something to pack."""
+        """Return whether some dataset still has something to pack."""
         return bool(self._packers)
 
     async def open(self, dataset_id: str) -> OpenDataset | None:
@@ -107,7 +107,11 @@ class WorkerDatasets:
                     queue = DatasetQueue(self._queue.scripts, dataset_id)
                     location = f"{self._root.store.location}/{escape(dataset.name)}"
                     packer = Packer(
-                        queue, location, dataset.spec, self._results, self._placeholders
+                        queue=queue,
+                        location=location,
+                        spec=dataset.spec,
+                        results=self._results,
+                        placeholders=self._placeholders,
                     )
                     await packer.run(self._queue.worker_id)
         except (OSError, ConfigError) as error:
@@ -115,6 +119,7 @@ class WorkerDatasets:
                 self._logged[dataset_id] = True
                 logger.error(
                     "A dataset can't be packed for now: %s. Do all workers share %s?",
-                    *(error, self._root.setting),
+                    error,
+                    self._root.setting,
                 )
             await asyncio.sleep(_AGAIN_SECONDS)

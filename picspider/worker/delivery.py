@@ -73,7 +73,7 @@ class StoreEntry:
 # No dataclass, since `dataclasses.asdict(item)` would go into it.
 @attrs.define(eq=False, repr=False, kw_only=True)
 class Delivery:
-    """What the steps share about one claimed task. It is `meta["job"]`, and an item's `job`."""
+    """What the steps share about one claimed task. It is `meta["job"]`, and on its item."""
 
     ticket: Ticket
     echo: EchoedFields
@@ -84,7 +84,7 @@ class Delivery:
     entry: StoreEntry
     attempt: AttemptFacts = attrs.Factory(AttemptFacts)
     deadline: asyncio.Timeout | None = None
-    after_settling: list[Callable[[], object]] = attrs.Factory(list)
+    after_concluding: list[Callable[[], object]] = attrs.Factory(list)
 
     # What the pipelines write, and where.
     stored: CheckedPicture | None = None  # the picture in the store, if it answers the task
@@ -96,7 +96,7 @@ class Delivery:
     receipt: Receipt | None = None  # of its record, once that is written
 
     def __deepcopy__(self, memo: object) -> Self:
-        """A copy of an item has the same owner."""
+        """Return the same delivery, since a copy of an item has the same owner."""
         return self
 
     @property
@@ -117,12 +117,12 @@ class Delivery:
 
     @property
     def was_sent(self) -> bool:
-        """Whether it is a call that must not be repeated and may have reached its site."""
+        """Return whether it is a call that must not be repeated and may have reached its site."""
         return self.ticket.state.get("sent", False)
 
     @property
     def is_cancelled(self) -> bool:
-        """It is too late for a call that may have been sent."""
+        """Return whether it is cancelled. It is too late for a call that may have been sent."""
         return self.notice is not None and self.notice.kind == "cancelled" and not self.was_sent
 
     @property
@@ -186,5 +186,5 @@ class Delivery:
         self.screenshot = b""
         self.stored = self.entry.unconfirmed = self.checked = self.receipt = None
         self.sink = self.sample = None
-        while self.after_settling:
-            self.after_settling.pop(0)()
+        while self.after_concluding:
+            self.after_concluding.pop(0)()

@@ -37,7 +37,15 @@ class FleetMember:
 
     def __init__(self, config: Config, spider: str, start_key: str, task_type: type[Task]) -> None:
         self.redis = connection.connect(config)
-        self.queue = RedisQueue(QueueScripts(self.redis, config, spider, start_key, task_type))
+        self.queue = RedisQueue(
+            QueueScripts(
+                redis=self.redis,
+                config=config,
+                spider=spider,
+                start_key=start_key,
+                task_type=task_type,
+            )
+        )
         self.children = ChildTasks(self.queue)
         self.page_kinds = SharedPageKinds(self.queue.scripts)
         self._verdicts = SharedVerdicts(self.redis)

@@ -22,7 +22,7 @@ class IdleSignal:
         self._is_kept_open = False
 
     def may_close(self, idle_seconds: float, limit: float) -> bool:
-        """A `limit` of 0 is never."""
+        """Return whether the worker has been idle long enough to close. A `limit` of 0 is never."""
         if idle_seconds <= 0:
             self._next = 0
         elif time.monotonic() >= self._next:

@@ -26,14 +26,14 @@ class Consumer(Protocol):
     """What the intake feeds: the worker."""
 
     def room(self) -> Capacity | None:
-        """None while it takes nothing at all."""
+        """Return how many tasks the worker can take, or None while it takes nothing at all."""
 
     def report(self) -> Mapping[str, Any]: ...
 
     def start(self, ticket: Ticket) -> None: ...
 
     async def connected(self) -> None:
-        """Called before the first claim, and again after each outage."""
+        """Prepare for the first claim, and for the first after each outage."""
 
 
 class Intake:
@@ -57,26 +57,26 @@ class Intake:
 
     @property
     def idle_seconds(self) -> float:
-        """For how long the queue has been seen to be empty."""
+        """Return for how long the queue has been seen to be empty."""
         return time.monotonic() - self._empty_since if self._empty_since else 0
 
     def wake(self) -> None:
         self._woken.set()
 
     def report_now(self) -> None:
-        """Something that operators see, and that changes what the worker takes, has changed."""
+        """Send the next heartbeat at once, since the worker's state has changed."""
         self._next_heartbeat = 0
         self.wake()
 
     def refill(self) -> None:
-        """A slot is free. A busy worker waits for more, so that one claim fills them all."""
+        """Have a free slot filled. A busy worker waits for more, to fill them in one claim."""
         if not (self._slots.downloading and self.load.is_busy):
             self.wake()
         elif not self._refill_timer:
             self._refill_timer = asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.wake)
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
-        """To be run side by side, until cancelled."""
+        """Return the coroutines that feed the worker. They run side by side, until cancelled."""
         return [self._feed_through_outages(), self._queue.watch(self.wake)]
 
     async def heartbeat(self) -> None:

@@ -118,7 +118,9 @@ class Packer:
             logger.warning(
                 "%d samples of %s were lost before they were in a shard. %d are fetched again now, "
                 "and any others by the next push.",
-                *(len(lost), self._location, len(tickets)),
+                len(lost),
+                self._location,
+                len(tickets),
             )
             await self._queue.submit(tickets)
             await self._queue.take_samples([one for one in lost if one.state], stay_pending=True)

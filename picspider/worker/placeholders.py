@@ -83,7 +83,9 @@ class PlaceholderWatch:
             self._evidence.host(name), sighting, replaces_another=before not in (None, sides)
         ):
             if case and (name, case.sightings[0].sha256) not in self._known:
-                trial = self._try_in_turn(suspect, suspect.trial, case, task, checked.body)
+                trial = self._try_in_turn(
+                    suspect=suspect, earlier=suspect.trial, case=case, task=task, body=checked.body
+                )
                 suspect.trial = self._in_background(trial)
             trials += [suspect.trial] if suspect.trial else []
         if trials:

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import picspider
 from picspider.broker.presence import SUPERVISED_VARIABLE
 from picspider.config import Config, ConfigError
 from picspider.config.settings_file import FILE_VARIABLE, read_settings_file
@@ -40,7 +39,7 @@ _warned: set[str] = set()
 
 
 def check_settings(settings: Mapping[str, Any]) -> Config:
-    """Raises ConfigError, also for a value that is well formed but names something unusable."""
+    """Return the settings, or raise ConfigError if one is bad or names something unusable."""
     try:
         read_settings_file()
     except ValueError as error:
@@ -81,7 +80,7 @@ def warn_of_unknown_settings(settings: Mapping[str, Any]) -> None:
 
 
 def nearest_setting(name: str) -> str:
-    """The end of a sentence about a name that is none."""
+    """Return the end of a sentence about an unknown setting, which suggests the nearest known."""
     stems = {one.removeprefix("PICSPIDER_"): one for one in _OUR_SETTINGS}
     found = difflib.get_close_matches(name.upper().removeprefix("PICSPIDER_"), stems, n=1)
     return f"did you mean {stems[found[0]]}?" if found else "docs/settings.md lists them."
@@ -92,7 +91,7 @@ def refuse_hidden_egg() -> None:
 
     scrapyd puts the egg last on the path, so an installed copy of picspider comes before it.
     """
-    package = Path(picspider.__file__).parent
+    package = Path(__file__).parents[1]
     eggs = [place for place in sys.path if place.endswith(".egg") and zipfile.is_zipfile(place)]
     if "SCRAPY_PROJECT" not in os.environ or str(package).startswith(tuple(eggs)):
         return

@@ -9,11 +9,11 @@ from itemadapter import ItemAdapter
 from picspider.contract.outcomes import Reason, TaskError, is_gone
 from picspider.contract.records import Record, build_record, encode
 from picspider.contract.tasks import PictureTask
-from picspider.items import error_of
 from picspider.queues.interface import Receipt
 from picspider.storage.layout import picture_url
 from picspider.storage.watched import WriteError
 from picspider.worker.delivery import Delivery
+from picspider.worker.items import error_of
 from picspider.worker.outcomes import Done, PutOff
 from picspider.worker.worker import Worker
 from picspider.worker.write_failures import put_off_for, put_off_for_sink
@@ -24,7 +24,7 @@ _WRITE_AGAIN_SECONDS = 1
 
 
 async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
-    delivery, error = fields["job"], error_of(fields)
+    delivery, error = fields["delivery"], error_of(fields)
     data = fields["data"]
     if delivery.checked and not error:
         data = _picture_data(worker, fields) | data
@@ -91,8 +91,10 @@ def _sample_that_is_gone(delivery: Delivery, record: Record) -> str | None:
 
 def _picture_data(worker: Worker, fields: ItemAdapter) -> dict[str, Any]:
     return {
-        "src": "" if fields["job"].sink else picture_url(worker.config.base_url, fields["name"]),
-        **(fields["picture"] or fields["job"].checked.picture)._asdict(),
+        "src": ""
+        if fields["delivery"].sink
+        else picture_url(worker.config.base_url, fields["name"]),
+        **(fields["picture"] or fields["delivery"].checked.picture)._asdict(),
         "final_url": fields["final_url"],
         "duplicate": fields["duplicate"],
     }

@@ -1,4 +1,4 @@
-"""The one path of every task: from its claim, through Scrapy's components, to its settlement."""
+"""The one path of every task: from its claim, through Scrapy's components, to its conclusion."""
 
 import asyncio
 import logging
@@ -18,18 +18,18 @@ from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, encode
 from picspider.contract.tasks import PictureTask, TextTask
 from picspider.datasets.sink import SampleSink
-from picspider.items import TaskItem, delivery_in
 from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
 from picspider.transport.lookups import IS_URGENT
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
+from picspider.worker.concluding import conclude
 from picspider.worker.delivery import PUT_OFF, Delivery, StoreEntry
+from picspider.worker.items import TaskItem, delivery_in
 from picspider.worker.outcomes import AlreadyRecorded, Done, GivenBack, Outcome, PutOff
 from picspider.worker.recording import write_record
 from picspider.worker.refiling import refile
-from picspider.worker.settling import settle
 from picspider.worker.side_requests import MADE_FOR
 from picspider.worker.worker import Worker
 
@@ -45,7 +45,7 @@ class TaskSpider(Protocol):
     """What the runner asks of a spider."""
 
     def request_from(self, message: bytes) -> Request:
-        """Its `meta["task"]` is the task."""
+        """Return the request for a message. Its `meta["task"]` is the task."""
 
     async def fill(self, item: TaskItem, response: Response) -> None: ...
 
@@ -55,11 +55,11 @@ class ParsingSpider(Protocol):
     """A spider with callbacks. Its middlewares get what those yield, and not the task's item."""
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
-        """Also for a task that has failed, which may have an errback."""
+        """Fill a task's item. This is also called for a failed task, which may have an errback."""
 
 
 class DeliveryRunner:
-    """Runs each task in a coroutine of its own, which settles it whatever a component does."""
+    """Runs each task in a coroutine of its own, which concludes it whatever a component does."""
 
     def __init__(self, crawler: Crawler, worker: Worker, spider: TaskSpider) -> None:
         self._crawler = crawler
@@ -81,7 +81,7 @@ class DeliveryRunner:
         finally:
             if delivery.receipt:  # Its record stands, whatever has happened since.
                 outcome = Done(delivery.receipt)
-            await settle(self._worker, delivery, outcome)
+            await conclude(self._worker, delivery, outcome)
         self._count(delivery, outcome)
 
     def _open(self, ticket: Ticket) -> tuple[Delivery, Request | TaskError]:
@@ -138,7 +138,7 @@ class DeliveryRunner:
     async def _decide(self, delivery: Delivery, request: Request | TaskError) -> Outcome:
         """Return the task's outcome, and write its record if no pipeline has."""
         config, task, state = self._worker.config, delivery.task, delivery.ticket.state
-        item = TaskItem.for_job(delivery)
+        item = TaskItem.for_delivery(delivery)
         seconds = config.stall_seconds + ((task and task.timeout) or config.timeout)
         try:
             async with asyncio.timeout(seconds) as delivery.deadline:
@@ -166,7 +166,7 @@ class DeliveryRunner:
             if isinstance(cause, GivenBack):
                 return cause.terms
         # From a new item, since what a component left in the old one may be what went wrong.
-        plain = TaskItem.for_job(delivery)
+        plain = TaskItem.for_delivery(delivery)
         plain.error = item.error if isinstance(item.error, TaskError) else result
         plain.http_code = item.http_code if isinstance(item.http_code, int) else 0
         try:
@@ -320,8 +320,11 @@ class DeliveryRunner:
                 stats.inc_value(f"retry/reason_count/{why}")
                 logger.debug(
                     "Retrying task %s (%s) in %.1f s, with %s spent: %s",
-                    *(delivery.task_id, delivery.echo.url, delay),
-                    *("no attempt" if free else f"attempt {delivery.attempts}", why),
+                    delivery.task_id,
+                    delivery.echo.url,
+                    delay,
+                    "no attempt" if free else f"attempt {delivery.attempts}",
+                    why,
                 )
             case _:
                 stats.inc_value("tasks/already_recorded")
@@ -346,7 +349,8 @@ def _is_being_cancelled() -> bool:
 
 
 def _caller_needs_the_body(delivery: Delivery) -> bool:
-    """The record of an unsaved call has no body, so the call is repeated where that is safe."""
+    """Return whether a call must be repeated to give its waiting caller the body."""
+    # The record of an unsaved call has no body, so the call is repeated where that is safe.
     task = delivery.task
     is_unsaved = isinstance(task, TextTask) and not task.save
     return delivery.is_awaited and is_unsaved and not delivery.was_sent

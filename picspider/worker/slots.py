@@ -71,7 +71,7 @@ class DownloadSlots:
             self._held_backlog += 1
 
     def end_download(self, ticket: Ticket) -> bool:
-        """False if its download had ended before."""
+        """Free a task's download slot, and return False if its download had ended before."""
         if ticket.task_id not in self._downloading:
             return False
         host, batch = self._downloading.pop(ticket.task_id)
@@ -91,7 +91,8 @@ class DownloadSlots:
         self._held_backlog -= "fast" not in ticket.state
 
     def throttle(self, host: str) -> None:
-        """For a site that limits connections rather than requests, and against bursts."""
+        """Halve a host's slots for a while."""
+        # This is for a site that limits connections rather than requests, and against bursts.
         slots = self._throttled[host][0] if host in self._throttled else self._per_host
         self._throttled[host] = (max(1, slots / 2), time.monotonic() + _THROTTLE_SECONDS)
 

@@ -90,7 +90,10 @@ _warned: set[str] = set()
 
 
 def advice_on(name: str, components: Collection[str] = ()) -> str | None:
-    """None for a setting that has an effect. `components` are the names of those in use."""
+    """Return what to use in place of a setting, or None if it has an effect.
+
+    `components` are the names of those in use.
+    """
     for unused in _UNUSED:
         if any(fnmatchcase(name, pattern) for pattern in unused.patterns.split()):
             # A subclass is mostly named as in MyImagesPipeline.
@@ -100,7 +103,7 @@ def advice_on(name: str, components: Collection[str] = ()) -> str | None:
 
 
 def warn_of_unused_settings(given: Mapping[str, Any], *, silently: bool = False) -> None:
-    """Once for each. `silently` is for a worker whose supervisor has done it."""
+    """Warn once of each setting that has no effect. `silently` is for a supervised worker."""
     components = set(_components_in(given))
     ours, in_file = vars(defaults), read_settings_file()
     names = {name for name, value in given.items() if name not in ours or value != ours[name]}
@@ -115,7 +118,7 @@ def warn_of_unused_settings(given: Mapping[str, Any], *, silently: bool = False)
 
 
 def _components_in(given: Mapping[str, Any]) -> Iterator[str]:
-    """The path or the class's name of each that is switched on."""
+    """Yield the path or the class's name of each component that is switched on."""
     for name in _COMPONENTS:
         with suppress(TypeError, ValueError):  # Scrapy itself refuses such a value later.
             for component, order in as_dict(given.get(name) or {}).items():

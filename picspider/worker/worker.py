@@ -119,7 +119,8 @@ class Worker:
 
     @staticmethod
     def of(crawler: Crawler, *, for_pictures: bool = False) -> "Worker":
-        """For components. `scrapy shell` and `fetch` have no worker, which turns them off."""
+        """Return a crawler's worker, or raise NotConfigured, which turns a component off."""
+        # `scrapy shell` and `fetch` have no worker.
         worker = getattr(crawler.spider, "worker", None)
         if not isinstance(worker, Worker):
             raise NotConfigured
@@ -161,7 +162,7 @@ class Worker:
             self._stop()
 
     async def drain(self) -> None:
-        """Take no more tasks, and wait until those in hand are settled."""
+        """Take no more tasks, and wait until those in hand are concluded."""
         self._stop()
         if self._deliveries:
             await asyncio.wait(self._deliveries, timeout=2 * SHUTDOWN_GRACE_SECONDS + 1)

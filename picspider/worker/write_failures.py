@@ -17,7 +17,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 async def put_off_or_fail(fields: ItemAdapter, failure: WriteError, reason: Reason) -> None:
     """Raise GivenBack, or fail the item. When both copies fail, the record names the store."""
-    delivery = fields["job"]
+    delivery = fields["delivery"]
     if fields["error"] and fields["error"].reason is Reason.STORE:
         return
     # A caller is better served by a prompt failure, and a page that had its click can't run again.
@@ -31,7 +31,7 @@ async def put_off_or_fail(fields: ItemAdapter, failure: WriteError, reason: Reas
 
 
 async def put_off_for(delivery: Delivery, failure: WriteError) -> tuple[PutOff, bool]:
-    """The terms of another try, and whether this task's writes seem bound to fail."""
+    """Return how a task waits after a failed write, and whether its writes seem bound to fail."""
     state = delivery.ticket.state
     # The write may have landed, and the other copy may be whole.
     state["redelivered"] = True

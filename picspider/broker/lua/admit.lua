@@ -1,6 +1,16 @@
 -- Make tasks of the messages that show_unsorted.lua showed, if they are still there. This fixes
--- each one's id and date. Returns the ends of the two newest lists, in which there may be newcomers.
---#include admitting
+-- each one's id and date.
+--
+-- Keys: sorting_duty, and those of its includes.
+-- Arguments:
+--   hosts, batches  where each message belongs. The messages follow in ARGV
+--   seal            which key they are from
+--   seed, date      for the tasks' ids and records
+--   max_bytes       the size past which a message is cut
+-- Returns: the ends of the two newest lists, in which there may be newcomers.
+--
+--#include admitting: add_by_host, end_step, new_task, source
+--#include start_keys: NEWCOMERS, small_message_at, unsorted_sources
 
 local kind, count, tasks = redis.call('TYPE', source.key).ok, #args.hosts, {}
 

@@ -1,5 +1,13 @@
--- Make tasks of the messages that show_newcomers.lua showed, if they are still near their list's end.
---#include admitting
+-- Make tasks of the messages that show_newcomers.lua showed, if they are still near their list's
+-- end.
+--
+-- Keys: those of its includes.
+-- Arguments:
+--   hosts  and the others that admit.lua takes
+-- Returns: nothing.
+--
+--#include admitting: add_by_host, end_step, new_task, source
+--#include start_keys: NEWCOMERS
 
 -- More may have been pushed since, and searching the whole of a long list would hold Redis up.
 local SEARCHED = 10 * NEWCOMERS

@@ -1,5 +1,12 @@
--- Move format 1's tasks `args.ids` from its one lane into `args.batches`, if they are still there.
---#include lanes
+-- Move format 1's tasks from its one lane into batches, if they are still there.
+--
+-- Keys: sorting_duty, states, and those of its includes.
+-- Arguments:
+--   ids      the tasks
+--   batches  the batch of each
+-- Returns: nothing.
+--
+--#include lanes: join_batch, make_ready
 
 redis.call('DEL', KEY.sorting_duty)
 for index, id in ipairs(args.ids) do

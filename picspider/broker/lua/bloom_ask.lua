@@ -1,6 +1,9 @@
 #!lua flags=no-writes
--- Each line of ARGV[1] has offsets, as bloom_set.lua takes them. Returns a digit for each line: 1 if
--- all those bits of the filter are set, else 0.
+-- Ask the Bloom filter whether it may hold some members.
+--
+-- Keys: 1, the filter's bits.
+-- Arguments: 1, a line for each member, of its bits' offsets with spaces between them.
+-- Returns: a digit for each line, 1 if all those bits are set and else 0.
 
 local answers = {}
 for line in ARGV[1]:gmatch('[^\n]+') do

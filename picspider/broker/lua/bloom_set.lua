@@ -1,6 +1,10 @@
 #!lua
--- Set the filter's bits at the offsets in ARGV[1], which have spaces between them.
--- They stay text, because Redis 7.2.0 to 7.2.4 would pass 100000000 on as 1e+8.
+-- Add members to the Bloom filter.
+--
+-- Keys: 1, the filter's bits.
+-- Arguments: 1, the offsets of the bits to set, with spaces between them. They stay text, because
+--   Redis 7.2.0 to 7.2.4 would pass 100000000 on as 1e+8.
+-- Returns: nothing.
 
 -- Lua can't pass a call more than about 8,000 arguments.
 local MOST_WORDS = 4000

@@ -1,7 +1,37 @@
 -- Hand a worker the tasks that can start now, under its lease.
---#include serve_teams
---#include serve_suspects
---#include start_keys
+--
+-- Waiting callers go first, then suspects and cancelled tasks, and then the backlog. That is shared
+-- out by team (serve_teams), by batch (serve_batches), by host (serve_lane), and within each host's
+-- limits (serve_host).
+--
+-- Keys: cancelled_lanes, delayed, parked, resting, seals, sites_version, start, states,
+--   suspect_groups, suspects, workers, and those of its includes.
+-- Arguments:
+--   worker, lease_ms         who claims, and for how long
+--   fast_room, backlog_room  how many tasks it can take, for waiting callers and in all
+--   slots, per_host          its downloads at once, in all and for one host
+--   busy, busy_fast          its downloads by host, and those of them for waiting callers
+--   busy_batches             its downloads by batch
+--   downloading              its downloads by host, if a site rule limits concurrency
+--   group, suspects          the size of the group of suspects that it is trying, and how many it
+--                            holds
+--   holds_backlog            whether it holds ordinary tasks
+--   unpark                   whether a proxy has returned
+--   sites, sites_version     the site rules, and the version that it has read
+--   answers, lately_ms       the hosts that have answered it, for their health
+-- Returns: nothing if the site rules have changed. Else a list of: the tickets, as id, state,
+--   message, and so on; the milliseconds until more may start; the number of unsorted messages; the
+--   number of sorted tasks; whether sorting is urgent; whether more could have started.
+--
+--#include health: note_answers
+--#include lanes: make_ready_again
+--#include serve_batches: CANCELLED_AT_ONCE, serve_cancelled, wake_resting_batches
+--#include serve_host: AT_ONCE, tickets
+--#include serve_lane: come_back_at, ms_until_next_turn, serve_lane
+--#include serve_suspects: serve_suspects
+--#include serve_teams: serve_teams
+--#include site_limits: read_slots, report_slots
+--#include start_keys: count_unsorted, length_of
 
 local function promote_waiting_tasks()
   local ids = redis.call('ZRANGEBYSCORE', KEY.delayed, '-inf', now, 'LIMIT', 0, AT_ONCE)
@@ -40,7 +70,7 @@ if args.downloading then report_slots() end
 local must_admit = redis.call('EXISTS', KEY.seals, hosts_key('backlog'))
 return {
   tickets,
-  math.ceil(math.max(next_turn - now, 0)),
+  ms_until_next_turn(),
   must_admit > 0 and count_unsorted() + redis.call('EXISTS', hosts_key('backlog')) or length_of(KEY.start),
   redis.call('HLEN', KEY.states),
   must_admit,

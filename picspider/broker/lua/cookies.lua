@@ -1,4 +1,12 @@
--- Read a session's cookies or, given `changed`, write them. Either renews the session.
+-- Read or write a session's cookies. Either renews the session.
+--
+-- Keys: session, session_uses.
+-- Arguments:
+--   session, seconds  its digest, and how long it may be idle
+--   changed           pairs of an identity and a cookie. Without this it reads
+--   gone, used        the identities of those that were removed, and of those that were sent
+--   most              how many it keeps
+-- Returns: the cookies, if it reads.
 
 local jar, uses = KEY.session .. args.session, KEY.session_uses .. args.session
 

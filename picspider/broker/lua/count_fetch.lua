@@ -1,6 +1,10 @@
 #!lua flags=allow-oom
--- Count one more fetch of a URL, and return its total. The counts are in two hashes, and when the
--- newer one is full the older is dropped, so the URLs that are forgotten are the longest idle.
+-- Count one more fetch of a URL. The counts are in two hashes, and when the newer one is full the
+-- older is dropped, so the URLs that are forgotten are the longest idle.
+--
+-- Keys: 1, the newer hash. 2, the older. 3, the URL's count as format 1 kept it.
+-- Arguments: 1, the URL's digest. 2, the most URLs in a hash. 3, the days that a count may be idle.
+-- Returns: the URL's total.
 
 local newer, older, format_1 = KEYS[1], KEYS[2], KEYS[3]
 local digest, most, idle_days = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])

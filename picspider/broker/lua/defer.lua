@@ -1,5 +1,13 @@
--- Give tasks back: at once, after a delay or until a proxy returns.
---#include lanes
+-- Give tasks back: at once, after a delay, or until a proxy returns.
+--
+-- Keys: delayed, held, parked, and those of its includes.
+-- Arguments:
+--   worker  who holds them
+--   tasks   each has `id`, `state`, `delay_ms` and `park`
+-- Returns: nothing.
+--
+--#include batches: add_to_batch, note_if_done, read_batch
+--#include lanes: join_batch, make_ready_again
 
 local held = KEY.held .. args.worker
 

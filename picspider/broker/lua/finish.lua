@@ -1,9 +1,26 @@
--- Acknowledge tasks whose records are on disk: count them, keep failures, tell those who asked.
--- Replies and records follow the arguments in ARGV. Returns 1 if some failures are to be spilled.
--- The gateway has no `worker`: its refusals were never queued.
---#include datasets
---#include failures
---#include records
+-- Finish tasks whose records are on disk: count them, keep failures, and tell those who asked.
+--
+-- Keys: children, counts, galleries, gallery, held, messages, pace, replies, reply, results,
+--   states, and those of its includes.
+-- Arguments:
+--   worker                    who holds them. The gateway has none, since its refusals were never
+--                             queued
+--   tasks                     their summaries, from broker/receipts.py. Replies and records follow
+--                             in ARGV
+--   reply_seconds, batch_ms   how long a reply, and a `reply_to` list, are kept
+--   failures_kept, failure_bytes
+--                             how many failures Redis keeps
+--   gallery_buckets, gallery_pictures
+--                             how many of the latest pictures are named
+--   pace_slot_seconds, pace_seconds
+--                             how the pace is counted, and for how long
+-- Returns: 1 if some failures are to be moved to files.
+--
+--#include batches: add_to_batch, forget_idle_batches, note_if_done, read_batch
+--#include callbacks: queue_callback
+--#include datasets: leave_for_packing
+--#include failures: keep_failure, surplus_failures
+--#include records: announce_record, trim_announcements
 
 local held = args.worker and KEY.held .. args.worker
 local counts, galleries, endings, finished = {}, {}, {}, {}

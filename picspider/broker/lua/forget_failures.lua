@@ -1,7 +1,13 @@
--- Take failures out of the stream. Each group is in a `file` of its batch's, or else is just dropped.
--- Returns how many.
---#include batches
---#include failures
+-- Take failures out of the stream, because they are in a file now or have been dismissed.
+--
+-- Keys: batch_spills, spill_duty, unwanted_spills, and those of its includes.
+-- Arguments:
+--   groups     each has `entries`, and a `file`, a `batch` and its `number` if they are in a file
+--   ends_duty  whether another worker may move failures to files now
+-- Returns: how many were taken out.
+--
+--#include batches: read_batch
+--#include failures: forget_failure, read_failure
 
 -- A file with a failure that has been retried meanwhile would have it retried again.
 local function spill(group, failures)

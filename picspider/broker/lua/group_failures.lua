@@ -1,6 +1,10 @@
 -- Count a page of this queue's kept failures by what they have in common.
--- Arguments: `start`, as XRANGE takes it, and `count`.
--- Returns the last entry's id, and the groups as JSON: { batch, reason, code, host, repeatable, count }.
+--
+-- Keys: failed.
+-- Arguments:
+--   start, count  the page, as XRANGE takes it
+-- Returns: nothing at the end. Else the last entry's id, and as JSON a list of { batch, reason,
+--   code, host, repeatable, count }.
 
 local page = redis.call('XRANGE', KEY.failed, args.start, '+', 'COUNT', args.count)
 if #page == 0 then return end

@@ -1,6 +1,16 @@
--- Add a failed attempt to its host's health, and say whose fault it was. queues/verdicts.py
--- lists the answers, and queues/health.py has the same rules for a queue in memory.
---#include health
+-- Add a failed attempt to its host's health, and say whose fault it was. queues/health.py has the
+-- same rules for a queue in memory.
+--
+-- Keys: answered, health, pause, and those of its includes.
+-- Arguments:
+--   failure               what went wrong, where and how long ago
+--   patience_ms           how long tasks wait for a host that is down
+--   lately_ms, memory_ms  how long a host's health is kept, with and without waiting tasks
+-- Returns: a verdict from queues/verdicts.py; the host; a URL to check it with, if the verdict asks
+--   for that; and 1 if many tasks have failed in a row.
+--
+--#include health: SHARE_WINDOW, add_to_share, note_answers, note_good_answers, read_health
+--#include health: refuses_most
 
 local failure = args.failure
 local began = now - failure.age_ms

@@ -1,4 +1,10 @@
--- Note that calls are about to be sent. A 0 in the answer means the task has another owner now.
+-- Note that calls which must not be repeated are about to be sent.
+--
+-- Keys: held.
+-- Arguments:
+--   worker  who holds them
+--   ids     the tasks
+-- Returns: for each, 1 if it may be sent, or 0 if it has another owner now.
 
 local owned = {}
 for index, id in ipairs(args.ids) do

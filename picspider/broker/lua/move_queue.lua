@@ -1,5 +1,11 @@
--- Move a queue from the prefix that formats 1 and 2 gave it, `args.former`, to its present one.
--- The rest of ARGV are the keys under that prefix. It happens once, and all in one step.
+-- Move a queue from the prefix that formats 1 and 2 gave it to its present one. This happens once,
+-- and all in one step.
+--
+-- Keys: all_sealed, batch, batch_queues, batch_seen, batch_spills, batches, galleries, gallery,
+--   lanes, moved.
+-- Arguments:
+--   former  that prefix. The keys under it follow in ARGV
+-- Returns: nothing.
 
 -- A bucket, a batch or a `reply_to` may have made a key with the name of one of the queue's.
 local SHARED = {

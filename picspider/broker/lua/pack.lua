@@ -1,6 +1,22 @@
--- The steps of packing a dataset. datasets.lua says what its hash holds.
---#include batches
---#include records
+-- Take one step in packing a dataset. shared/datasets.lua says what its hash holds.
+--
+-- Keys: batches_idle, batches_retrying, dataset, dataset_batches, dataset_gone, dataset_pushes,
+--   dataset_records, dataset_rows, dataset_samples, datasets_due, workers, and those of its
+--   includes.
+-- Arguments:
+--   dataset, step             the dataset's id, and which of the `steps` below to take
+--   batch, name, spec         for `attach`: the batch that is to write it, and what it is
+--   worker, shard_size, idle_ms
+--                             for `plan`: who would pack it, and when a shard is due
+--   count, names, batches     for `commit_records`: how many, their new names, and their counts by
+--                             batch
+--   samples                   for `take_samples`
+--   push                      for `add_push` and `end_push`, with `batch`
+-- Returns: what the step returns.
+--
+--#include batches: add_to_batch, awaits_sorting, change_batch, leave_dataset, make_batch
+--#include batches: note_if_done, pending_in, read_batch
+--#include records: announce_record, trim_announcements
 
 local RECORDS_AT_ONCE = 1000
 

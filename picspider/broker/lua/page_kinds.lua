@@ -1,7 +1,17 @@
--- What `engine: auto` knows of one kind of page. Its key holds -1 if such pages need the browser,
--- and else how many more may be taken as they come; what is over `between_checks` is the number of
--- renders that have yet to agree. Given `needs_browser`, it notes a finding. Without, it returns
--- what this page is to be taken for.
+-- Read or note what `engine: auto` knows of one kind of page.
+--
+-- Its key holds -1 if such pages need the browser, and else how many more may be taken as they
+-- come. What is over `between_checks` is the number of renders that have yet to agree.
+--
+-- Keys: page_kind.
+-- Arguments:
+--   kind                     its digest
+--   needs_browser            a finding to note. Without this it reads
+--   renders, between_checks  how many renders must agree, and how many pages pass between two
+--                            checks
+--   seconds                  how long a finding is kept
+-- Returns: if it reads, what this page is to be taken for: `new`, `scripted`, `doubtful` or
+--   `plain`.
 
 local key = KEY.page_kind .. args.kind
 local left = tonumber(redis.call('GET', key))

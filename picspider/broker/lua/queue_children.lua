@@ -1,6 +1,15 @@
--- Queue children that a task has staged, in this queue. Their parent may be in another.
--- Returns how many of the ids it got to.
---#include adding
+-- Queue, in this queue, children that a task has staged.
+--
+-- Keys: batch_seen, children, held, states, and those of its includes.
+-- Arguments:
+--   parent, worker, lanes  that task, who holds it, and its own queue's prefix
+--   ids                    the children that its record names
+--   date                   for their records
+-- Returns: how many of the ids it got to.
+--
+--#include adding: add_task
+--#include batches: read_batch
+--#include lanes: is_cancelled
 
 local MAX_BYTES = 2 * 1024 * 1024
 

@@ -1,7 +1,18 @@
--- A worker's heartbeat: extend its lease, or end it. It also puts right what failures left behind.
--- Returns the number of tasks taken back from dead workers.
---#include health
---#include suspects
+-- Extend a worker's lease, or end it, and take back the tasks of workers that have died.
+--
+-- Keys: held, reports, site_slots, waiting, workers, and those of its includes.
+-- Arguments:
+--   worker, lease_ms  who, and for how long
+--   report            what it says of itself. Without this its lease ends
+--   holding           the tasks that it has. Redis releases any other
+--   trust_leases      whether a lease that has run out means a dead worker
+--   suspect_after     after how many deaths a task is a suspect
+-- Returns: the number of tasks taken back from dead workers.
+--
+--#include batches: forget_idle_batches, release_batches
+--#include health: note_answers, read_health
+--#include lanes: make_ready
+--#include suspects: file_suspects
 
 local function dismiss(worker)
   redis.call('ZREM', KEY.workers, worker)

@@ -1,7 +1,16 @@
--- Turn failures into new tasks. They are kept ones, or those of a file of spilled failures,
--- whose messages follow in ARGV. What another caller has taken is passed over.
---#include adding
---#include failures
+-- Make new tasks of failures. What another caller has taken is passed over.
+--
+-- Keys: batch_spills, batches_retrying, unwanted_spills, and those of its includes.
+-- Arguments:
+--   tasks  each has its new `id` and `state`, and the `entry` of a failure that Redis keeps
+--   file   a file of failures instead, whose messages follow in ARGV
+--   batch  the batch that is being retried, if it is a whole one
+-- Returns: how many were queued.
+--
+--#include adding: add_task, enqueue
+--#include batches: add_to_batch, mark_busy, read_batch
+--#include failures: forget_failure, read_failure
+--#include lanes: dataset_for
 
 -- A batch's retry takes many steps, and workers that keep up must not have it done after each.
 local NEXT_STEP_MS = 30000

@@ -1,5 +1,12 @@
--- Note how callbacks went, and hand out those that are due. Returns ids and callbacks in turn.
--- One that is handed out comes due again after a lease, in case its sender dies.
+-- Note how callbacks went, and hand out those that are due.
+--
+-- Keys: callback_hosts, callbacks, callbacks_due, callbacks_resting.
+-- Arguments:
+--   results               each has an `id`, and whether it was `sent`
+--   room, per_host, busy  how many the sender can take, in all and for one host, and what it has by
+--                         host
+--   lease_ms              when one that is handed out comes due again, in case its sender dies
+-- Returns: a list of id, callback, id, callback, and so on; and how many were given up.
 
 local FIRST_WAIT_MS, LONGEST_WAIT_MS, GIVE_UP_MS = 2000, 3600 * 1000, 24 * 3600 * 1000
 -- After a failure, so that a dead address with a million callbacks costs the workers little.

@@ -1,5 +1,12 @@
--- The batches of `args.names`, or a page of all, newest first. Each comes after its number.
---#include batches
+-- Show some batches, or a page of all of them, newest first.
+--
+-- Keys: batches, and those of its includes.
+-- Arguments:
+--   names          the batches
+--   before, limit  the page, if there are no names
+-- Returns: a list of { number, the batch as JSON }.
+--
+--#include batches: batch_as_json, read_batch
 
 local names = args.names or redis.call(
   'ZREVRANGEBYSCORE', KEY.batches, args.before and '(' .. whole(args.before) or '+inf', '-inf',

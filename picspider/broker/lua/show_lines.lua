@@ -1,7 +1,12 @@
 -- Show where the ready tasks of some batches wait in this queue, and how old its oldest task is.
--- Arguments: `names`, of the batches.
--- Returns the age in milliseconds, and a list of { batch, host, number of tasks }.
---#include lanes
+--
+-- Keys: states, and those of its includes.
+-- Arguments:
+--   names  the batches
+-- Returns: the age in milliseconds, and a list of { batch, host, number of tasks }.
+--
+--#include batches: read_batch
+--#include lanes: batch_lane
 
 local HOSTS_LOOKED_AT, OTHER_TASKS_LOOKED_AT = 400, 100
 

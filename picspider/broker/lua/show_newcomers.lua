@@ -1,7 +1,13 @@
--- Return the last messages of the list with `args.seal`, newest first, to be sorted out of turn.
--- Returns none if `args.batch`, to which the last belongs, has tasks to get on with.
---#include batches
---#include start_keys
+-- Show the last messages of a list, so that they can be sorted out of turn.
+--
+-- Keys: those of its includes.
+-- Arguments:
+--   seal   which list
+--   batch  the batch of the last message
+-- Returns: the messages, newest first. There are none if that batch has tasks to get on with.
+--
+--#include batches: pending_in, read_batch
+--#include start_keys: NEWCOMERS, small_message_at, source_with
 
 local batch, key, messages = read_batch(args.batch), source_with(args.seal).key, {}
 if batch and pending_in(batch) > 0 then return messages end

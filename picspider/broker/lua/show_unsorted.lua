@@ -1,10 +1,19 @@
--- Show a sorter the oldest unsorted messages, and leave them in Redis. Returns their seal, the
--- messages and, if they are format 1's tasks, their ids; or nothing, if there are none for it.
+-- Show a sorter the oldest unsorted messages, and leave them in Redis.
 --
 -- Callers may push at either end of the start key at any time. So its first messages are sealed
 -- before they are shown, and only a sorter can then change what comes first.
---#include batches
---#include start_keys
+--
+-- Keys: messages, seals, sorting_duty, start, states, and those of its includes.
+-- Arguments:
+--   count       how many at most
+--   worker      who sorts, so that no other repeats its work
+--   lookahead   how many sorted tasks the queue may have
+--   up_to_seal  the last seal to show, for one who sorts only what a close has sealed
+-- Returns: nothing if there are none for it. Else their seal, the messages and, if they are format
+--   1's tasks, their ids.
+--
+--#include batches: next_serial, release_batches
+--#include start_keys: STEP_BYTES, drop_seal, source_with, unsorted_sources
 
 local AT_ONCE = 8
 -- For this long at most, other workers do not repeat a worker's work on the same messages.

@@ -1,7 +1,14 @@
--- Keep a task's children, whose messages follow in ARGV, until its record says which of them stand.
--- Returns their ids, with '' for a request that the batch has followed; or nothing, if the task has
--- another owner now.
---#include adding
+-- Keep a task's children until its record says which of them stand.
+--
+-- Keys: batch_seen, children, held, and those of its includes.
+-- Arguments:
+--   parent, worker  that task, and who holds it
+--   children        each has `digest`, `host` and `once_in_batch`. Their messages follow in ARGV
+--   salt            for the batch's ids, if it has none yet
+-- Returns: nothing if the task has another owner now. Else their ids, with '' for a request that
+--   the batch has followed.
+--
+--#include adding: id_from, salt_of
 
 if redis.call('SISMEMBER', KEY.held .. args.worker, args.parent) == 0 then return end
 local state = state_of(args.parent)

@@ -1,6 +1,15 @@
--- A queue at one instant, for `picspider status`, /healthz, /metrics and the dashboard.
---#include health
---#include start_keys
+-- Show a queue at one instant, for `picspider status`, /healthz, /metrics and the dashboard.
+--
+-- Keys: counts, delayed, failed_hosts, failed_reasons, failed_statuses, held, pace, parked,
+--   reports, states, waiting, waiting_lanes, workers, and those of its includes.
+-- Arguments:
+--   pace_slots, pace_slot_seconds
+--                             how much of the pace
+--   top_hosts                 how many of the hosts that fail, and of those that are waited for
+-- Returns: the list that broker/stats.py makes a QueueStats of.
+--
+--#include health: read_health
+--#include start_keys: count_unsorted
 
 local workers, in_flight = {}, 0
 local leases = redis.call('ZRANGE', KEY.workers, 0, -1, 'WITHSCORES')

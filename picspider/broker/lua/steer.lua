@@ -1,7 +1,19 @@
 -- Make, change, close, pause, resume or cancel a batch. Each takes the same time at any size.
--- Returns the batch, or nothing if there is none.
---#include lanes
---#include start_keys
+--
+-- Keys: all_sealed, batch, batch_queues, batches_awaiting, batches_idle, batches_retrying,
+--   cancelled_lanes, wake, and those of its includes.
+-- Arguments:
+--   name                      the batch
+--   action                    `set`, `close`, `pause`, `resume`, `cancel` or `end_retry`
+--   priority, callback, callback_host
+--                             what to set
+--   queues                    every spider's `start` key and `lanes`, for sealing
+-- Returns: the batch as JSON, or nothing if there is none.
+--
+--#include batches: batch_as_json, change_batch, forget_idle_batches, make_batch, next_serial
+--#include batches: note_if_done, read_batch
+--#include lanes: batch_lane, forget_links, give_turns, turns_key
+--#include start_keys: seal_start_key
 
 local batch = read_batch(args.name)
 local action = args.action

@@ -1,6 +1,12 @@
--- Queue tasks whose id and host are already known. Their messages follow the arguments in ARGV.
--- If `args.team` would then have over `args.most_pending`, none is queued, and it returns 0.
---#include adding
+-- Queue tasks whose ids and hosts are already known.
+--
+-- Keys: dataset_rows, team_counts, and those of its includes.
+-- Arguments:
+--   tasks               each has `id` and `state`. Their messages follow in ARGV
+--   team, most_pending  their team, if it has a limit
+-- Returns: 0 if the team has no room for all of them, in which case none is queued.
+--
+--#include adding: add_task
 
 if args.most_pending then
   local pending = tonumber(redis.call('HGET', KEY.team_counts, args.team .. ':pending')) or 0

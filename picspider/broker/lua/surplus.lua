@@ -1,5 +1,13 @@
--- The oldest failures, if more are kept than may be. One worker at a time is given them, to spill.
---#include failures
+-- Show the oldest failures, if more are kept than may be. One worker at a time is shown them, to
+-- move them to files.
+--
+-- Keys: failed, spill_duty, and those of its includes.
+-- Arguments:
+--   failures_kept, failure_bytes, failure_ms
+--                             how many Redis keeps, and for how long
+-- Returns: their entries in the stream.
+--
+--#include failures: surplus_failures
 
 local AT_ONCE, MAX_BYTES, TURN_MS = 400, 2 * 1024 * 1024, 10000
 

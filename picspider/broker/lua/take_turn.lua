@@ -1,7 +1,15 @@
--- Let one request that is no task go to `args.host`, if the site rules and the settings allow it now.
--- With `args.needs_slot` it also needs one of its rule's slots, or else of the worker's `per_host`.
--- Returns 0 if it may go, else the milliseconds to wait, or nothing if the rules have changed.
---#include site_limits
+-- Let one request that is no task go to a host, if the site rules and the settings allow it now.
+--
+-- Keys: rate, sites_version, and those of its includes.
+-- Arguments:
+--   host                   that host
+--   needs_slot             whether it also needs one of its rule's slots, or else of the worker's
+--                          own
+--   per_host, downloading  the worker's slots for one host, and its downloads by host
+--   sites, sites_version   the site rules, and the version that it has read
+-- Returns: 0 if it may go, else the milliseconds to wait, or nothing if the rules have changed.
+--
+--#include site_limits: free_slots, limits_of, read_slots, report_slots, take_slots
 
 local LOOK_AGAIN_MS, SLOT_AGAIN_MS = 500, 20
 

@@ -87,7 +87,7 @@ class StepRunner:
             await self.guarded("`scroll`", self._scroll)
 
     def end_early(self) -> None:
-        """The step under way has led to something that is no page."""
+        """End the actions, since the step under way has led to something that is no page."""
         results = self._result.action_results
         if len(results) < len(self._render.actions):
             results.append(None)
@@ -98,7 +98,7 @@ class StepRunner:
     async def guarded(
         self, name: str, step: Callable[[], Awaitable[Any]], selector: str | None = None
     ) -> Any:
-        """Takes a step in the time that is left. A failure names it, and hides what was typed."""
+        """Take a step in the time that is left. A failure names it, and hides what was typed."""
         self._attempt.stalled = self._too_slow(name)
         try:
             async with asyncio.timeout(self._seconds_left):

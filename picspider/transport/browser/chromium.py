@@ -147,7 +147,7 @@ def _warn_of_no_sandbox(cause: str) -> None:
 
 
 def find_program(configured: str) -> str | None:
-    """None stands for the one that `playwright install` downloads."""
+    """Return Chromium's path, or None for the one that `playwright install` downloads."""
     if not configured:
         return next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if path := shutil.which(configured):

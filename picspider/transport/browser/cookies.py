@@ -17,7 +17,7 @@ _FIELDS = ("name", "value", "domain", "path", "expires", "secure", "httpOnly", "
 
 @asynccontextmanager
 async def lent_to(context: BrowserContext, jar: CookieJar | None) -> AsyncIterator[None]:
-    """However the render ends, the jar gets what the page has set or removed."""
+    """Lend a jar's cookies to a context, and take back its changes however the render ends."""
     if not jar:
         yield
         return
@@ -55,7 +55,7 @@ def _for_browser(cookie: Cookie) -> dict[str, Any]:
 
 
 async def _cookies_in(context: BrowserContext) -> set[Cookie]:
-    """But for partitioned ones, which belong to a pair of sites."""
+    """Return a context's cookies, but for partitioned ones, which belong to a pair of sites."""
     found: list[Any] = await context.cookies()
     return {
         Cookie(*(one[name] for name in _FIELDS))

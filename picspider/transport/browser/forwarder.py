@@ -23,7 +23,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 @asynccontextmanager
 async def forwarder(sessions: ConnectionPools, attempt: Attempt) -> AsyncIterator[str]:
-    """Yields its URL. Leaving closes every connection that it carried."""
+    """Run a SOCKS proxy for the browser, and yield its URL. Leaving closes all its connections."""
     connections: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -42,7 +42,8 @@ async def forwarder(sessions: ConnectionPools, attempt: Attempt) -> AsyncIterato
 
 
 async def _carry(browser: Streams, sessions: ConnectionPools, attempt: Attempt) -> None:
-    """On any failure the connection is just closed, which the page sees as a network error."""
+    """Carry one of the browser's connections to its destination."""
+    # On any failure the connection is just closed, which the page sees as a network error.
     with suppress(*_FAILURES):
         async with AsyncExitStack() as cleanup:
             hostname, port = await _read_destination(*browser)

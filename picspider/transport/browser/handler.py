@@ -98,10 +98,22 @@ class BrowserDownloadHandler(HttpDownloadHandler):
     ) -> Response:
         # A page's responses come side by side, and the number of pages already bounds their bytes.
         attempt.allowance = None
-        interceptor = RequestInterceptor(self.client, request, url, attempt, self.default_headers)
+        interceptor = RequestInterceptor(
+            client=self.client,
+            request=request,
+            url=url,
+            attempt=attempt,
+            default_headers=self.default_headers,
+        )
         interceptor.fetched = fetched
         start = parse_url(fetched.url) if fetched else url
-        visit = PageRender(request, start, attempt, interceptor, self.config.settle_seconds)
+        visit = PageRender(
+            request=request,
+            url=start,
+            attempt=attempt,
+            interceptor=interceptor,
+            settle_seconds=self.config.settle_seconds,
+        )
         render = FetchOptions.of(request).render
         async with (
             self._turn(attempt),
@@ -158,7 +170,7 @@ class BrowserDownloadHandler(HttpDownloadHandler):
 
 
 def _explain(error: Exception, chromium: Chromium, launch: asyncio.Task[None]) -> TaskError:
-    """Also marks the browser as broken, if it is."""
+    """Return a failed render's error, and mark the browser as broken if it is."""
     is_crash = not isinstance(error, TaskError) or error.reason is Reason.BROWSER
     if is_crash and chromium.memory.explains_crash():
         return TaskError(

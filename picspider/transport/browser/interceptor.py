@@ -279,7 +279,8 @@ def _has_use_for_body(answer: HttpResponse) -> bool:
 
 
 def _matches(pattern: str, url: Url) -> bool:
-    """Only `*` is special. A pattern that starts with a slash leaves out the origin."""
+    """Return whether a pattern covers a URL."""
+    # Only `*` is special. A pattern that starts with a slash leaves out the origin.
     address = url.href.removeprefix(url.origin) if pattern.startswith("/") else url.href
     return fnmatchcase(address, re.sub(r"[?[]", r"[\g<0>]", pattern))
 
@@ -290,7 +291,8 @@ def _as_answer(response: Response) -> HttpResponse:
 
 
 def _is_download(response: Response) -> bool:
-    """As in Chromium and RFC 6266, any disposition but `inline` is one."""
+    """Return whether a response is a download."""
+    # As in Chromium and RFC 6266, any disposition but `inline` is one.
     values = response.headers.getlist("Content-Disposition")
     kinds = (value.decode("latin-1").partition(";")[0].strip().lower() for value in values)
     return any(kind != "inline" and HTTP_TOKEN.fullmatch(kind) for kind in kinds)

@@ -41,7 +41,7 @@ class MemoryWatch:
                         renderers[pid] = None
 
     def explains_crash(self) -> bool:
-        """True once for each kill."""
+        """Return whether a kill for memory explains a crash. Each kill explains one."""
         since = time.monotonic() - _CRASH_HEARD_WITHIN_SECONDS
         self._kills = [when for when in self._kills if when > since]
         return bool(self._kills and self._kills.pop())

@@ -118,7 +118,7 @@ class PageRequests:
 
     @property
     def has_failures(self) -> bool:
-        """Whether the page's own site failed to give it a script or data."""
+        """Return whether the page's own site failed to give it a script or data."""
         return bool(self._failed)
 
     def begin_document(self, url: Url) -> None:

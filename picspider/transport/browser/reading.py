@@ -47,12 +47,12 @@ class PageReader:
         self._visited: dict[float, Document] = {}  # what the main frame has held
 
     async def note_pictures(self, *, after_step: bool = False) -> None:
-        """Between scrolls, which may take some out of the page."""
+        """Have the page remember its pictures, since the next scroll may take some out."""
         if self._options.pictures:
             await self._open.use("notePictures", _CANDIDATES, self._selector, after_step)
 
     async def keep_pictures(self) -> None:
-        """Before a step, which may leave the page."""
+        """Read the page's pictures now, since the next step may leave it."""
         if self._options.pictures:
             document = await self._document(self._page.main_frame)
             self._visited[await self._open.use("identity")] = document
@@ -82,7 +82,7 @@ class PageReader:
         self._result.screenshot = self._within_limit(picture)
 
     async def read(self) -> tuple[str, str | None]:
-        """Returns its URL and its HTML, which is None if that is too long."""
+        """Return the page's URL and its HTML, which is None if that is too long."""
         options = self._options
         if typed := typed_values(options.actions):
             await self._open.use("forget", typed)
@@ -140,7 +140,7 @@ class PageReader:
         return Document(url, base, policy, [Element(*one) for one in json.loads(elements)])
 
     async def _is_chosen(self, frame: Frame) -> bool:
-        """Whether the whole frame is within the selector."""
+        """Return whether a whole frame is within the selector."""
         if not (self._selector and (parent := frame.parent_frame)):
             return False
         element = await frame.frame_element()
@@ -148,6 +148,6 @@ class PageReader:
         return is_within or await self._is_chosen(parent)
 
     def _within_limit(self, content: Any) -> Any:
-        """Counts it among the attempt's bytes. None stands for what was too long to send."""
+        """Count some content among the attempt's bytes. None stands for one too long."""
         self._attempt.receive(self._attempt.max_size + 1 if content is None else len(content))
         return content

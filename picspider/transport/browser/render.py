@@ -57,7 +57,7 @@ class PageRender:
             )
 
     async def _race(self, open_page: OpenPage) -> Response:
-        """The render, unless a response or a crash ends it first."""
+        """Return the render, unless a response or a crash ends it first."""
         interceptor = self._interceptor
         rendering = asyncio.create_task(self._render(open_page))
         crash = _crash_of(open_page.page)
@@ -160,7 +160,8 @@ class PageRender:
         )
 
     def _if_stalled(self, what: str) -> None:
-        """The site has answered, so a time-out from here on would only happen again on a retry."""
+        """Set the error that a time-out from now on is to be."""
+        # The site has answered, so a time-out from here on would only happen again on a retry.
         self._attempt.stalled = TaskError(
             Reason.TIMEOUT,
             f"{what} after {self._attempt.seconds:g} s; raise `timeout`, or send `engine: http`.",
@@ -174,7 +175,8 @@ def page_methods_of(request: Request) -> list[Any]:
 
 
 def _crash_of(page: Page) -> asyncio.Future[None]:
-    """A DevTools call to a crashed page is never answered, so the crash must be listened for."""
+    """Return a future that is done once a page crashes or closes."""
+    # A DevTools call to a crashed page is never answered, so the crash must be listened for.
     crash: asyncio.Future[None] = asyncio.Future()
     page.on("crash", lambda _: None if crash.done() else crash.set_result(None))
     page.on("close", lambda _: None if crash.done() else crash.set_result(None))

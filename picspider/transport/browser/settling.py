@@ -52,7 +52,7 @@ def page_script(loaded: Collection[str]) -> str:
 
 
 async def html_of(frame: Frame, with_shadow_roots: bool, limit: int) -> str | None:
-    """None if it is over the limit."""
+    """Return a frame's HTML, or None if it is over the limit."""
     html: str | None = await _evaluate(frame, _MARKUP_SCRIPT, [with_shadow_roots, limit])
     return html
 
@@ -199,7 +199,7 @@ class OpenPage:
         return self._interceptor.failed_navigation
 
     async def stop(self) -> None:
-        """Whatever would keep the page from being read: a navigation, or a script."""
+        """Stop any navigation or script that would keep the page from being read."""
         await self._session.send("Page.stopLoading")
         try:
             async with asyncio.timeout(_HUNG_SECONDS):
@@ -337,7 +337,7 @@ async def _evaluate(frame: Frame, script: str, arguments: list[Any]) -> Any:
 
 
 async def _in_any_document(call: Callable[[], Awaitable[Any]]) -> Any:
-    """In the next one, if this one goes away meanwhile."""
+    """Make a call in the page, and again in its next document if this one goes away meanwhile."""
     while True:
         try:
             return await call()
