@@ -17,7 +17,6 @@ from picspider.cli import dataset_options as shapes
 from picspider.cli import options
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetFormat
-from picspider.contract.secrets import masked_text
 from picspider.datasets.opening import is_dataset, reading
 from picspider.storage.blocking import BlockingStore
 from picspider.storage.commit import TEMPORARY_FOLDER
@@ -109,10 +108,16 @@ def export(
             source: Source
             if earlier:
                 folder = stack.enter_context(scratch_folder())
-                source = stack.enter_context(closing(DatasetSource(earlier, where, folder, _say)))
+                source = stack.enter_context(
+                    closing(DatasetSource(earlier, where, folder, options.say))
+                )
             else:
                 source = BucketSource(
-                    config, bucket, manifest=manifest, keep_unlisted=keep_unlisted, report=_say
+                    config,
+                    bucket,
+                    manifest=manifest,
+                    keep_unlisted=keep_unlisted,
+                    report=options.say,
                 )
             try:
                 return await Export(
@@ -123,7 +128,7 @@ def export(
                     ignore_noai=ignore_noai,
                     min_side=min_side or 0,
                     max_pixels=config.max_pixels,
-                    report=_say,
+                    report=options.say,
                     earlier=earlier.spec if earlier else None,
                     flags=[f"--where {' '.join(where.split())}"] if where else (),
                 ).write_to(store.location)
@@ -136,10 +141,6 @@ def export(
         + (f" Left out: {counts['left out']:,}." if counts["left out"] else "")
     )
     raise typer.Exit(1 if counts["left out"] else 0)
-
-
-def _say(line: str) -> None:
-    typer.echo(masked_text(line), err=True)
 
 
 async def _check_destination(store: Store, config: Config) -> None:

@@ -23,6 +23,7 @@ from picspider.broker.client import QueueClient
 from picspider.config import DEFAULT_REDIS_URL, Config, ConfigError, as_list
 from picspider.config.settings_file import FILE_VARIABLE
 from picspider.contract.fields import within_name_limit
+from picspider.contract.secrets import masked_text
 from picspider.contract.tasks import TASK_TYPES, describe_problems
 from picspider.worker.preflight import check_settings, nearest_setting, warn_of_unknown_settings
 from picspider.worker.unused_settings import warn_of_unused_settings
@@ -207,3 +208,8 @@ def known_spider(name: str) -> str:
             "or in the settings that SCRAPY_SETTINGS_MODULE names."
         )
     return name
+
+
+def say(text: str) -> None:
+    """Print a line for the user on standard error, without any secret that it quotes."""
+    typer.echo(masked_text(text), err=True)

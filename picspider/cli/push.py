@@ -28,7 +28,6 @@ from picspider.contract.fields import as_headers
 from picspider.contract.messages import Fields, decode_json
 from picspider.contract.outcomes import TaskError
 from picspider.contract.sample_ids import derived_key
-from picspider.contract.secrets import masked_text
 from picspider.contract.tasks import (
     TASK_TYPES,
     HtmlTask,
@@ -220,7 +219,7 @@ def push(
             batch=batch,
             max_backlog=max_backlog,
             rate=rate,
-            say=_say,
+            say=options.say,
         )
         if batch:
             this_round = await BatchRound.begin(batches, await batches.change(batch, changes))
@@ -261,10 +260,6 @@ def push(
     if done:
         _print_counts(done)
     raise typer.Exit(1 if refused or (done and (done.failed or done.cancelled)) else 0)
-
-
-def _say(text: str) -> None:
-    typer.echo(masked_text(text), err=True)
 
 
 def _parse_fields(given: Sequence[str], task_type: type[Task]) -> Fields:
