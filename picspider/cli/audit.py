@@ -1,4 +1,4 @@
-"""`picspider audit`."""
+"""`picspider audit` shows who has changed what."""
 
 from typing import Annotated, Any
 

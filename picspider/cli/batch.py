@@ -1,4 +1,4 @@
-"""`picspider batch`."""
+"""`picspider batch` shows and steers batches, and gives their records and pictures."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""`picspider dataset`."""
+"""`picspider dataset` shows a dataset, checks it, and removes samples from it."""
 
 import json
 import logging

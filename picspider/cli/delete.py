@@ -1,4 +1,4 @@
-"""`picspider delete`."""
+"""`picspider delete` removes a bucket's or a key's pictures and records."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""`picspider download`."""
+"""`picspider download` fetches a list's pictures, with no service."""
 
 import inspect
 import sys

@@ -1,4 +1,4 @@
-"""`picspider export`."""
+"""`picspider export` makes a dataset of stored pictures, or of another dataset."""
 
 from collections import Counter
 from contextlib import ExitStack, closing

@@ -1,4 +1,4 @@
-"""`picspider push`."""
+"""`picspider push` queues a list's rows for a running service."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""`picspider retry`."""
+"""`picspider retry` queues failed tasks again."""
 
 from collections import Counter
 from typing import Annotated

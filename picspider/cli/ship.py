@@ -1,4 +1,4 @@
-"""`picspider ship`."""
+"""`picspider ship` sends records to Elasticsearch or OpenSearch."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""`picspider site`."""
+"""`picspider site` sets how the fleet treats some hosts."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar

@@ -1,4 +1,4 @@
-"""`picspider status`."""
+"""`picspider status` shows what the queues hold, wait for and have failed at."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`picspider team`."""
+"""`picspider team` adds, changes and removes the teams that share a service."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar

@@ -1,4 +1,4 @@
-"""`picspider verify`."""
+"""`picspider verify` checks stored pictures against their records, and repairs them."""
 
 from typing import Annotated
 

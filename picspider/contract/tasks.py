@@ -41,7 +41,7 @@ class Task(BaseModel):
     """What every task has. Unknown fields are ignored; null and "" count as not given."""
 
     spider: ClassVar[str]
-    platform: ClassVar[str]
+    platform: ClassVar[str]  # the `platform_name` of its records
     # Whether its URL may be asked for again, with HEAD, to see if its host is there.
     may_check_host: ClassVar[bool] = True
 
@@ -58,7 +58,9 @@ class Task(BaseModel):
     )
     timeout: float | None = Field(None, gt=0, le=3600, description="Seconds for each attempt.")
     meta: types.JsonObject | None = Field(None, description="Returned in the record.")
-    batch: types.ShortName | None = Field(None, description="Its job. The default is its bucket.")
+    batch: types.ShortName | None = Field(
+        None, description="The name of its batch. The default is its bucket."
+    )
     callback: types.CallbackUrl | None = Field(
         None, repr=False, description="A URL that is sent the record by POST."
     )
@@ -69,7 +71,8 @@ class Task(BaseModel):
     session: types.ShortName | None = Field(
         None, description="Tasks of one bucket and session share their cookies."
     )
-    # The proxy that a spider or a middleware chose for its page. The guard trusts it.
+    # The proxy that a spider or a middleware chose for its page. It is exempt from the address
+    # guard, so the gateway refuses a task that has it.
     spiders_proxy: SkipJsonSchema[types.ProxyInfo | None] = Field(None, alias="scrapyProxy")
     team: SkipJsonSchema[Membership | None] = Field(None, alias=TEAM_FIELD)
 
@@ -105,7 +108,7 @@ class Task(BaseModel):
                 f"`{name}` is not a field of {cls.spider}'s tasks, and was ignored."
                 for name in sorted(unknown & _OF_ONE_SPIDER)
             )
-        _ = task.target
+        _ = task.target  # A bad URL raises here.
         return task
 
     @cached_property
@@ -195,7 +198,7 @@ class PictureTask(Task):
     def target(self) -> Url:
         if not is_data_url(self.url):
             return parse_url(self.url)
-        content_of(self.url)
+        content_of(self.url)  # Bad base64 raises here.
         return as_target(shown_url(self.url))
 
 
@@ -203,7 +206,9 @@ class TextTask(Task):
     """A task whose answer is the response itself: a page or an API call."""
 
     charset: str | None = Field(None, description="Overrides the response's own charset.")
-    save: bool = Field(False, description="Keep the body in the record, as queued tasks do.")
+    save: bool = Field(
+        False, description="Keep the body in the record even though a caller waits for it."
+    )
 
     @field_validator("charset")
     @classmethod
@@ -216,7 +221,7 @@ class TextTask(Task):
 
 
 class QueueItem(BaseModel):
-    """The older crawler's own note of a page."""
+    """What callers of the older Seneca service send with a page: how often it was crawled."""
 
     crawler_count: int | None = Field(None, alias="crawlerCount", ge=0)
 
@@ -229,7 +234,7 @@ class HtmlTask(TextTask):
 
     bucket: types.Name = spider
     queue_item: QueueItem | None = Field(
-        None, alias="queueItem", description="Its `url` does as well as the top-level one."
+        None, alias="queueItem", description="Its `url` may stand in for the top-level one."
     )
     engine: Literal["browser", "phantom", "phantomjs", "http", "request", "superagent", "auto"] = (
         "browser"
@@ -347,7 +352,7 @@ class InterfaceTask(TextTask):
 TASK_TYPES: dict[str, type[Task]] = {
     task_type.spider: task_type for task_type in (PictureTask, HtmlTask, InterfaceTask)
 }
-# Of the added spiders that have a `redis_key` of their own.
+# The start key of each added spider that has a `redis_key` of its own, by the spider's name.
 START_KEYS: dict[str, str] = {}
 
 

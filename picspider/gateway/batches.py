@@ -1,4 +1,4 @@
-"""/batches."""
+"""The routes that list batches, steer them and give their records."""
 
 from typing import Annotated, TypeVar
 from urllib.parse import unquote, urlencode

@@ -1,4 +1,4 @@
-"""GET /healthz."""
+"""The route that says whether the service can do its work, `GET /healthz`."""
 
 from fastapi import APIRouter, Request, Response
 from redis.exceptions import RedisError

@@ -1,4 +1,4 @@
-"""POST /picture_download."""
+"""The route that takes picture tasks, `POST /picture_download`."""
 
 import base64
 from functools import partial

@@ -1,4 +1,4 @@
-"""/sites."""
+"""The routes of site rules, which set the fleet's rate, headers and proxy for some hosts."""
 
 from collections.abc import Awaitable
 from typing import Annotated

@@ -21,7 +21,8 @@ from picspider.queues.verdicts import (
 
 _HOSTS_THAT_ANSWERED = 20_000
 _SHARE_WINDOW = 8
-_MOST = 0.501  # An even split is not most, however it is rounded.
+_MAJORITY = 0.501  # An even split is not most, however it is rounded.
+# When a refused task later succeeds, so many further refusals cost their tasks no attempt.
 _CREDIT_FOR_A_RECOVERY, _MOST_CREDIT = 4, 32
 # A slowed host is sped up quickly to four requests a second, and then with more care.
 _BRISK_INTERVAL, _SHORTEST_INTERVAL = 250, 2
@@ -30,12 +31,12 @@ _FIRST_INTERVAL, _LONGEST_INTERVAL = 25, 4000
 _DEAD_FAILURES, _DEAD_MS = 16, 9000
 # Or after this long with no connection, which is two attempts at a host that drops every packet.
 _SILENT_MS = 19_000
-_VERDICT_MS = 30_000
+_GIVEN_UP_MS = 30_000
 _SLOWED_REFUSALS = 3
 # This many different tasks, failing with no answer between, are a run of bad URLs or an outage.
 _RUN = 4
 _CHECK_AGAIN_MS = 5000
-# How long a Retry-After holds the whole host: on one URL's word, and on that of its neighbours.
+# How long a Retry-After holds the whole host: if one URL has sent it, and if several have.
 _ONE_URL_HOLD_MS, _NEIGHBOURS_HOLD_MS = 3000, 10_000
 
 
@@ -46,41 +47,48 @@ def now_ms() -> float:
 
 @dataclass(slots=True)
 class Health:
-    """What is known of a host that has failed lately. broker/health.lua explains the fields."""
+    """What is known of a host that has failed lately. A refusal is a 429 or a 503."""
 
-    state: str | None = None
-    since: float = 0
-    patient: bool = False
-    give_up_at: float | None = None
+    state: str | None = None  # `down` while it gives no answer, `slowed` while it refuses most
+    since: float = 0  # when that began
+    patient: bool = False  # Its tasks wait for it, and spend no attempts.
+    give_up_at: float | None = None  # the earliest time at which they may be failed untried
+
+    # Of its latest failure.
     reason: str = ""
     detail: str = ""
     http_code: int = 0
     proxied: bool = False
-    witness: str | None = None
-    failures: int = 0
-    run: int = 0
-    skip: bool = False
-    skipped_at: float = 0
-    check_failed_at: float = 0
-    probes: int = 0
-    next_turn: float = 0
-    ended: float = 0
-    dead_before: float = 0
-    dead_until: float = 0
-    share: float = 0
-    answers: int = 0
-    refusals: int = 0
+
+    # Whether it is the host that fails, or only some of its URLs.
+    witness: str | None = None  # a URL that it answered before the trouble
+    failures: int = 0  # probes that have failed since it was last given up on
+    run: int = 0  # different tasks that have failed since one was last answered
+    skip: bool = False  # The queue is to send the head of its backlog to the back.
+    skipped_at: float = 0  # when that was last asked for
+    check_failed_at: float = 0  # when it last refused its witness
+    probes: int = 0  # tasks that have been sent to probe it
+    next_turn: float = 0  # when the next task may start
+    ended: float = 0  # when its latest trouble ended
+    dead_before: float = 0  # Tasks that were queued before this are failed untried,
+    dead_until: float = 0  # until this time, when it has to be probed again.
+
+    # How much it refuses.
+    share: float = 0  # of refusals among its latest answers, from 0 to 1
+    answers: int = 0  # how many answers that share is of
+    refusals: int = 0  # how many different URLs it has refused
     last_refused: str = ""
-    credit: int = 0
-    interval: float = 0
-    slowed_at: float = 0
+    credit: int = 0  # refusals that may go uncounted, since other refused tasks later succeeded
+    interval: float = 0  # between its requests, while it is slowed
+    slowed_at: float = 0  # when that last grew
     paused_until: float = 0  # the end of a Retry-After that holds its backlog
+
     expires: float = 0
 
     @property
     def refuses_most(self) -> bool:
         """Return whether most of its latest answers were 429 or 503."""
-        return self.share > _MOST
+        return self.share > _MAJORITY
 
     def add_to_share(self, *, is_refusal: bool) -> None:
         """Count one answer towards the share of refusals."""
@@ -133,7 +141,7 @@ class HostHealth:
         is_known = failure.last_host and failure.last_host in self._answered
         host = str(failure.last_host) if is_known else failure.host
         answered = self._answered.get(host)
-        # The good answers of a host with no record are not counted, so a few are assumed.
+        # The good answers of a host with no Health are not counted, so a few are assumed.
         health = self.in_trouble.setdefault(host, Health(answers=4 if answered else 0))
         trial = _Trial(failure, health, answered, self._patience)
         verdict = trial.judge_refusal() if failure.is_refusal else trial.judge_silence()
@@ -147,7 +155,7 @@ class HostHealth:
         return Judgement(verdict, host, witness, past_caches=health.run >= _RUN)
 
     def forget_old_trouble(self) -> None:
-        """Drop the records of hosts that have not failed for a while."""
+        """Forget the health of hosts that have not failed for a while."""
         now = now_ms()
         for host in [host for host, one in self.in_trouble.items() if one.expires < now]:
             del self.in_trouble[host]
@@ -179,7 +187,8 @@ class _Trial:
             health.run += 1
             if health.run >= _RUN and self._began >= health.skipped_at:
                 health.skip, health.skipped_at = True, self.now
-        # A front page says little of the API behind it.
+        # A front page may answer while the API behind it is down. So after a long run of
+        # failures, such a witness is not asked, and counts as having failed too.
         if self.witness and failure.has_weak_witness and health.run >= 2 * _RUN:
             self._check = "failed"
 
@@ -195,9 +204,9 @@ class _Trial:
         if self._is_given_up():
             return Verdict.GIVE_UP
         if self.witness:
-            # A URL that was never sent can't be at fault, unless its scheme is.
-            is_plain = failure.unsent and self.witness.startswith(f"{failure.origin}/")
-            if not (is_plain or self._check):
+            # With no connection the URL can't be at fault, if its scheme is the witness's.
+            is_plainly_the_host = failure.unsent and self.witness.startswith(f"{failure.origin}/")
+            if not (is_plainly_the_host or self._check):
                 return Verdict.CHECK
             return self._blame_host("down", is_patient=True)
         # It answers by the other route; or a short time-out may be all that is wrong.
@@ -261,8 +270,8 @@ class _Trial:
             health.since = self._began
         if health.give_up_at is None:
             health.patient = is_patient and self._patience > 0
-            is_slow = health.patient or failure.is_route_in_doubt
-            health.give_up_at = self._began + (self._patience if is_slow else _DEAD_MS)
+            gets_full_patience = health.patient or failure.is_route_in_doubt
+            health.give_up_at = self._began + (self._patience if gets_full_patience else _DEAD_MS)
         health.state, health.proxied, health.witness = state, failure.proxied, self.witness
         health.reason, health.detail = failure.reason, failure.detail
         health.http_code = failure.http_code
@@ -282,7 +291,7 @@ class _Trial:
 
     def _give_up(self) -> None:
         health, self.has_given_up = self._health, True
-        health.dead_before, health.dead_until = self._began, self.now + _VERDICT_MS
+        health.dead_before, health.dead_until = self._began, self.now + _GIVEN_UP_MS
         health.patient, health.witness, health.failures = False, None, 0
         health.give_up_at = health.next_turn = self.now
 

@@ -3,8 +3,8 @@
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 FORMAT = 3  # of the tasks that are accepted now; broker/lua/shared/adding.lua has it too
-# A task that has lost this many workers is a suspect. One that was alone from then on fails at
-# the second number; the gap is two so that one unrelated kill can't fail it.
+# A task whose worker dies is orphaned. Once that has happened twice it is a suspect, and is tried
+# apart from others. It fails when two more have died with it alone, since one may be a coincidence.
 SUSPECT_AFTER_ORPHANINGS = 2
 FAIL_AFTER_ORPHANINGS = 4
 
@@ -20,7 +20,7 @@ class TaskState(TypedDict):
     refused_lookups: NotRequired[int]  # how often the resolver has refused to look its host up
     parent: NotRequired[str]  # the id of the task that queued it
     batch: NotRequired[str]  # its name. A task from format 1 has none until it is next sorted
-    lane: NotRequired[int]  # its batch's when it joined; with any other, it is cancelled
+    lane: NotRequired[int]  # its batch's lane when it joined. A cancel gives a batch a new one
     dataset: NotRequired[str]  # the id of the one that its batch writes
     row: NotRequired[str]  # the id of its sample, if a push queued it
     push: NotRequired[str]  # the id of that push
@@ -39,11 +39,13 @@ class TaskState(TypedDict):
     excused: NotRequired[int]  # failed attempts that were put down to its host
     overloads: NotRequired[int]  # and those that were put down to its worker's own load
     refused: NotRequired[bool]  # it has had a 429, a 503 or a hang-up
-    spared: NotRequired[bool]  # its host was given up on by a route that it does not take
+    spared: NotRequired[
+        bool
+    ]  # its host is given up on by proxy, and it goes direct, or the reverse
     failed_writes: NotRequired[int]  # while the store worked for others
-    unescaped: NotRequired[bool]  # its URL had a 4xx with `&amp;` in it
+    unescaped: NotRequired[bool]  # its URL had a 4xx with `&amp;` in it, and now has `&`
     fallbacks: NotRequired[int]  # how many of its addresses have failed
-    stalls: NotRequired[int]
+    stalls: NotRequired[int]  # how often a component has held it past its deadline
     last_proxy: NotRequired[str]
     proxies_blamed: NotRequired[int]  # how many working proxies have failed on it
     sent: NotRequired[bool]  # a call that is not idempotent may have reached its site
@@ -73,11 +75,12 @@ class Ticket(NamedTuple):
 
     @property
     def is_from_earlier_format(self) -> bool:
-        """Return whether it was accepted when unfit fields were ignored, and `proxy: 1` lax."""
+        """Return whether it was accepted under format 2's rules, which refused fewer tasks."""
         return self.state.get("format", 2) <= 2
 
     @property
     def kills_workers(self) -> bool:
+        """Return whether enough workers have died with it alone for it to be failed."""
         # Format 1 ran every suspect alone, and so did not count those deaths apart.
         as_suspect = self.state.get("orphaned", 0) - SUSPECT_AFTER_ORPHANINGS
         deaths = self.state.get("died_alone", as_suspect)

@@ -24,7 +24,7 @@ from picspider.worker.outcomes import GivenBack, PutOff
 MAX_PICTURES = 1000
 MAX_CHILD_BYTES = 64 * 1024 * 1024
 
-_OF_ONE_REQUEST = ("accept", "referer", "content-type", "range")
+_HEADERS_NOT_INHERITED = ("accept", "referer", "content-type", "range")
 _FOR_PICTURES = ("refresh", "revalidate", "accept")
 _LONGEST_ALT = 2000
 
@@ -41,7 +41,7 @@ def inherited_fields(parent: Task, url: Url | None) -> Fields:
     """Return what a child takes over. Headers go no further than they would after a redirect."""
     fields: Fields = parent.membership | {"timeout": parent.timeout}
     fields |= {name: value for name in _FOR_PICTURES if (value := getattr(parent, name, None))}
-    # A `proxy` of 1 that is only the default would be a demand if it were written out.
+    # A default `proxy` of 1 is left out, since one that is given fails where there is no pool.
     if not parent.proxy or "proxy" in parent.model_fields_set:
         fields["proxy"] = parent.proxy
     if parent.proxy_info:
@@ -50,7 +50,7 @@ def inherited_fields(parent: Task, url: Url | None) -> Fields:
     fields["header"] = {
         name: text
         for name, text in headers.items()
-        if name.lower() not in _OF_ONE_REQUEST and not name.lower().startswith("if-")
+        if name.lower() not in _HEADERS_NOT_INHERITED and not name.lower().startswith("if-")
     }
     return fields
 

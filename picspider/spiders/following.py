@@ -42,8 +42,8 @@ class LinkFollower:
         if is_link and not is_redirected:
             return True
         final = Request(final_url, meta=request.meta) if is_redirected else request
-        is_free = not is_link or request.dont_filter or request.method != "GET"
-        if not is_free and self._objection_to(final) == "offsite":
+        is_unfiltered = not is_link or request.dont_filter or request.method != "GET"
+        if not is_unfiltered and self._objection_to(final) == "offsite":
             self._drop(final, "offsite/filtered")
             return False
         identities = self._identity(final), self._identity(request)
@@ -51,7 +51,7 @@ class LinkFollower:
             return True
         assert isinstance(delivery.children, ChildTasks)
         claim = delivery.children.claim(self._task.batch_name, identities[0], by=identities[1])
-        if await delivery.needing_redis(claim) or is_free:
+        if await delivery.needing_redis(claim) or is_unfiltered:
             return True
         self._drop(final, "dupefilter/filtered")
         return False
@@ -79,7 +79,8 @@ class LinkFollower:
             else:
                 self._drop(request, "dupefilter/filtered")
         self._crawler.stats.inc_value("scheduler/enqueued", len(listed))
-        self._crawler.stats.max_value("request_depth_max", self._depth - (not listed))
+        deepest = self._depth if listed else self._depth - 1
+        self._crawler.stats.max_value("request_depth_max", deepest)
 
     def _objection_to(self, request: Request) -> str | None:
         try:
@@ -87,8 +88,8 @@ class LinkFollower:
         except TaskError:
             return "not_http"
         domains = getattr(self._spider, "allowed_domains", None)
-        is_free = request.dont_filter or request.meta.get("allow_offsite") or not domains
-        if not (is_free or url_is_from_any_domain(f"http://{url.hostname}", domains or ())):
+        may_go_anywhere = request.dont_filter or request.meta.get("allow_offsite") or not domains
+        if not (may_go_anywhere or url_is_from_any_domain(f"http://{url.hostname}", domains or ())):
             return "offsite"
         if 0 < self._crawler.settings.getint("DEPTH_LIMIT") < self._depth:
             return "depth"
@@ -125,6 +126,6 @@ class LinkFollower:
         fields |= {name: getattr(task, name) for name in ("bucket", "key", "meta", "session")}
         fields |= {"engine": task.engine, "save": task.save, "charset": task.charset}
         fields = overlaid(fields, as_json(request.meta.get("picspider", {}), "A request's `meta`"))
-        # A child can't leave its batch, or its parent's could be done before it.
+        # A child can't leave its batch, or that batch could be done before the child is.
         fields |= task.membership | {"url": request.url}
         return encode(fields | {"scrapyRequest": describe(request, self._spider, self._depth)})

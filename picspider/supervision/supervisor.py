@@ -29,8 +29,9 @@ _LONGEST_RESTART_SECONDS = 10
 
 
 def on_stop_signals(stop: Callable[[int], object]) -> None:
+    """Call `stop` on Ctrl-C, SIGTERM or SIGHUP. Under nohup, SIGHUP stays ignored."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
 
@@ -102,7 +103,8 @@ class Supervisor:
 
     async def _restart(self, child: ChildProcess) -> None:
         while True:
-            # Limited while it is an integer, since after some hours it would not fit a float.
+            # The wait doubles, in quarters of a second. It is capped before it is divided, since
+            # after some hours the power would not fit a float.
             quarters = min(2 ** self._failed_starts[child] - 1, 4 * _LONGEST_RESTART_SECONDS)
             await asyncio.sleep(quarters / 4)
             try:

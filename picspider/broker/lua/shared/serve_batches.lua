@@ -35,14 +35,15 @@ local function serve_cancelled(room)
   return taken
 end
 
--- Equals share a worker's slots rather than its tasks, or a batch that is slow would come to hold
--- them all. So the one that has the fewest goes first.
+-- Batches of one priority get equal numbers of a worker's slots, not of tasks a second, or a slow
+-- one would come to hold every slot. So the one that has the fewest goes first.
 local function goes_before(one, other)
   if one.slots ~= other.slots then return one.slots < other.slots end
   return one.place < other.place
 end
 
--- The lanes of the batches that have waited longest, and how many hosts they have.
+-- Returns the lanes of the batches that have waited longest, how many hosts those have, and how
+-- many batches were looked at.
 local function lanes_in_turn(turns, most)
   local lanes, hosts, flat = {}, 0, redis.call('ZRANGE', turns, 0, most - 1, 'WITHSCORES')
   for index = 1, #flat, 2 do
@@ -62,7 +63,8 @@ local function lanes_in_turn(turns, most)
   return lanes, hosts, #flat / 2
 end
 
--- Returns the room that is left.
+-- Divides room among lanes, and returns what is left. `share` is the most slots that a host may have,
+-- and `step` the most tasks that one lane may take for a host.
 local function share_out(lanes, room, share, step)
   while room > 0 and #lanes > 0 do
     local with_more = {}
@@ -70,7 +72,7 @@ local function share_out(lanes, room, share, step)
       if room == 0 then break end
       local part = math.ceil(room / (#lanes - index + 1))
       local count = serve_lane(lane, part, args.busy, share, step)
-      lane.taken, lane.is_served, room = lane.taken + count, has_visits_left(), room - count
+      lane.taken, lane.was_searched, room = lane.taken + count, has_visits_left(), room - count
       if count == part and not step then table.insert(with_more, lane) end
     end
     lanes = with_more
@@ -97,7 +99,7 @@ local function serve_by_priority(room, team)
     for _, lane in ipairs(lanes) do
       if lane.taken > 0 then
         redis.call('ZADD', turns, now, lane.batch)
-      elseif lane.is_served then
+      elseif lane.was_searched then
         table.insert(idle, { turns, lane })
       end
     end
