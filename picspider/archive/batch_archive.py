@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from pydantic_core import from_json, to_json
 
-from picspider.archive.batch_records import MOST_COLUMNS, opened_catalog, records_of
+from picspider.archive.batch_records import MOST_COLUMNS, opened_catalog, records_of, shown_cells_of
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import NAME_FIELDS, as_name_template, cell_text
 from picspider.contract.records import Record
@@ -74,9 +74,12 @@ async def _write(
 async def _check_fields(template: Template, records: AsyncIterator[Record]) -> None:
     columns, count = {"key": None, "bucket": None}, 0
     async for record in records:
-        columns |= dict.fromkeys(masked(record["meta"] or {}))
-        known = {*NAME_FIELDS, *(name.casefold() for name in columns)}
-        if not (unknown := [field for field in template.fields if field.casefold() not in known]):
+        columns |= dict.fromkeys(shown_cells_of(record))
+        known, asked = (
+            {name.casefold() for name in columns},
+            set(template.fields) - set(NAME_FIELDS),
+        )
+        if not (unknown := sorted(field for field in asked if field.casefold() not in known)):
             return
         if (count := count + bool(record["data"]["src"])) > _RECORDS_LOOKED_AT:
             break
@@ -97,7 +100,7 @@ def _row_of(record: Record, file: str, error: dict[str, str] | None) -> dict[str
         "key": masked_text(data["key"]),
         "bucket": record["bucket"],
     } | {name: data.get(name) for name in ("width", "height", "sha256")}
-    cells = masked(record["meta"] or {}).items()
+    cells = shown_cells_of(record).items()
     return own | {f"input_{name}" if name in own else name: cell for name, cell in cells}
 
 

@@ -1,6 +1,8 @@
 """A batch's failed rows as a list, which can be mended and sent again."""
 
 import asyncio
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +12,29 @@ from picspider.contract.messages import Fields
 from picspider.contract.records import Record
 from picspider.contract.secrets import masked, masked_text
 from picspider.contract.tasks import HtmlTask, key_from_url
-from picspider.lists.given_back import LAYOUT_COLUMN, RowLayout
+from picspider.lists.given_back import (
+    FIELDS_NOTE,
+    LAYOUT_COLUMN,
+    PROBLEM_NOTE,
+    SECRETS_NOTE,
+    RowLayout,
+)
 from picspider.lists.rows import OWN_PREFIX, REASON_COLUMN, folded
-from picspider.lists.secret_cells import RowEncrypter
+from picspider.lists.secret_cells import RowEncrypter, SecretsLost, with_secrets
 from picspider.lists.spreadsheets import csv_line
 
 _DETAIL_COLUMN = f"{OWN_PREFIX}detail"
-_FOUND_ON_A_PAGE = ["title", "sku", "alt"]
+_OF_ONE_PICTURE = ["alt"]  # It must not pass to all the pictures of a page that is read again.
 
 
 def write_failures(output: Any, *, config: Config, batch: str, key_folder: Path) -> None:
     """Write a row for each failure. If pages have failed, all the rows are pages."""
     key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    asyncio.run(_write(output, config, batch, RowEncrypter(key_folder)))
+    asyncio.run(_write(output, config, batch, key_folder))
 
 
-async def _write(output: Any, config: Config, batch: str, encrypter: RowEncrypter) -> None:
+async def _write(output: Any, config: Config, batch: str, key_folder: Path) -> None:
+    encrypter = RowEncrypter(key_folder)
     async with opened_catalog(config) as catalog:
         columns, has_pages = dict.fromkeys(("url", "key", "bucket")), False
         async for record in records_of(catalog, batch, failed=True):
@@ -36,17 +45,22 @@ async def _write(output: Any, config: Config, batch: str, encrypter: RowEncrypte
         output.write(csv_line(names, is_first=True))
         async for record in records_of(catalog, batch, failed=True):
             cells, error = _cells_of(record, as_page=has_pages), record["error"]
+            notes = record["meta"] or {}
+            if notes.get(SECRETS_NOTE):
+                with suppress(SecretsLost):  # Another gateway's key has encrypted them.
+                    cells = with_secrets(cells, str(notes[SECRETS_NOTE]), [key_folder])
             layout = RowLayout(
                 urls=["url"],
                 typed=[name for name, cell in cells.items() if not isinstance(cell, str)],
-                gained=_FOUND_ON_A_PAGE if has_pages else [],
+                gained=_OF_ONE_PICTURE if has_pages else [],
                 position=1 if has_pages else record["data"].get("position", 1),
+                md5_column="expected_md5" if "expected_md5" in columns else None,
                 secrets=encrypter.secrets_of(cells),
             )
             is_status = error["reason"] == "status"
             row = masked(cells) | {
                 REASON_COLUMN: f"status {record['http_code']}" if is_status else error["reason"],
-                _DETAIL_COLUMN: masked_text(error["detail"]),
+                _DETAIL_COLUMN: masked_text(str(notes.get(PROBLEM_NOTE, error["detail"]))),
                 LAYOUT_COLUMN: layout.model_dump(exclude_defaults=True),
             }
             output.write(csv_line(map(row.get, names)))
@@ -59,6 +73,8 @@ def _cells_of(record: Record, *, as_page: bool) -> Fields:
     # A key that was only derived from the URL must follow that when it is mended.
     own = {"url": url, "key": "" if key == key_from_url(url) else key, "bucket": record["bucket"]}
     if not url:  # The row was no task, and `meta` has all that it had.
+        own["key"] = "" if re.fullmatch(r"row \d+", key) else key
         own |= {folded(name): meta.pop(name) for name in list(meta) if folded(name) in own}
+    own |= fields if isinstance(fields := meta.get(FIELDS_NOTE), dict) else {}
     cells = {name: cell for name, cell in meta.items() if not name.startswith(OWN_PREFIX)}
     return own | {f"input_{n}" if folded(n) in own else n: cell for n, cell in cells.items()}

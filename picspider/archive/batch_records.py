@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -9,6 +10,8 @@ from picspider.archive.catalog import RecordCatalog
 from picspider.broker.connection import connect
 from picspider.config import Config
 from picspider.contract.records import Record
+from picspider.contract.secrets import masked
+from picspider.lists.rows import OWN_PREFIX
 from picspider.storage.results import open_results
 
 MOST_COLUMNS = 1000
@@ -30,3 +33,9 @@ async def records_of(catalog: RecordCatalog, batch: str, *, failed: bool) -> Asy
     async for lines in catalog.lines_of_batch(batch, failed=failed):
         for line in lines.splitlines():
             yield from_json(line)
+
+
+def shown_cells_of(record: Record) -> dict[str, Any]:
+    """Return the columns of a record's row, without secrets and without picspider's own notes."""
+    cells = masked(record["meta"] or {})
+    return {name: cell for name, cell in cells.items() if not name.startswith(OWN_PREFIX)}

@@ -86,10 +86,10 @@ async def upload_list(request: Request, name: Name) -> Response:
             return as_json(summary, status)
         if form.preview:
             return as_json(summary)
-        await services.refuse_if_full(team, summary.queued)
-        await services.batches.change(name, BatchChanges())
-        if trouble := await _queue_all(services, name, summary, folder / "tasks"):
-            return trouble
+        async with services.room_for(team, summary.queued):
+            await services.batches.change(name, BatchChanges())
+            if trouble := await _queue_all(services, name, summary, folder / "tasks"):
+                return trouble
     if form.close:
         await services.batches.act(name, "close", seconds=0)
     return as_json(summary, 202)

@@ -19,7 +19,7 @@ from picspider.broker.scripts import QueueScripts
 from picspider.contract.records import EchoedFields
 from picspider.contract.tasks import TASK_TYPES
 from picspider.contract.teams import unscoped
-from picspider.gateway.callers import Caller, for_teams, team_of_tasks
+from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Refusal, Services, as_json
 
 router = APIRouter(prefix="/dashboard/failures", include_in_schema=False)
@@ -104,8 +104,9 @@ async def tasks(
 async def retry(request: Request, choice: Choice) -> Response:
     """Queue the chosen tasks again."""
     services, selection = Services.of(request), choice.filter_for(Caller.of(request))
-    if Caller.of(request).team:
-        await services.refuse_if_full(await team_of_tasks(request), 1)
+    if (team := Caller.of(request).team) and team.max_pending:
+        pages = kept_failures(choice.queue_in(request), selection)
+        await services.refuse_if_full(team, sum([len(page) async for page in pages]))
     counts = await retry_failures(choice.queue_in(request), selection)
     services.failures.outdate()
     await note_in_audit(services.client.redis, "retry", selection, counts["retried"])

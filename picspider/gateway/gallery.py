@@ -8,11 +8,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import from_json
 
+from picspider.archive.batch_records import shown_cells_of
 from picspider.archive.catalog import RecordCatalog
 from picspider.archive.index import IndexEntry
 from picspider.broker.gallery import latest_pictures
 from picspider.contract.records import Record
-from picspider.contract.secrets import masked
 from picspider.gateway.callers import Caller, for_teams
 from picspider.gateway.services import Services, as_json
 from picspider.gateway.stored_pictures import thumbnail_response
@@ -64,7 +64,7 @@ async def pictures_of_batch(request: Request, name: str) -> Response:
     records = await _records_of(catalog, entries)
     stored = [one for one in records if one["data"]["src"] and caller.sees(one["bucket"])]
     pictures = {one["data"]["src"]: _picture_of(one) for one in stored}
-    columns = dict.fromkeys(column for one in stored for column in masked(one["meta"] or {}))
+    columns = dict.fromkeys(column for one in stored for column in shown_cells_of(one))
     return as_json({"pictures": list(pictures.values())[:_PAGE], "columns": list(columns)})
 
 

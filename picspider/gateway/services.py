@@ -2,7 +2,9 @@
 
 import asyncio
 import hmac
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 from fastapi import Request, Response
@@ -57,6 +59,7 @@ class Services:
         self.teams = TeamStore(redis)
         self.failures = FailureCounts(self.client.queues)
         self.signer = Signer(redis, config.token)
+        self._queuing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._helpers: dict[str | None, asyncio.Semaphore] = {}
 
     def is_operators_token(self, given: bytes) -> bool:
@@ -71,6 +74,13 @@ class Services:
     def turns_of(self, team: str | None) -> asyncio.Semaphore:
         """Return what bounds the lists and archives that are worked on at once for one team."""
         return self._helpers.setdefault(team, asyncio.Semaphore(_HELPERS_FOR_A_TEAM))
+
+    @asynccontextmanager
+    async def room_for(self, team: Team | None, count: int) -> AsyncIterator[None]:
+        """Keep a team's other lists waiting while so many tasks are queued. Raises TeamIsFull."""
+        async with self._queuing[team.name] if team and team.max_pending else nullcontext():
+            await self.refuse_if_full(team, count)
+            yield
 
     async def refuse_if_full(self, team: Team | None, count: int) -> None:
         """Raise TeamIsFull if a team has no room for so many more tasks."""

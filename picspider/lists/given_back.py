@@ -11,6 +11,9 @@ from picspider.lists.rows import FORMULA_STARTS, OWN_PREFIX, ListOptions, Row
 from picspider.lists.secret_cells import SecretsLost, with_secrets
 
 LAYOUT_COLUMN = f"{OWN_PREFIX}columns"
+# In the `meta` of an uploaded row's task: what its record would otherwise not say of the row.
+FIELDS_NOTE, SECRETS_NOTE = f"{OWN_PREFIX}fields", f"{OWN_PREFIX}secrets"
+PROBLEM_NOTE = f"{OWN_PREFIX}problem"
 
 
 class RowLayout(BaseModel):
@@ -22,6 +25,7 @@ class RowLayout(BaseModel):
     only_columns: list[str] = []  # those that only share a field's name
     gained: list[str] = []  # those that `--pages` has added
     position: int = 1  # of its picture among those of the row that it was first in
+    md5_column: str | None = None
     has_proxy: bool = False  # The run sent its rows through proxies.
     list_name: str | None = None  # of the list that it came from
     replaces: list[str] = []  # the serials of the samples that its pictures were to replace
@@ -36,6 +40,8 @@ def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
         paired_columns=tuple(layout.paired),
         only_columns=tuple(layout.only_columns),
     )
+    if layout.md5_column:
+        options = replace(options, named={"md5": layout.md5_column} | options.named)
     names = [name for name in layout.urls if name in row.cells]
     if not names or options.url_template or "url" in options.named:
         return options

@@ -18,10 +18,10 @@ from picspider.contract.records import encode
 from picspider.contract.secrets import masked, masked_text
 from picspider.contract.tasks import DEFAULT_BUCKET, HtmlTask, PictureTask
 from picspider.contract.teams import Team
-from picspider.lists.addresses import ListFetcher
+from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.cells import plain
 from picspider.lists.entries import EntryMaker, ListEntry
-from picspider.lists.given_back import layout_of
+from picspider.lists.given_back import FIELDS_NOTE, PROBLEM_NOTE, SECRETS_NOTE, layout_of
 from picspider.lists.rows import (
     SAMPLE_ROWS,
     ListError,
@@ -30,12 +30,23 @@ from picspider.lists.rows import (
     Row,
     as_encoding,
     as_url_template,
+    folded,
 )
+from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
 
 MAX_TASKS = 5_000_000
 
 _ROWS_SHOWN, _PROBLEMS_SHOWN = 10, 100
+_NOT_IN_RECORDS = (
+    "sha256",
+    "expected_md5",
+    "fallback_urls",
+    "timeout",
+    "proxy",
+    "proxyInfo",
+    "header",
+)
 _MOST_TASK_BYTES = 8 * 1024**3
 
 
@@ -104,7 +115,10 @@ def read_upload(
     options = _options_of(form, config, key_folder)
     summary = ListSummary()
     try:
-        rows = iter(ListSource(str(path or form.url), options))
+        source = str(path) if path else str(form.url).strip()
+        if not (path or is_address(source)):
+            raise ListError("`url` must start with http:// or https://.")
+        rows = iter(ListSource(source, options))
         first = list(itertools.islice(rows, SAMPLE_ROWS))
         summary.columns = list(dict.fromkeys(name for row in first for name in row.cells))
         summary.rows = [_shown_row(row) for row in first[:_ROWS_SHOWN]]
@@ -117,10 +131,17 @@ def read_upload(
         summary.spider = HtmlTask.spider if form.pages else PictureTask.spider
         entries = maker.entries(first if form.preview else itertools.chain(first, rows))
         summary.rows = []
+        key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        encrypter = RowEncrypter(key_folder)
         with tasks_file.open("wb") as file:
-            for host, message in _tasks_of(entries, summary, defaults, team):
+            for entry in _summed_up(entries, summary, defaults, team):
+                message = (
+                    _message_with_notes(entry, encrypter)
+                    if entry.message
+                    else _message_that_fails(entry, defaults, form)
+                )
                 summary.queued += 1
-                file.write(b"%s\t%s\n" % (to_json(host), message))
+                file.write(b"%s\t%s\n" % (to_json(entry.host), message))
                 if summary.queued > MAX_TASKS or file.tell() > _MOST_TASK_BYTES:
                     raise ListError(f"It has over {MAX_TASKS:,} tasks, or 8 GiB of them; split it.")
         summary.url_columns = maker.url_columns
@@ -166,9 +187,10 @@ def _defaults_of(form: ListForm, batch: str, team: Team | None) -> Fields:
     return defaults | (team.as_fields() if team else {})
 
 
-def _tasks_of(
+def _summed_up(
     entries: Iterator[ListEntry], summary: ListSummary, defaults: Fields, team: Team | None
-) -> Iterator[tuple[str, bytes]]:
+) -> Iterator[ListEntry]:
+    """Yield the entries that are not skipped, and add what each says to the summary."""
     for entry in entries:
         bucket = str(entry.fields.get("bucket", defaults["bucket"]))
         if team and entry.fields and not team.owns(bucket):
@@ -176,7 +198,7 @@ def _tasks_of(
         if len(summary.rows) < _ROWS_SHOWN:
             summary.rows.append(_shown_entry(entry))
         if entry.message:
-            yield entry.host, entry.message
+            yield entry
         elif not entry.error:
             summary.skipped += 1
         else:
@@ -184,12 +206,31 @@ def _tasks_of(
             if len(summary.problems) < _PROBLEMS_SHOWN:
                 where = entry.gap or f"Row {entry.number}"
                 summary.problems.append(masked_text(f"{where}: {entry.error.detail}"))
-            yield "", _message_that_fails(entry, defaults)
+            yield entry
 
 
-def _message_that_fails(entry: ListEntry, defaults: Fields) -> bytes:
+def _message_with_notes(entry: ListEntry, encrypter: RowEncrypter) -> bytes:
+    """Return a row's task, with what failures.csv needs in order to give the row back whole."""
+    own = {name: entry.fields[name] for name in _NOT_IN_RECORDS if name in entry.fields}
+    if not own and "@" not in entry.fields.get("url", ""):
+        return entry.message
+    notes = {
+        FIELDS_NOTE: masked(own),
+        SECRETS_NOTE: encrypter.secrets_of(own | {"url": entry.fields.get("url")}),
+    }
+    message = encode(entry.fields | {"meta": entry.fields.get("meta", {}) | notes})
+    return message if len(message) <= MAX_TASK_BYTES else entry.message
+
+
+def _message_that_fails(entry: ListEntry, defaults: Fields, form: ListForm) -> bytes:
     """Return a task for a row that is none, so that its batch counts it and gives it back."""
-    own = entry.fields or defaults | {"key": f"row {entry.number}", "meta": entry.columns}
+    assert entry.error
+    cells = {folded(name): cell for name, cell in entry.columns.items()}
+    own = entry.fields or defaults | {
+        "key": cells.get(folded(form.key_column or "key")) or f"row {entry.number}",
+        "bucket": cells.get(folded(form.bucket_column or "")) or defaults["bucket"],
+        "meta": masked(entry.columns) | {PROBLEM_NOTE: masked_text(entry.error.detail)},
+    }
     message = encode(own)
     return message if len(message) <= MAX_TASK_BYTES else encode(defaults)
 

@@ -8,18 +8,22 @@ from scrapy.http import Response
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.middlewares.base import WorkerMiddleware, delivery_of
 from picspider.transport.options import FetchOptions
-from picspider.worker.side_requests import MADE_FOR
+from picspider.worker.side_requests import task_behind
 
 
 class DeliveryMiddleware(WorkerMiddleware):
     """Passes on site rules, and stops a call that was sent before."""
 
     async def process_request(self, request: Request) -> None:
-        delivery, headers_for = delivery_of(request), self.worker.queue.site_rules.headers_for
-        asker = delivery or request.meta.get(MADE_FOR)
-        if asker and asker.task and asker.task.team:
-            headers_for = partial(headers_for, team=asker.task.team.name)
-        FetchOptions.of(request).site_headers = headers_for
+        delivery, options, task = (
+            delivery_of(request),
+            FetchOptions.of(request),
+            task_behind(request),
+        )
+        # A request for robots.txt comes with its task's.
+        if task or not options.site_headers:
+            team = task.team.name if task and task.team else None
+            options.site_headers = partial(self.worker.queue.site_rules.headers_for, team=team)
         if delivery and delivery.was_sent:
             raise TaskError(
                 Reason.MAYBE_DELIVERED,

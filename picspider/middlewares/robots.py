@@ -101,8 +101,11 @@ class RobotsMiddleware(WorkerMiddleware):
         return None
 
     async def _download(self, request: Request, origin: str, headers: dict[str, str]) -> Response:
+        own = FetchOptions.of(request)
         meta = {
-            "fetch": FetchOptions(route=FetchOptions.of(request).route, only_good_body=True),
+            "fetch": FetchOptions(
+                route=own.route, site_headers=own.site_headers, only_good_body=True
+            ),
             "download_timeout": request.meta.get("download_timeout"),
             "download_maxsize": _FETCHED_BYTES,
         }

@@ -128,9 +128,11 @@ class HtmlSpider(TextSpider[HtmlTask]):
                 subject = await in_one_thread(_subject_of, task, response)
                 columns = {"title": subject.title, "sku": subject.sku}
         item.data |= columns
+        # A blank cell of a list must not hide what the page says.
+        given = {n: cell for n, cell in (task.meta or {}).items() if cell or n not in columns}
         await add_pictures(
             item=item,
-            sets=[PictureSet(found, meta=columns | (task.meta or {}))],
+            sets=[PictureSet(found, meta=columns | given)],
             choice=task.pictures,
             page_url=response.url,
             jar=options.cookies,

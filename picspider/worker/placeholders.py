@@ -109,6 +109,9 @@ class PlaceholderWatch:
         return verdict
 
     def _judges(self, task: PictureTask) -> bool:
+        # A verdict holds for all teams, so what one team's own proxy answers is no evidence.
+        if task.team and task.proxy_info:
+            return False
         return self._is_on and bool(task.target.host) and not task.vouches_for_its_picture
 
     async def _try_in_turn(

@@ -15,6 +15,7 @@ from scrapy import Request
 
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.tasks import Task
 from picspider.contract.urls import Url
 from picspider.queues.interface import Queue
 from picspider.transport.attempt import Route
@@ -35,6 +36,13 @@ _PROXY_POLL_SECONDS = 0.25
 _EXCUSE_EVERY_SECONDS = 0.25
 
 _page_in_pipelines: ContextVar[Delivery | None] = ContextVar("page_in_pipelines", default=None)
+
+
+def task_behind(request: Request) -> Task | None:
+    """Return the task that a request is, or is made for, if that is known."""
+    delivery = request.meta.get("job") or request.meta.get(MADE_FOR) or _page_in_pipelines.get()
+    task: Task | None = request.meta.get(PROBE_FOR) or (delivery.task if delivery else None)
+    return task
 
 
 class SideRequests:

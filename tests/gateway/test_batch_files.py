@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import subprocess
 import uuid
 import zipfile
@@ -11,7 +12,8 @@ import pytest
 
 from tests.support.callers import Caller, rows_in
 from tests.support.pictures import JPEG
-from tests.support.site import page, reply
+from tests.support.processes import outcome
+from tests.support.site import in_turn, page, reply
 
 
 @pytest.fixture
@@ -63,6 +65,8 @@ def test_a_spreadsheet_becomes_an_archive_named_from_its_columns(caller, shared,
     unknown = caller.get(f"/batches/{name}/pictures.zip?name={{colour}}.{{ext}}")
     assert (unknown.status, "SKU" in unknown.json["error"]["detail"]) == (400, True)
 
+    assert caller.get(f"/batches/{name}/pictures.zip?name={{SKU}}.{{EXT}}").status == 400
+
     assert shared.run("batch", "download", name, "--name", "{SKU}_{n}.{ext}").returncode == 0
     saved = shared.folder / f"{name}.zip"
     assert sorted(zipfile.ZipFile(saved).namelist()) == sorted(archive.namelist())
@@ -86,11 +90,39 @@ def test_failed_rows_come_back_as_a_list_that_can_be_mended_and_sent_again(calle
     assert sorted(names) == ["A_1.jpg", "A_2.jpg", "B_1.jpg", "manifest.csv"]
 
 
+def test_a_failed_row_keeps_its_hashes_its_login_and_its_place(caller, site, name):
+    closed = site.serve("/closed", in_turn(reply(status=403), reply(JPEG)))
+    rows = [
+        {"url": site.url(), "Shop": name, "SKU": "A", "sha256": "0" * 64},
+        {"url": site.url(), "Shop": name, "SKU": "B", "sum": "0" * 32},
+        {"url": closed, "Shop": name, "SKU": "C", "header": {"Authorization": "hush"}},
+        {"url": "", "Shop": name, "SKU": "D"},
+    ]
+    flags = {"bucket_column": "Shop", "key_column": "SKU", "md5_column": "sum"}
+    caller.upload(name, json.dumps(rows), "list.json", **flags)
+    assert caller.finished(name)["failed"] == 4
+    failures = caller.get(f"/batches/{name}/failures.csv").body
+    assert b"hush" not in failures + caller.get(f"/batches/{name}/records").body
+    assert b"It has no URL" in failures
+
+    caller.upload(f"{name}-2", failures.replace(b"\n,D,", f"\n{site.url()},D,".encode()))
+    caller.finished(f"{name}-2")
+    records = caller.records(f"{name}-2")
+    assert {(one["bucket"], one["data"]["key"], outcome(one)[1]) for one in records} == {
+        (name, "A", "hash_mismatch"),
+        (name, "B", "hash_mismatch"),
+        (name, "C", None),
+        (name, "D", None),
+    }
+    assert site.visits_to("/closed")[-1].headers["Authorization"] == "hush"
+    assert b"picspider_" not in caller.archive(f"{name}-2").read("manifest.csv")
+
+
 def test_a_page_becomes_its_main_pictures(caller, site, name):
     product = '{"@type": "Product", "sku": "S-1", "image": ["/front.jpg", "/back.jpg"]}'
     markup = f'<img src="/logo.jpg"><script type="application/ld+json">{product}</script>'
     url = site.serve("/shoe", page(markup))
-    summary = caller.upload(name, None, url=url, bucket=name, pages=1, engine="http").json
+    summary = caller.upload(name, None, url=f" {url}", bucket=name, pages=1, engine="http").json
     assert (summary["spider"], summary["queued"]) == ("html", 1)
     caller.finished(name)
     names = caller.archive(name, "{sku}_{n}.{ext}").namelist()

@@ -170,6 +170,22 @@ def test_a_site_rules_secret_goes_only_with_the_tasks_of_teams_that_it_names(ser
     assert headers_sent_for(service.blue, "blue") == (None,)
 
 
+def test_what_is_fetched_beside_a_teams_task_has_no_secret_of_a_site_rule(deployment, site):
+    gateway = deployment.serve(PICSPIDER_TOKEN=OPERATORS_TOKEN, ROBOTSTXT_OBEY="true")
+    rule = {"header": {"X-Partner": SECRET, "Referer": "https://shop.example/"}}
+    Caller(gateway, OPERATORS_TOKEN).call("PUT", f"/sites/{site.host}", rule)
+    team, tasks = add_team(deployment, gateway, "red"), picture_tasks(site, 10, "red")
+    site.serve("/robots.txt", "User-agent: *\nAllow: /\n")
+    site.default = reply(JPEG)  # One picture at every address makes the worker probe the site.
+    team.post("/queues/picture_download", tasks)
+    team.finished("red")
+    assert {visit.target for visit in site.visits} - {f"/{n}.jpg" for n in range(10)} > {
+        "/robots.txt"
+    }
+    sent = {(visit.headers["Referer"], visit.headers["X-Partner"]) for visit in site.visits}
+    assert sent == {("https://shop.example/", None)}
+
+
 def test_a_link_needs_no_token_until_it_expires_and_can_not_be_changed(service):
     def link(**fields):
         return service.red.post("/links", {"urls": [service.record["data"]["src"]], **fields})
