@@ -15,7 +15,7 @@ setup: .venv/.installed
 	@$(NEED) redis
 	@$(NEED) --optional chromium
 
-# The tests that start no server and no process.
+# The tests that need no server, and no program but Python.
 test-quick: .venv/.installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "not server and not fleet and not long" $(ARGS)
 

@@ -24,6 +24,8 @@ STARTING_FIXTURES = {"make_deployment", "make_site", "make_proxy", "nameserver",
 def pytest_itemcollected(item):
     if STARTING_FIXTURES.intersection(item.fixturenames):
         item.add_marker("server")
+    if item.get_closest_marker("long_after_first") and any(item.callspec.indices.values()):
+        item.add_marker("long")
 
 
 def pytest_collection_finish():

@@ -98,7 +98,9 @@ async def upload_list(request: Request, name: Name) -> Response:
 @router.get(
     "/{name}/pictures.zip",
     response_class=StreamingResponse,
-    responses=_a_file("application/zip", "The pictures, and `manifest.csv`."),
+    responses=_a_file(
+        "application/octet-stream", "A zip file of the pictures, and `manifest.csv`."
+    ),
 )
 @for_teams
 async def batch_archive(

@@ -105,6 +105,7 @@ def test_what_cannot_be_exported_is_said(downloaded, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+@pytest.mark.long
 def test_mixed_formats_and_columns_load_in_hugging_face(downloaded, tmp_path, hugging_face, format):
     export(downloaded, tmp_path, "--format", format, "--shard-size", 1, "--drop-identical")
     samples = sorted(hugging_face(tmp_path)["train"], key=lambda sample: sample["format"])

@@ -101,6 +101,7 @@ def test_a_gateway_with_no_index_says_so_and_still_pages(deployment, site):
 
 @pytest.mark.fleet
 @pytest.mark.xdist_group("servers")
+@pytest.mark.long
 def test_two_gateways_on_s3_agree_through_a_delete(deployment, site, s3, tmp_path):
     places = {"PICSPIDER_STORE": s3.new_location(), "PICSPIDER_RESULTS": s3.new_location()}
     deployment.settings |= places | s3.environment | {"PICSPIDER_FAILURES_KEPT": 2}

@@ -27,6 +27,8 @@ from picspider.queues.interface import Capacity, Receipt
 from picspider.storage.locations import open_store
 from tests.support.processes import RedisServer
 
+pytestmark = pytest.mark.server
+
 NAMES, SPIDERS = st.sampled_from("ab"), st.sampled_from(["picture_download", "html"])
 STEPS = st.one_of(
     st.tuples(st.sampled_from(["push", "submit", "call"]), SPIDERS, NAMES, st.integers(1, 4)),

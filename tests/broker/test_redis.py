@@ -39,6 +39,7 @@ def make_redis(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["killed", "frozen", "demoted"])
+@pytest.mark.long
 def test_a_sentinel_failover_loses_and_doubles_no_accepted_task(deployment, group, site, how):
     site.default = reply(JPEG, delay=0.1)
     gateway = deployment.serve()

@@ -19,6 +19,7 @@ def captions_in(kept):
     return sorted(one["caption"] for one in samples_in(kept.folder))
 
 
+@pytest.mark.long
 def test_the_lists_first_row_stays_whenever_it_arrives(deployment, site):
     kept = KeptDataset(
         deployment, site, "--drop-identical", "--shard-size", 3, "--keep-placeholders"
@@ -50,6 +51,7 @@ def test_the_lists_first_row_stays_whenever_it_arrives(deployment, site):
 
 
 @pytest.mark.parametrize("order", [pytest.param((1, 2), marks=pytest.mark.long), (2, 1)])
+@pytest.mark.long_after_first
 def test_parts_give_the_same_in_either_order(deployment, site, order):
     kept = KeptDataset(deployment, site, "--drop-identical", "--keep-placeholders")
     rows = [(n, f"/{n}.jpg", f"c{n:02}") for n in range(30)]

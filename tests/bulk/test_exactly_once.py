@@ -350,6 +350,7 @@ class TestOnS3:
     pytestmark = ON_S3
 
     @pytest.mark.parametrize("seed", seeds(5))
+    @pytest.mark.long
     def test_shards(self, deployment, site, s3, seed):
         format = ["folder", "webdataset"][seed % 2]
         DownloadsToS3(deployment, site, seed, "--dataset-format", format).use(s3).play(5)

@@ -30,6 +30,7 @@ def kept(deployment, site):
 
 
 @pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+@pytest.mark.long_after_first
 def test_rows_are_added_edited_replaced_and_left(deployment, site, hugging_face, format):
     kept = KeptDataset(deployment, site, "--shard-size", 4, "--dataset-format", format)
     rows = numbered(10)
@@ -154,6 +155,7 @@ def test_what_counts_as_a_signature(url, expected):
 @pytest.mark.parametrize(
     "differing", [("k00", "/0.jpg", "another"), ("k00", "/another.jpg", "caption 0")]
 )
+@pytest.mark.long_after_first
 def test_another_list_that_differs_must_say_what_it_means(kept, differing):
     rows = numbered(3)
     kept.run(rows)
@@ -312,6 +314,7 @@ def test_named_files_keep_their_names_and_none_goes_stale(deployment, download, 
     assert (len(site.visits), (folder / "B").exists()) == (1, False)
 
 
+@pytest.mark.long
 def test_workers_and_parts_number_their_shards_with_no_gap_and_add_one_short_one(deployment, site):
     kept, rows = KeptDataset(deployment, site, "--shard-size", 7, "--per-host", 2), numbered(60)
     kept.run(rows, "--workers", 3, "--part", "1/2")
@@ -354,6 +357,7 @@ def test_lists_may_run_at_once_but_not_one_list_twice(kept, deployment, site):
 
 
 @pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+@pytest.mark.long_after_first
 def test_only_what_is_lost_of_a_damaged_shard_is_fetched_again(deployment, site, format):
     kept = KeptDataset(deployment, site, "--shard-size", 4, "--dataset-format", format)
     rows = numbered(12)
@@ -450,6 +454,7 @@ def test_it_needs_nothing_on_the_path(deployment, site):
 
 
 @pytest.mark.parametrize("flags", ["--dataset set --output small/out", "--dataset small/set"])
+@pytest.mark.long_after_first
 def test_a_full_disk_gives_one_sentence_and_a_rerun_goes_on(deployment, site, flags):
     site.default = reply(jpeg(200, 200))
     write_list(deployment, [site.url(f"/{n}") for n in range(100)])
@@ -494,6 +499,7 @@ def test_mending_one_of_a_keys_failures_replaces_only_that_picture(kept, deploym
         pytest.param(["--name", "{key}-{caption}.{ext}"], marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_an_interrupted_edit_can_be_undone(deployment, site, flags):
     kept, rows = KeptDataset(deployment, site, *flags), numbered(6)
     kept.run(rows)

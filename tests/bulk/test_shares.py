@@ -56,6 +56,7 @@ def test_passing_over_other_parts_loses_no_row(tmp_path, share):
     assert rows_read < 0.8 * all_rows
 
 
+@pytest.mark.long
 def test_parts_follow_an_edited_parquet_list(deployment, site):
     site.default = pictures_by_address
     urls = [site.url(f"/{n}.jpg") for n in range(40)]

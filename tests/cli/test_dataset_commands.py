@@ -44,6 +44,7 @@ def has_a_copy(folder, row):
         ["--name", "{key}.{ext}"],
     ],
 )
+@pytest.mark.long_after_first
 def test_what_is_removed_leaves_no_copy_and_stays_out_until_it_is_allowed(deployment, site, flags):
     kept, rows = KeptDataset(deployment, site, "--shard-size", 4, *flags), numbered(10, 10)
     kept.run(rows)

@@ -24,7 +24,7 @@ def test_status(deployment, make_site):
     assert pictures["failures"][0] == {"reason": "status", "host": gone.host, "count": 3}
     text = " ".join(deployment.run("status").stdout.split())
     assert "picture_download 3 2 1" in text
-    assert f"3 status {gone.host}" in text
+    assert f"3 status 404 {gone.host}" in text
     assert "no worker is running" in text
 
 

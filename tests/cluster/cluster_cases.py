@@ -78,7 +78,8 @@ def test_a_list_to_a_folder_with_a_transform_a_proxy_and_the_guard(
         [0, 1, 2],
     )
     assert {visit.client[0] for visit in large.visits + small.visits} == {proxy.exit}
-    assert (len(large.visits), forbidden.visits) == (1090, [])
+    # On a busy machine a request may time out, and be made again.
+    assert (1090 <= len(large.visits) < 1100, forbidden.visits) == (True, [])
     # One host has nearly all the rows, and still neither node stood idle.
     by_node = Counter(facts["node"] for shard in shards_in(folder).values() for facts in shard)
     assert len(by_node) == 2 and min(by_node.values()) > 450

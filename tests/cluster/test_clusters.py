@@ -13,8 +13,8 @@ from tests.support.network_namespace import run_in_private_network
 from tests.support.processes import ROOT
 
 CASES = ROOT / "tests/cluster/cluster_cases.py"
-# Between them they write to a folder and to S3 on each engine, and lose a node.
-MAIN_CASES = "to_s3 or ((lost_node or a_transform) and ray) or (node_lacks and spark)"
+# Between them they use both engines, write to a folder and to S3, and lose a node.
+MAIN_CASES = "(lost_node and ray) or (to_s3 and spark)"
 
 
 @pytest.mark.fleet

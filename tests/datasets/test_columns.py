@@ -35,6 +35,7 @@ def indexes_of(folder):
 
 
 @pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
+@pytest.mark.long_after_first
 def test_files_whose_columns_differ_give_one_schema(deployment, site, hugging_face, format):
     kept, lists = KeptDataset(deployment, site), deployment.folder / "lists"
     lists.mkdir()
@@ -231,6 +232,7 @@ TYPES = st.sampled_from(["null", "int8", "int64", "uint64", "float64", "bool", "
 @given(
     st.lists(st.dictionaries(NAMES, VALUES), min_size=1, max_size=4), st.dictionaries(NAMES, TYPES)
 )
+@pytest.mark.long
 def test_any_shards_fit_one_schema_in_any_order(rows, declared):
     samples, lists = [{"meta": row} for row in rows], [ListColumns(types=declared)]
     needs = [DatasetColumns(lists).needs_of([one]) for one in samples]

@@ -33,6 +33,7 @@ from tests.support.site import in_turn, reply, when
         ("folder", ["--resize", 16, "--resize-mode", "pad"]),
     ],
 )
+@pytest.mark.long_after_first
 def test_it_loads_with_mixed_formats_and_columns(
     deployment, download, site, hugging_face, format, flags
 ):

@@ -16,6 +16,7 @@ from tests.support.site import in_turn, reply, when
 ON_S3 = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
 
 
+@pytest.mark.long
 def test_the_fleet_writes_each_row_once_through_kills_and_keeps_every_record(
     deployment, site, hugging_face
 ):

@@ -28,6 +28,7 @@ def run_former(kept, former, rows, *flags, status=0):
 
 
 @pytest.mark.parametrize("kind", ["webdataset", "parquet", "folder"])
+@pytest.mark.long_after_first
 def test_a_dataset_is_taken_over_and_then_follows_its_list(
     deployment, site, former, hugging_face, kind
 ):
@@ -56,6 +57,7 @@ def test_a_dataset_is_taken_over_and_then_follows_its_list(
     assert len(kept.rows) == 7
 
 
+@pytest.mark.long
 def test_the_shards_of_parts_are_numbered_anew_without_their_outputs(deployment, site, former):
     kept, rows = KeptDataset(deployment, site, "--shard-size", 3), numbered(10)
     for part in (1, 2):
@@ -65,6 +67,7 @@ def test_the_shards_of_parts_are_numbered_anew_without_their_outputs(deployment,
     assert (numbers_in(kept.folder), list(kept.folder.glob("p0*"))) == (list(range(count)), [])
 
 
+@pytest.mark.long
 def test_rows_without_keys_and_with_signed_urls_are_known_again(deployment, site, former):
     kept = KeptDataset(deployment, site)
     signed = "?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Signature=0123abcd"

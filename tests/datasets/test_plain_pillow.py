@@ -13,6 +13,8 @@ from tests.support.lists import write_list
 from tests.support.pictures import JPEG, png, png_chunk
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.server
+
 _READER = """
 import hashlib, importlib.util, io, json, pathlib, sys, tarfile
 from PIL import Image

@@ -51,6 +51,7 @@ def test_the_next_night_follows_the_links_again_and_stores_what_has_changed(
     assert {fetch(one["data"]["src"]).body for one in records} == {jpeg(seed=2)}
 
 
+@pytest.mark.long
 def test_a_spiders_items_name_the_files_of_a_dataset_which_follows_the_shop(
     deployment, service, site
 ):

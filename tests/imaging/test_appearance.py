@@ -14,6 +14,8 @@ from picspider.imaging.decoding import decode, format_of, read_header
 from tests.support import picture_table as table
 from tests.support.picture_table import HEIGHT, PATCH, WIDTH, avifenc, cicp, on_white, png
 
+pytestmark = pytest.mark.server
+
 MAX_PIXELS = 10**6
 # In levels of 255. Chromium rounds to 8 bits between its steps, where picspider does not.
 TOLERANCE = 4

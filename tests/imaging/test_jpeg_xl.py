@@ -16,6 +16,8 @@ from tests.support.picture_table import HEIGHT, WIDTH, cjxl, exif_with, jxl
 from tests.support.pictures import JPEG, jpeg, noise, saved
 from tests.support.processes import fetch, outcome
 
+pytestmark = pytest.mark.server
+
 JXL = bytes(imagecodecs.jpegxl_encode(np.asarray(noise())))
 
 

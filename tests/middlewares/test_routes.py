@@ -196,6 +196,7 @@ def test_a_pipelines_requests_obey_their_sites_rule(deployment, files, site, mak
     assert len(site.visits_to("/")) == 1
 
 
+@pytest.mark.long
 def test_a_page_whose_pictures_wait_is_given_back_when_its_worker_stops(deployment, files, site):
     gateway = files()
     gateway.put("/sites/paused.test", {"paused": True})

@@ -51,6 +51,7 @@ def after_an_answer(deployment, site):
     [hang, hang_up, reply(status=502), reply(status=503)],
     ids=["hang", "hang-up", "502", "503"],
 )
+@pytest.mark.long_after_first
 def test_an_outage_spends_no_attempt_and_is_probed_gently(deployment, site, trouble):
     deployment.crawl(DOWNLOAD_TIMEOUT=2, RETRY_TIMES=1)
     after_an_answer(deployment, site)
@@ -128,6 +129,7 @@ def test_tasks_wait_for_the_uplink_though_their_host_has_never_answered(deployme
 
 
 @pytest.mark.parametrize("has_answered", [False, True])
+@pytest.mark.long_after_first
 def test_urls_that_hang_fail_alone_even_at_the_head_of_the_queue(deployment, site, has_answered):
     deployment.crawl(DOWNLOAD_TIMEOUT=2)
     if has_answered:
@@ -197,6 +199,7 @@ def test_a_host_that_refuses_most_is_slowed_and_then_sped_up(deployment, site):
 
 
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": "1"}])
+@pytest.mark.long
 def test_a_run_of_refused_urls_at_the_head_holds_back_no_other(deployment, site, headers):
     deployment.crawl()
     after_an_answer(deployment, site)
@@ -208,6 +211,7 @@ def test_a_run_of_refused_urls_at_the_head_holds_back_no_other(deployment, site,
 
 
 @pytest.mark.parametrize("batch", ["b", "another"])
+@pytest.mark.long
 def test_a_long_run_of_urls_that_hang_is_skipped(deployment, site, batch):
     deployment.crawl(DOWNLOAD_TIMEOUT=2)
     after_an_answer(deployment, site)
@@ -230,6 +234,7 @@ def test_hosts_that_hang_leave_a_good_one_its_share_of_the_slots(deployment, mak
 
 
 @pytest.mark.parametrize("status", [502, 503])
+@pytest.mark.long
 def test_a_cache_that_still_answers_does_not_hide_an_outage(deployment, site, status):
     site.serve("/first", JPEG)
     deployment.crawl()

@@ -96,6 +96,7 @@ def test_retries_back_off_and_end(work, site):
 
 
 @pytest.mark.parametrize("trouble", [hang, reply(status=503)], ids=["hang", "503"])
+@pytest.mark.long_after_first
 def test_an_outage_is_waited_out_with_few_requests(work, site, trouble):
     site.default = in_turn(*[reply(JPEG)] * 20, trouble)
     work.start(urls_of(site, 200), DOWNLOAD_TIMEOUT=1, RETRY_TIMES=1)
@@ -122,6 +123,7 @@ def test_a_run_of_bad_urls_fails_alone(work, site):
     assert work.run(urls) == {GOOD: 155, (1002, "status"): 40}
 
 
+@pytest.mark.long_after_first
 def test_a_picture_that_kills_its_worker_fails_alone(work, site):
     site.default = reply(JPEG, delay=0.3)
     urls = [{"url": site.serve("/poison", JPEG), "key": "poison"}, *urls_of(site, 3)]

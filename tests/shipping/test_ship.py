@@ -19,7 +19,7 @@ from tests.support.fleet import forward_to
 from tests.support.processes import ROOT, fetch, free_port, picture_tasks, wait_for
 from tests.support.site import hang, hang_up, in_turn, reply
 
-pytestmark = [pytest.mark.fleet, pytest.mark.xdist_group("servers")]
+pytestmark = [pytest.mark.fleet, pytest.mark.long, pytest.mark.xdist_group("servers")]
 
 
 @pytest.fixture

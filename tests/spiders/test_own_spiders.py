@@ -272,6 +272,7 @@ def test_it_runs_in_a_project_with_settings_all_its_own_and_can_close_itself(dep
 
 
 @pytest.mark.fleet
+@pytest.mark.long
 def test_a_project_of_ones_own_runs_under_scrapyd(deployment, site, tmp_path):
     node = ScrapydNode(deployment)
     assert node.deploy(make_project(tmp_path, SETTINGS))["spiders"] == 4

@@ -65,6 +65,7 @@ def test_any_gateway_serves_any_workers_files(deployment, front, site, s3, tmp_p
 @pytest.mark.parametrize(
     "outage", [reply(b"<Code>SlowDown</Code>", 503), reply(status=500), hang_up], ids=range(3)
 )
+@pytest.mark.long_after_first
 def test_an_outage_delays_tasks_and_fails_none(deployment, front, site, s3, outage):
     results = deployment.settings["PICSPIDER_RESULTS"] = s3.new_location()
     worker = deployment.crawl()

@@ -89,6 +89,7 @@ def test_the_token_is_its_redis_password_and_is_kept_nowhere(deployment, site):
     assert [text for text in texts if "k/en@" in text] == []
 
 
+@pytest.mark.long
 def test_with_no_redis_url():
     run_in_private_network(ROOT / "tests/supervision/default_port_cases.py")
 

@@ -50,6 +50,7 @@ def library_bases(kind):
 
 
 @cache
+@cache
 def private_names_of(base):
     is_python = sys.modules[base.__module__].__file__.endswith(".py")
     source = inspect.getsource(base) if is_python else ""
@@ -168,7 +169,7 @@ def test_a_pipeline_with_scrapys_older_signature_gets_the_spider():
 
 
 def test_a_tasks_item_behaves_in_an_item_adapter_as_any_dataclass_does():
-    item = TaskItem(task_id="t", bucket="b", key="k", url="u", meta=None, job=None)
+    item = TaskItem(task_id="t", bucket="b", key="k", url="u", meta=None, delivery=None)
     adapter = ItemAdapter(item)
     assert list(adapter) == list(adapter.field_names())
     assert list(adapter) == ItemAdapter.get_field_names_from_class(TaskItem)

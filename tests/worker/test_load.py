@@ -118,5 +118,6 @@ def test_a_silent_host_is_given_up_and_a_slow_or_late_one_is_spared(deployment, 
 
 
 @pytest.mark.fleet
+@pytest.mark.long
 def test_on_a_narrow_link():
     run_in_private_network(ROOT / "tests/worker/narrow_link_cases.py")
