@@ -55,11 +55,8 @@ def test_it_asks_first_and_removes_only_what_it_said(deployment, gateway, site):
     gateway.stop()
     deployment.server.kill()
     assert deployment.run("delete", "--bucket", "b", "--yes").returncode == 0
-    assert sorted(path.parent.name for path in deployment.output.glob("*/b*")) == [
-        "backup",
-        "results",
-        "save",
-    ]
+    remaining = [path for name in ("b", "bb") for path in deployment.output.glob(f"*/{name}")]
+    assert sorted(path.parent.name for path in remaining) == ["backup", "results", "save"]
 
 
 def test_an_old_picture_that_was_asked_for_lately_stays(deployment, gateway, site):

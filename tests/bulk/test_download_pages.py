@@ -4,6 +4,8 @@ import csv
 import signal
 import threading
 
+import pytest
+
 import picspider
 from tests.support.datasets import picture_at, pictures_by_address, samples_in
 from tests.support.lists import manifest, write_list
@@ -66,6 +68,7 @@ def test_a_shop_night_after_night(deployment, download, site):
     assert files_in(deployment)["S2_2.jpg"] == jpeg(seed=2), "Its thumbnail must not replace it."
 
 
+@pytest.mark.long
 def test_a_page_that_fails_keeps_sync_from_removing_and_can_be_given_back(
     deployment, download, site
 ):

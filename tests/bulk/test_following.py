@@ -91,6 +91,7 @@ def test_new_columns_are_written_with_no_request_and_what_pipelines_added_stays(
     assert [(one["meta"], one["txt"]) for one in samples_in(kept.folder)] == [(meta, b"a cat")] * 2
 
 
+@pytest.mark.long
 def test_one_photograph_may_have_many_captions_and_its_url_may_be_corrected(kept):
     rows = [("k", "/a.jpg", f"caption {n}") for n in range(5)]
     assert kept.changes([*rows, rows[0]]) == {"new": 5}
@@ -386,6 +387,7 @@ def test_only_what_is_lost_of_a_damaged_shard_is_fetched_again(deployment, site,
     assert (kept.changes(None), kept.fetched, kept.rows) == ({}, [], rows)
 
 
+@pytest.mark.long
 def test_a_shard_that_another_list_has_lost_leaves_that_list_unfinished(kept):
     kept.run(numbered(4))
     kept.run(numbered(4, 10), name="b.csv")
@@ -454,7 +456,7 @@ def test_it_needs_nothing_on_the_path(deployment, site):
 
 
 @pytest.mark.parametrize("flags", ["--dataset set --output small/out", "--dataset small/set"])
-@pytest.mark.long_after_first
+@pytest.mark.long
 def test_a_full_disk_gives_one_sentence_and_a_rerun_goes_on(deployment, site, flags):
     site.default = reply(jpeg(200, 200))
     write_list(deployment, [site.url(f"/{n}") for n in range(100)])
@@ -480,6 +482,7 @@ def test_a_full_disk_gives_one_sentence_and_a_rerun_goes_on(deployment, site, fl
     assert len(site.visits) < 190
 
 
+@pytest.mark.long
 def test_mending_one_of_a_keys_failures_replaces_only_that_picture(kept, deployment, site):
     kept.run([("k", "/back.jpg", "back")])
     kept.run([("k", "/front.jpg", "front"), ("k", "/back.jpg", "back")])

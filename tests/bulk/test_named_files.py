@@ -66,6 +66,7 @@ def test_names_and_failures_that_are_mended_and_given_back(deployment, download,
 
 
 @pytest.mark.parametrize("kind", ["typed", "two columns", "no header"])
+@pytest.mark.long
 def test_a_row_comes_back_from_its_failure_as_it_was(deployment, download, site, kind):
     good, bad = site.url(), site.serve("/bad", in_turn(reply(status=404), reply(JPEG)))
     typed = {"images": [good, bad], "id": 1, "ok": True, "tags": ["a"], "meta": {"caption": "cat"}}

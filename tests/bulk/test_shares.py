@@ -38,6 +38,7 @@ def messy_urls(chance, count):
 
 
 @pytest.mark.parametrize("share", [Share(1, 3), Share(7, 7), Share(2, 5, spread=2)])
+@pytest.mark.long_after_first
 def test_passing_over_other_parts_loses_no_row(tmp_path, share):
     path = tmp_path / "list.parquet"
     path.write_bytes(parquet({"url": [*messy_urls(random.Random(1), 12_000)]}))
@@ -78,6 +79,7 @@ def test_parts_follow_an_edited_parquet_list(deployment, site):
 
 
 @pytest.mark.parametrize(("limit", "most"), [(["--per-host", 2], 2), (["--rate", 10], 0)])
+@pytest.mark.long
 def test_a_limit_holds_for_all_parts_and_workers_together(deployment, site, limit, most):
     site.default = gauge = Gauge(pictures_by_address, delay=0.1 if most else 0)
     name = write_list(deployment, ["key,url", *(f"{n},{site.url(f'/{n}.jpg')}" for n in range(45))])

@@ -137,6 +137,7 @@ picspider.download([dict(url={site.url()!r}, n=1)], dataset="set", transform=mea
     assert kept.show()["flags"] == ["--transform __main__:measure"]
 
 
+@pytest.mark.long
 def test_a_pipelines_scores_are_kept_and_a_run_without_it_is_refused(kept):
     kept.run(numbered(1), *PIPELINE, PYTHONPATH=".")
     (sample,) = samples_in(kept.folder)

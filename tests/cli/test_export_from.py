@@ -37,6 +37,7 @@ def export(deployment, name, *flags, status=0, source="set"):
         pytest.param(["--name", "{key}.{ext}"], marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_a_subset_is_resharded_with_its_types(deployment, make_set, hugging_face, flags):
     kept = make_set(*flags)
     kept.command("remove", "--key", 17, "--yes")
@@ -103,6 +104,7 @@ def test_mistakes_are_named_and_damage_is_left_out(deployment, make_set):
 @pytest.mark.parametrize(
     "format", ["webdataset", "parquet", pytest.param("folder", marks=pytest.mark.long)]
 )
+@pytest.mark.long_after_first
 def test_a_dataset_on_s3_is_deduplicated_reported_and_exported(deployment, make_set, s3, format):
     deployment.settings |= s3.environment
     location = s3.new_location()

@@ -35,7 +35,7 @@ def indexes_of(folder):
 
 
 @pytest.mark.parametrize("format", ["webdataset", "parquet", "folder"])
-@pytest.mark.long_after_first
+@pytest.mark.long
 def test_files_whose_columns_differ_give_one_schema(deployment, site, hugging_face, format):
     kept, lists = KeptDataset(deployment, site), deployment.folder / "lists"
     lists.mkdir()
@@ -169,6 +169,7 @@ def test_the_files_beside_the_shards_follow_them(deployment, site):
 
 
 @pytest.mark.parametrize("format", ["webdataset", pytest.param("parquet", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_types_follow_the_list_and_hold_what_it_no_longer_has(deployment, site, format):
     kept = KeptDataset(deployment, site, "--shard-size", 2, "--dataset-format", format)
 

@@ -95,6 +95,7 @@ def test_it_loads_with_mixed_formats_and_columns(
         )
 
 
+@pytest.mark.long
 def test_reruns_add_only_what_is_new(deployment, download, site, hugging_face):
     folder, flags = (
         deployment.folder / "set",
@@ -136,6 +137,7 @@ def test_reruns_add_only_what_is_new(deployment, download, site, hugging_face):
     )
 
 
+@pytest.mark.long
 def test_each_row_is_there_once_whatever_is_killed_and_little_is_fetched_again(deployment, site):
     chance, count, folder = random.Random(0), 700, deployment.folder / "set"
     site.default = reply(JPEG, delay=0.02)

@@ -93,6 +93,7 @@ def test_named_files_are_taken_over(deployment, site, former):
 
 
 @pytest.mark.parametrize("flags", [["--dataset", "set", "--shard-size", 4], []])
+@pytest.mark.long
 def test_a_killed_run_goes_on(deployment, site, former, flags):
     kept, rows, never = KeptDataset(deployment, site), numbered(8), threading.Event()
     kept.flags = ["--workers", 1, *flags]

@@ -71,6 +71,7 @@ def pictures():
 
 
 @pytest.mark.parametrize("way", ["download", "push", "export"])
+@pytest.mark.long
 def test_every_picture_in_a_tar_opens(deployment, download, site, pictures, way):
     rows = [f"{key},{site.serve(f'/{key}', data)}" for key, (data, *_) in pictures.items()]
     listed, folder = write_list(deployment, ["key,url", *rows]), deployment.folder / "set"

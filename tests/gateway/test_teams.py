@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 import pytest
 
 from tests.support.callers import OPERATORS_TOKEN, Caller, add_team
-from tests.support.pictures import JPEG
+from tests.support.pictures import JPEG, jpeg
 from tests.support.processes import fetch, outcome, picture_tasks, wait_for
 from tests.support.site import Site, page, reply
 
@@ -176,12 +176,13 @@ def test_what_is_fetched_beside_a_teams_task_has_no_secret_of_a_site_rule(deploy
     Caller(gateway, OPERATORS_TOKEN).call("PUT", f"/sites/{site.host}", rule)
     team, tasks = add_team(deployment, gateway, "red"), picture_tasks(site, 10, "red")
     site.serve("/robots.txt", "User-agent: *\nAllow: /\n")
-    site.default = reply(JPEG)  # One picture at every address makes the worker probe the site.
+    site.default = reply(JPEG)  # One picture at many addresses makes the worker probe the site.
+    for number in range(4):
+        site.serve(f"/{number}.jpg", jpeg(seed=number + 1))
     team.post("/queues/picture_download", tasks)
     team.finished("red")
-    assert {visit.target for visit in site.visits} - {f"/{n}.jpg" for n in range(10)} > {
-        "/robots.txt"
-    }
+    beside = {site.url(visit.target) for visit in site.visits} - {task["url"] for task in tasks}
+    assert beside > {site.url("/robots.txt")}
     sent = {(visit.headers["Referer"], visit.headers["X-Partner"]) for visit in site.visits}
     assert sent == {("https://shop.example/", None)}
 

@@ -210,6 +210,7 @@ def test_indexes_that_never_end_are_refused(read_address, site):
     assert len(site.visits) == 9
 
 
+@pytest.mark.long
 def test_a_feed_night_after_night(deployment, download, site):
     def night(photos, *products):
         for name, seed in photos.items():

@@ -33,6 +33,7 @@ def session():
     return {"bucket": uuid.uuid4().hex, "session": "me"}
 
 
+@pytest.mark.long
 def test_a_sessions_cookies_go_where_chromium_sends_them(gateway, make_site, nameserver, authority):
     nameserver.names |= dict.fromkeys(HOSTS, ["127.0.0.1"])  # noqa: RUF024
     sites = {"http": make_site(), "https": make_site(certificate=authority.issue_cert(*HOSTS))}

@@ -27,6 +27,7 @@ def pool(*proxies):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+@pytest.mark.long_after_first
 def test_all_three_spiders_go_through_every_kind_of_proxy(
     deployment, make_site, make_proxy, scheme
 ):

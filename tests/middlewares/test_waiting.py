@@ -179,6 +179,7 @@ def test_a_tenth_of_a_hosts_urls_being_refused_fails_only_those(deployment, site
     assert outcomes(deployment) == {GOOD: 270, (1002, "status"): 30}
 
 
+@pytest.mark.long
 def test_a_host_that_refuses_most_is_slowed_and_then_sped_up(deployment, site):
     last = [0.0]
 

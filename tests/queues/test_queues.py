@@ -123,7 +123,7 @@ def test_a_run_of_bad_urls_fails_alone(work, site):
     assert work.run(urls) == {GOOD: 155, (1002, "status"): 40}
 
 
-@pytest.mark.long_after_first
+@pytest.mark.long
 def test_a_picture_that_kills_its_worker_fails_alone(work, site):
     site.default = reply(JPEG, delay=0.3)
     urls = [{"url": site.serve("/poison", JPEG), "key": "poison"}, *urls_of(site, 3)]

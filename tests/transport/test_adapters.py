@@ -108,8 +108,7 @@ def test_only_adapters_use_the_private_names_of_a_librarys_base_class(subclasses
     users = {
         file
         for file, kind, node in subclasses
-        for base in library_bases(kind)
-        if private_names_of(base) & set.union(*names_in(node))
+        if set().union(*map(private_names_of, library_bases(kind))) & set.union(*names_in(node))
     }
     assert {ADAPTERS["aiohttp"], ADAPTERS["scrapy"], ADAPTERS["scrapy-playwright"]} <= users
     assert users <= set(ADAPTERS.values())

@@ -41,6 +41,7 @@ def test_a_page_that_plainly_has_its_content_is_not_rendered(gateway, site, html
         ("<body>", {"actions": [{"evaluate": "document.body.append(6 * 7)"}]}),
     ],
 )
+@pytest.mark.long
 def test_a_page_that_needs_the_browser_always_gets_it_for_one_request(gateway, site, html, fields):
     site.serve("/price.js", reply("price.append(6 * 7)"))
     site.serve("/end", page("42"))

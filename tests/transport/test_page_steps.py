@@ -361,6 +361,7 @@ def test_a_page_that_allocates_without_end_fails_alone(deployment, site):
 
 
 @pytest.mark.parametrize("machine", ["root", "user", "user with no namespaces"])
+@pytest.mark.long
 def test_chromium_is_in_its_sandbox_or_the_log_says_why_not(deployment, site, machine):
     as_root, as_user = ["unshare", "--map-root-user"], ["unshare", "--map-user=7", "--map-group=7"]
     last_namespace = ["sh", "-c", 'echo 1 > /proc/sys/user/max_user_namespaces && exec "$@"', "-"]

@@ -43,6 +43,7 @@ def states(answers):
     }
 
 
+@pytest.mark.long
 def test_slow_data_is_waited_for(impatient, site, make_site):
     api = make_site("127.0.0.2")
 

@@ -79,6 +79,7 @@ def test_only_a_waiting_callers_lookup_goes_ahead_of_a_full_window():
     assert asyncio.run(names_asked()) == [*range(16), "urgent"]
 
 
+@pytest.mark.long
 def test_slow_hosts_get_more_downloads_and_the_progress_names_the_limit(deployment, make_site):
     released, sites = threading.Event(), [make_site() for _ in range(40)]
     for site in sites:

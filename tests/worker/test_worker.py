@@ -140,6 +140,7 @@ def test_with_no_redis_it_says_how_to_start_one_and_keeps_trying(deployment, sit
     assert outcome(deployment.result_of({"url": site.url()})) == (1000, None)
 
 
+@pytest.mark.long
 def test_list_shell_and_fetch_need_no_redis(deployment, site):
     def scrapy(*arguments):
         environment = deployment.environment(REDIS_URL=f"redis://127.0.0.1:{free_port()}")
