@@ -11,7 +11,13 @@ from typing import IO, Any
 
 from pydantic_core import from_json, to_json
 
-from picspider.archive.batch_records import MOST_COLUMNS, opened_catalog, records_of, shown_cells_of
+from picspider.archive.batch_records import (
+    MOST_COLUMNS,
+    cause_of,
+    opened_catalog,
+    records_of,
+    shown_cells_of,
+)
 from picspider.config import Config, ConfigError
 from picspider.contract.datasets import NAME_FIELDS, as_name_template, cell_text
 from picspider.contract.records import Record
@@ -73,12 +79,10 @@ async def _write(
 
 async def _check_fields(template: Template, records: AsyncIterator[Record]) -> None:
     columns, count = {"key": None, "bucket": None}, 0
+    asked = set(template.fields) - set(NAME_FIELDS)
     async for record in records:
         columns |= dict.fromkeys(shown_cells_of(record))
-        known, asked = (
-            {name.casefold() for name in columns},
-            set(template.fields) - set(NAME_FIELDS),
-        )
+        known = {name.casefold() for name in columns}
         if not (unknown := sorted(field for field in asked if field.casefold() not in known)):
             return
         if (count := count + bool(record["data"]["src"])) > _RECORDS_LOOKED_AT:
@@ -91,11 +95,10 @@ async def _check_fields(template: Template, records: AsyncIterator[Record]) -> N
 
 def _row_of(record: Record, file: str, error: dict[str, str] | None) -> dict[str, Any]:
     data = record["data"]
-    is_status = error and error["reason"] == "status"
     own = {
         "file": file,
         "status": "failed" if error else "stored" if data["src"] else "skipped",
-        "reason": f"status {record['http_code']}" if is_status else error and error["reason"],
+        "reason": error and cause_of(record, error),
         "url": masked_text(record["parames"]["url"]),
         "key": masked_text(data["key"]),
         "bucket": record["bucket"],

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from picspider.archive.batch_records import MOST_COLUMNS, opened_catalog, records_of
+from picspider.archive.batch_records import MOST_COLUMNS, cause_of, opened_catalog, records_of
 from picspider.config import Config
 from picspider.contract.messages import Fields
 from picspider.contract.records import Record
@@ -57,9 +57,8 @@ async def _write(output: Any, config: Config, batch: str, key_folder: Path) -> N
                 md5_column="expected_md5" if "expected_md5" in columns else None,
                 secrets=encrypter.secrets_of(cells),
             )
-            is_status = error["reason"] == "status"
             row = masked(cells) | {
-                REASON_COLUMN: f"status {record['http_code']}" if is_status else error["reason"],
+                REASON_COLUMN: cause_of(record, error),
                 _DETAIL_COLUMN: masked_text(str(notes.get(PROBLEM_NOTE, error["detail"]))),
                 LAYOUT_COLUMN: layout.model_dump(exclude_defaults=True),
             }

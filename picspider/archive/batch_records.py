@@ -39,3 +39,8 @@ def shown_cells_of(record: Record) -> dict[str, Any]:
     """Return the columns of a record's row, without secrets and without picspider's own notes."""
     cells = masked(record["meta"] or {})
     return {name: cell for name, cell in cells.items() if not name.startswith(OWN_PREFIX)}
+
+
+def cause_of(record: Record, error: dict[str, str]) -> str:
+    """Return why a record's row has no picture: the error's reason, with any HTTP status."""
+    return f"status {record['http_code']}" if error["reason"] == "status" else error["reason"]

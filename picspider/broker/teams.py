@@ -72,6 +72,14 @@ class TeamStore:
         await self._redis.hdel(keys.TEAMS, (await self.existing(name)).name)
         await audit.note(self._redis, "remove", f"team {name}")
 
+    async def described(self) -> list[dict[str, Any]]:
+        """Return each team's buckets, limits and pending tasks, without its token's hash."""
+        counts = await self.counts()
+        return [
+            team.model_dump(exclude={"token_hash"}) | {"pending": counts[team.name]["pending"]}
+            for team in await self.all()
+        ]
+
     async def counts(self) -> dict[str, Counter[str]]:
         """Return each team's tasks since Redis was empty, as a batch counts them."""
         found: dict[str, Counter[str]] = defaultdict(Counter)

@@ -58,15 +58,7 @@ def list_teams(
     setting: options.SettingOptions = None,
 ) -> None:
     """Show each team's buckets, limits and pending tasks."""
-
-    async def describe(teams: TeamStore) -> list[dict[str, Any]]:
-        counts = await teams.counts()
-        return [
-            one.model_dump(exclude={"token_hash"}) | {"pending": counts[one.name]["pending"]}
-            for one in await teams.all()
-        ]
-
-    found = _with_teams(setting, describe)
+    found = _with_teams(setting, TeamStore.described)
     text = "\n".join(map(_in_words, found)) or "There are no teams."
     typer.echo(encode({"teams": found}) if as_json else text)
 

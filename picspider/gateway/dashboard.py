@@ -74,11 +74,7 @@ async def fleet(request: Request) -> Response:
     services = Services.of(request)
     async with _blaming_redis():
         queues = await all_queue_stats(services.client.queues, pace_slots=PACE_SLOTS)
-        holds, counts = await Holds.read(services.client), await services.teams.counts()
-        teams = [
-            team.model_dump(exclude={"token_hash"}) | {"pending": counts[team.name]["pending"]}
-            for team in await services.teams.all()
-        ]
+        holds, teams = await Holds.read(services.client), await services.teams.described()
     pauses = [pause._asdict() for pause in holds.pauses]
     return as_json(
         {"queues": queues, "pauses": pauses, "oldest": holds.oldest_seconds, "teams": teams}
