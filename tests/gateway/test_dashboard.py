@@ -25,6 +25,12 @@ QUICKER = """
     window.setTimeout = (wake, ms, ...more) => setTimer(wake, ms === 2000 ? 400 : ms, ...more);
 """
 
+# The form of Try rests for a second after an answer. With this, only an edit can end the rest.
+ENDLESS_REST = """
+    const setOtherTimer = setTimeout;
+    window.setTimeout = (wake, ms, ...more) => (ms === 1000 ? 0 : setOtherTimer(wake, ms, ...more));
+"""
+
 expect.set_options(timeout=30_000)
 
 
@@ -347,6 +353,7 @@ def test_the_gallery_pages_through_every_bucket_and_previews_anything(deployment
 
 
 def test_each_task_can_be_tried_and_is_sent_once_and_as_written(gateway, tab, site):
+    tab.add_init_script(ENDLESS_REST)
     tab.goto(f"{gateway.url}/#/try")
     answer = card(tab, "Answer")
     fill(tab, {"URL": site.url(), "Key": MARKUP, "Bucket": "../a b", "Headers": "X-A: 1"})
@@ -371,10 +378,11 @@ def test_each_task_can_be_tried_and_is_sent_once_and_as_written(gateway, tab, si
     url = site.serve("/api", reply(body, 418))
     fill(tab, {"URL": url, "Method": "POST", "Body": body, "Time-out": "9"})
     tab.get_by_label("URL").press("Enter")
-    expect(button(tab, "Run")).to_be_disabled()
     expect(answer).to_contain_text("The site answered 418.")
-    tab.keyboard.press("Enter")
+    expect(button(tab, "Run")).to_be_disabled()
+    tab.get_by_label("URL").press("Enter")
     expect(answer.locator(".body")).to_have_text(body)
+    fill(tab, {"Time-out": "8"})
     expect(button(tab, "Run")).to_be_enabled()
     (visit,) = site.visits_to("/api")
     assert (visit.method, visit.body) == ("POST", body.encode())

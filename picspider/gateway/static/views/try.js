@@ -10,7 +10,8 @@ import { Json, Verdict } from "../parts/records.js";
 import { go, linkTo } from "../route.js";
 
 const KINDS = { picture_download: "A picture", html: "A page", interface: "An API" };
-// A quick answer comes between two presses of Enter, and the second must not send the task again.
+// A quick answer comes between the two halves of a double click, and the second must not send the
+// task again. So the form rests after an answer, until this long has passed or the task is edited.
 const REST_MS = 1000;
 
 const Choice = ({ name, among }) => html`<select name=${name}>${among.map((one) => html`<option>${one}</option>`)}</select>`;
@@ -64,10 +65,13 @@ export function TryView({ query, team }) {
   const action = useAction();
   const [isResting, setResting] = useState(false);
   const answer = useRef();
+  const restTimer = useRef();
+  const endRest = () => setResting(false);
   const run = (fields) => action.run(() => {
+    clearTimeout(restTimer.current);
     setResting(true);
     answer.current.focus({ preventScroll: true });
-    return send(spider, fields).finally(() => setTimeout(() => setResting(false), REST_MS));
+    return send(spider, fields).finally(() => (restTimer.current = setTimeout(endRest, REST_MS)));
   });
   const kinds = Object.entries(KINDS).map(([name, label]) => html`
     <button type="button" aria-pressed=${name === spider} onClick=${() => go("try", { spider: name }, { replace: true })}>${label}</button>`);
@@ -76,13 +80,13 @@ export function TryView({ query, team }) {
     <div class="pair">
       <${Card} title="Task">
         <div class="tabs">${kinds}</div>
-        <form onSubmit=${submitted(run)}>
+        <form onSubmit=${submitted(run)} onInput=${endRest}>
           <${Field} label="URL" wide><input name="url" required inputmode="url" placeholder="https://" /><//>
           <${Field} label="Bucket"><input name="bucket" required defaultValue=${bucketLike("demo", team)} /><//>
           <${Field} label="Time-out, in seconds"><input name="timeout" type="number" min="0.1" step="any" placeholder="the default" /><//>
           <div key=${spider} class="contents">${OWN_FIELDS[spider]}</div>
           <${Field} label="Headers" wide><textarea name="headers" rows="2" placeholder="Name: value" /><//>
-          <div class="buttons wide start"><button class="primary" disabled=${isResting}>Run</button></div>
+          <div class="buttons wide start"><button class="primary" disabled=${action.isBusy || isResting}>Run</button></div>
         </form>
       <//>
       <${Card} title="Answer">
