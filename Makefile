@@ -45,15 +45,16 @@ test-programs:
 	@touch $@
 
 # Each takes up to two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
+ROUNDS ?= 3
 bench: setup .venv/.installed-cluster
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
 	@$(NEED) chromium nginx nginx-echo dnsmasq nft tc
 	@$(BIN)/python -m compileall -q picspider
-	$(BIN)/python -m benchmarks.dataset_race --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.rough_race --pictures "$(PICTURES)"
-	$(BIN)/python -m benchmarks.on_ray --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.dataset_race --pictures "$(PICTURES)" --rounds $(ROUNDS)
+	$(BIN)/python -m benchmarks.rough_race --pictures "$(PICTURES)" --rounds $(ROUNDS)
+	$(BIN)/python -m benchmarks.on_ray --pictures "$(PICTURES)" --rounds $(ROUNDS)
 	$(BIN)/python -m benchmarks.short_runs
-	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)"
+	$(BIN)/python -m benchmarks.side_by_side --pictures "$(PICTURES)" --rounds $(ROUNDS)
 	$(BIN)/python -m benchmarks.latency --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.long_run --pictures "$(PICTURES)"
 	$(BIN)/python -m benchmarks.page_cost

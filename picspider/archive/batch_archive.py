@@ -11,15 +11,15 @@ from typing import IO, Any
 
 from pydantic_core import from_json, to_json
 
-from picspider.archive.batch_records import (
-    MOST_COLUMNS,
-    cause_of,
-    opened_catalog,
-    records_of,
-    shown_cells_of,
-)
+from picspider.archive.batch_records import cause_of, opened_finder, records_of, shown_cells_of
 from picspider.config import Config, ConfigError
-from picspider.contract.datasets import NAME_FIELDS, as_name_template, cell_text
+from picspider.contract.datasets import (
+    INPUT_PREFIX,
+    MOST_COLUMNS,
+    NAME_FIELDS,
+    as_name_template,
+    cell_text,
+)
 from picspider.contract.records import Record
 from picspider.contract.secrets import masked, masked_text
 from picspider.contract.teams import Team
@@ -55,10 +55,10 @@ async def _write(
 ) -> None:
     store, names = open_store(config.store), _Names(template)
     columns = dict.fromkeys(_OWN_COLUMNS)
-    async with opened_catalog(config) as catalog:
-        await _check_fields(template, records_of(catalog, batch, failed=False))
+    async with opened_finder(config) as finder:
+        await _check_fields(template, records_of(finder, batch, failed=False))
         with tempfile.TemporaryFile() as rows, zipfile.ZipFile(output, "w") as archive:
-            async for record in records_of(catalog, batch, failed=False):
+            async for record in records_of(finder, batch, failed=False):
                 src, error = picture_name_in(record["data"]["src"]), record["error"]
                 file, is_new = "", False
                 if src and not error and (not team or team.owns(record["bucket"])):
@@ -104,7 +104,7 @@ def _row_of(record: Record, file: str, error: dict[str, str] | None) -> dict[str
         "bucket": record["bucket"],
     } | {name: data.get(name) for name in ("width", "height", "sha256")}
     cells = shown_cells_of(record).items()
-    return own | {f"input_{name}" if name in own else name: cell for name, cell in cells}
+    return own | {f"{INPUT_PREFIX}{name}" if name in own else name: cell for name, cell in cells}
 
 
 def _write_manifest(archive: zipfile.ZipFile, rows: IO[bytes], columns: list[str]) -> None:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from picspider.archive.batch_records import MOST_COLUMNS, cause_of, opened_catalog, records_of
+from picspider.archive.batch_records import cause_of, opened_finder, records_of
 from picspider.config import Config
+from picspider.contract.datasets import INPUT_PREFIX, MOST_COLUMNS
 from picspider.contract.messages import Fields
 from picspider.contract.records import Record
 from picspider.contract.secrets import masked, masked_text
@@ -35,15 +36,15 @@ def write_failures(output: Any, *, config: Config, batch: str, key_folder: Path)
 
 async def _write(output: Any, config: Config, batch: str, key_folder: Path) -> None:
     encrypter = RowEncrypter(key_folder)
-    async with opened_catalog(config) as catalog:
+    async with opened_finder(config) as finder:
         columns, has_pages = dict.fromkeys(("url", "key", "bucket")), False
-        async for record in records_of(catalog, batch, failed=True):
+        async for record in records_of(finder, batch, failed=True):
             has_pages |= record["spider_name"] == HtmlTask.spider
             if len(columns) < MOST_COLUMNS:
                 columns |= dict.fromkeys(masked(_cells_of(record, as_page=False)))
         names = [*columns, REASON_COLUMN, _DETAIL_COLUMN, LAYOUT_COLUMN]
         output.write(csv_line(names, is_first=True))
-        async for record in records_of(catalog, batch, failed=True):
+        async for record in records_of(finder, batch, failed=True):
             cells, error = _cells_of(record, as_page=has_pages), record["error"]
             notes = record["meta"] or {}
             if notes.get(SECRETS_NOTE):
@@ -76,4 +77,6 @@ def _cells_of(record: Record, *, as_page: bool) -> Fields:
         own |= {folded(name): meta.pop(name) for name in list(meta) if folded(name) in own}
     own |= fields if isinstance(fields := meta.get(FIELDS_NOTE), dict) else {}
     cells = {name: cell for name, cell in meta.items() if not name.startswith(OWN_PREFIX)}
-    return own | {f"input_{n}" if folded(n) in own else n: cell for n, cell in cells.items()}
+    return own | {
+        f"{INPUT_PREFIX}{n}" if folded(n) in own else n: cell for n, cell in cells.items()
+    }

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from picspider.archive.catalog import RecordCatalog
+from picspider.archive.finder import RecordFinder
 from picspider.broker.connection import connect
 from picspider.config import Config
 from picspider.contract.records import Record
@@ -14,23 +14,21 @@ from picspider.contract.secrets import masked
 from picspider.lists.rows import OWN_PREFIX
 from picspider.storage.results import open_results
 
-MOST_COLUMNS = 1000
-
 
 @asynccontextmanager
-async def opened_catalog(config: Config) -> AsyncIterator[RecordCatalog]:
+async def opened_finder(config: Config) -> AsyncIterator[RecordFinder]:
     """Open the index of records as it stands."""
     async with connect(config) as redis:
-        catalog = RecordCatalog(config.index, open_results(config.results), redis)
+        finder = RecordFinder(config.index, open_results(config.results), redis)
         try:
-            yield catalog
+            yield finder
         finally:
-            await catalog.close()
+            await finder.close()
 
 
-async def records_of(catalog: RecordCatalog, batch: str, *, failed: bool) -> AsyncIterator[Record]:
+async def records_of(finder: RecordFinder, batch: str, *, failed: bool) -> AsyncIterator[Record]:
     """Yield each finished task's latest record."""
-    async for lines in catalog.lines_of_batch(batch, failed=failed):
+    async for lines in finder.lines_of_batch(batch, failed=failed):
         for line in lines.splitlines():
             yield from_json(line)
 

@@ -16,7 +16,8 @@ from redis.exceptions import (
 )
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from picspider.config import Config, ConfigError, is_loopback
+from picspider.config import Config, ConfigError
+from picspider.config.parsers import is_loopback
 from picspider.config.sentinel_url import SentinelUrl, names_sentinels
 from picspider.contract.tasks import TASK_TYPES
 from picspider.contract.urls import without_password

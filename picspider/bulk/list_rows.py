@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from picspider.bulk.shares import Share
 from picspider.contract import sample_ids
-from picspider.contract.datasets import cell_text
+from picspider.contract.datasets import INPUT_PREFIX, cell_text
 from picspider.contract.messages import Fields
 from picspider.contract.records import encode
 from picspider.contract.secrets import masked, masked_text
@@ -215,7 +215,7 @@ def manifest_names(names: Iterable[str]) -> dict[str, str]:
     for name in own:
         renamed[name] = name
         while renamed[name] in taken or (renamed[name] != name and renamed[name] in own):
-            renamed[name] = f"input_{renamed[name]}"
+            renamed[name] = f"{INPUT_PREFIX}{renamed[name]}"
     return renamed
 
 

@@ -17,7 +17,8 @@ from picspider.contract.column_types import TEXT, joined_columns
 from picspider.contract.secrets import masked_text
 from picspider.datasets.columns import ListColumns
 from picspider.lists.credentials import credentials_in
-from picspider.lists.entries import EntryMaker, ListEntry, in_groups
+from picspider.lists.entries import ListEntry, in_groups
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.given_back import RowLayout
 from picspider.lists.rows import PAGE_COLUMNS, RowChoice, folded
 from picspider.lists.source import ListSource

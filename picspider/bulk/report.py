@@ -27,7 +27,7 @@ from picspider.bulk.summary import (
 from picspider.bulk.targets import Target
 from picspider.config import Config, ConfigError
 from picspider.contract.summaries import DownloadSummary
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.secret_cells import RowEncrypter
 from picspider.lists.source import ListSource
 from picspider.parts.journal import Outcome

@@ -21,7 +21,8 @@ from picspider.config import ConfigError
 from picspider.contract.datasets import DatasetSpec
 from picspider.contract.summaries import DownloadSummary
 from picspider.datasets.opening import writing
-from picspider.lists.entries import EntryMaker, ListEntry
+from picspider.lists.entries import ListEntry
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.parts.order import cannot_write
 from picspider.storage.tables import Tables

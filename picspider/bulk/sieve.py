@@ -15,7 +15,7 @@ from picspider.contract.outcomes import TaskError
 from picspider.contract.signatures import unsigned
 from picspider.contract.urls import parse_url
 from picspider.lists.cells import urls_in
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.queues.limits import number_of
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"

@@ -12,7 +12,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from picspider.archive.batch_archive import DEFAULT_NAME, write_archive
-from picspider.archive.batch_records import opened_catalog
+from picspider.archive.batch_records import opened_finder
 from picspider.broker.batches import Batches
 from picspider.broker.client import QueueClient
 from picspider.cli import options
@@ -117,8 +117,8 @@ def records(
     config = options.load_config(options.parse_overrides(setting))
 
     async def print_all(config: Config) -> None:
-        async with opened_catalog(config) as catalog:
-            async for lines in catalog.lines_of_batch(scoped(team, name), failed=failed):
+        async with opened_finder(config) as finder:
+            async for lines in finder.lines_of_batch(scoped(team, name), failed=failed):
                 sys.stdout.buffer.write(lines)
 
     with _indexed(config, name, team) as indexed:
@@ -153,10 +153,10 @@ def _indexed(config: Config, name: str, team: str | None) -> Iterator[Config]:
     """Yield settings whose index has all the records of a batch, which must exist."""
 
     async def catch_up(client: QueueClient) -> None:
-        async with opened_catalog(config) as catalog:
-            await catalog.catch_up_alone()
+        async with opened_finder(config) as finder:
+            await finder.catch_up_alone()
             batches, kept_name = Batches(client, open_results(config.results)), scoped(team, name)
-            if not (await catalog.has_batch(kept_name) or await batches.get(kept_name)):
+            if not (await finder.has_batch(kept_name) or await batches.get(kept_name)):
                 raise _unknown(name)
 
     with tempfile.TemporaryDirectory() as scratch:

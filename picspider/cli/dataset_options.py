@@ -11,14 +11,15 @@ import typer
 from picspider.bulk.plan import RunTerms
 from picspider.bulk.shares import Share
 from picspider.cli.options import validated
-from picspider.config import Config, ConfigError, resolved_location
+from picspider.config import Config, ConfigError
 from picspider.config.extras import needing_extra
+from picspider.config.parsers import resolved_location
 from picspider.contract import datasets as types
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, DatasetSpec, Shaping
 from picspider.datasets.facts import CAPTION_COLUMNS
 from picspider.datasets.opening import new_spec
 from picspider.lists.columns import columns_are
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.source import ListSource
 
 # Plain files appear in groups, and nobody wants to wait for ten thousand.

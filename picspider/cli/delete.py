@@ -11,8 +11,8 @@ import uvloop
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from picspider.archive.catalog import IndexThread
 from picspider.archive.deletion import Deletion, DeletionCounts
+from picspider.archive.finder import IndexThread
 from picspider.archive.index import RecordIndex
 from picspider.archive.sample_deletion import SampleDeletion
 from picspider.broker import audit, connection, diagnosis

@@ -16,7 +16,7 @@ from picspider.bulk.pages import PageReader
 from picspider.bulk.report import RunReport
 from picspider.bulk.sampling import SampleReport, draw
 from picspider.bulk.session import DownloadSession
-from picspider.bulk.workers import RunParts, Workers, WorkerSettings
+from picspider.bulk.workers import RunParts, Workers
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
@@ -121,14 +121,7 @@ def run_download(
         if location:
             spec = shapes.spec_of(shaping, maker.columns, pipelines=config.pipelines, drops=drops)
         shapes.check_accept(flags.accept or (), spec)
-        settings = WorkerSettings(
-            config=config,
-            overrides=overrides,
-            count=flags.workers,
-            per_host=flags.per_host,
-            pickled_transform=flags.pickled_transform,
-            turns=turns,
-        )
+        settings = flags.worker_settings(config, overrides, turns)
         pages = None
         if flags.pages:
             rows = flags.page_rows(config, reading, maker, makes_samples=bool(location))

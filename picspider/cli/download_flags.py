@@ -8,17 +8,19 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from picspider.bulk.workers import WorkerSettings
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli import options
-from picspider.config import Config, ConfigError, as_list
+from picspider.config import Config, ConfigError
+from picspider.config.parsers import as_list
 from picspider.contract.datasets import DEFAULT_QUALITY, DEFAULT_SHARD_SIZE, Shaping
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import TaskError
 from picspider.contract.sample_ids import derived_key
 from picspider.contract.tasks import DEFAULT_BUCKET, HtmlTask, PictureTask, key_from_url
 from picspider.lists.credentials import credentials_in
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.page_rows import PageRows
 from picspider.lists.rows import ListOptions
 
@@ -207,7 +209,10 @@ class DownloadFlags:
         """Return how the list is to be read. `turns` is the folder for a `Crawl-delay`."""
         self._check_page_flags()
         reading = lists.list_options(
-            (self.url_column, self.key_column, self.bucket_column, self.sha256_column),
+            url_columns=self.url_column,
+            key_column=self.key_column,
+            bucket_column=self.bucket_column,
+            sha256_column=self.sha256_column,
             columns=self.columns,
             encoding=self.encoding,
             sheet=self.sheet,
@@ -247,6 +252,19 @@ class DownloadFlags:
             "accept": lists.accepted_kinds(self.accept),
         }
         return EntryMaker(HtmlTask, defaults, reading, derived_key)
+
+    def worker_settings(
+        self, config: Config, overrides: Fields, turns: Path | None
+    ) -> WorkerSettings:
+        """Return how the workers are to be started. `turns` is the folder for a `Crawl-delay`."""
+        return WorkerSettings(
+            config=config,
+            overrides=overrides,
+            count=self.workers,
+            per_host=self.per_host,
+            pickled_transform=self.pickled_transform,
+            turns=turns,
+        )
 
     def page_rows(
         self, config: Config, reading: ListOptions, pages: EntryMaker, *, makes_samples: bool

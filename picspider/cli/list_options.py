@@ -17,7 +17,8 @@ from picspider.contract.urls import host_of
 from picspider.imaging.formats import DOCUMENT_TYPES
 from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.credentials import credentials_in, of_one_host
-from picspider.lists.entries import ROLES, EntryMaker, ListEntry
+from picspider.lists.entries import ListEntry
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.rows import (
     ListError,
     ListFormat,
@@ -79,13 +80,16 @@ Format = Annotated[
 
 
 def list_options(
-    role_columns: Sequence[str | Sequence[str] | None],
+    *,
+    url_columns: Sequence[str] | None,
+    key_column: str | None,
+    bucket_column: str | None,
+    sha256_column: str | None,
+    md5_column: str | None,
     columns: str | None,
     encoding: str,
     sheet: str | None,
     format: str | None,
-    *,
-    md5_column: str | None = None,
     url_template: str | None = None,
     name_template: str | None = None,
     flags: Fields,
@@ -95,15 +99,17 @@ def list_options(
     of_pages: bool = False,
     is_named_later: bool = False,
 ) -> ListOptions:
-    """Return how a list is to be read, from the command's flags.
-
-    `role_columns` name the url, key, bucket and sha256 columns, in that order.
-    """
-    urls, *others = role_columns
-    first, *more = [urls] if isinstance(urls, str) else urls or [""]
+    """Return how a list is to be read, from the command's flags."""
+    first, *more = url_columns or [""]
     if first and url_template:
         raise ConfigError("Give --url-column or --url-template, not both.")
-    named = zip((*ROLES, "md5"), (first, *others, md5_column), strict=True)
+    named = {
+        "url": first,
+        "key": key_column,
+        "bucket": bucket_column,
+        "sha256": sha256_column,
+        "md5": md5_column,
+    }
     patterns = _header_patterns(header_for or (), flags) or _hosts_for_credential(paths, flags)
     # A list on disk may name further ones on any host, which its credential is not for.
     is_confined = patterns or not credentials_in(flags)
@@ -113,7 +119,7 @@ def list_options(
         encoding=known_encoding(encoding),
         sheet=sheet,
         columns=tuple(columns.split(",")) if columns else (),
-        named={role: str(name) for role, name in named if name},
+        named={role: name for role, name in named.items() if name},
         more_url_columns=tuple(more),
         url_template=_url_template(url_template) if url_template else None,
         name_template=Template(name_template) if name_template else None,

@@ -20,11 +20,13 @@ from redis.exceptions import RedisError
 from picspider import settings as defaults
 from picspider.broker import connection, diagnosis
 from picspider.broker.client import QueueClient
-from picspider.config import DEFAULT_REDIS_URL, Config, ConfigError, as_list
+from picspider.config import DEFAULT_REDIS_URL, Config, ConfigError
+from picspider.config.parsers import as_list
 from picspider.config.settings_file import FILE_VARIABLE
 from picspider.contract.fields import within_name_limit
+from picspider.contract.problems import describe_problems
 from picspider.contract.secrets import masked_text
-from picspider.contract.tasks import TASK_TYPES, describe_problems
+from picspider.contract.tasks import TASK_TYPES
 from picspider.worker.preflight import check_settings, nearest_setting, warn_of_unknown_settings
 from picspider.worker.unused_settings import warn_of_unused_settings
 

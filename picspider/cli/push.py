@@ -38,7 +38,7 @@ from picspider.contract.tasks import (
     key_from_url,
 )
 from picspider.contract.teams import scoped, unscoped
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.source import ListSource
 from picspider.storage.locations import open_store
 
@@ -166,7 +166,10 @@ def push(
         defaults |= owner.as_fields()
         dataset = dataset and f"{team}/{dataset}"
     reading = lists.list_options(
-        role_columns=(url_column, key_column, bucket_column, sha256_column),
+        url_columns=url_column,
+        key_column=key_column,
+        bucket_column=bucket_column,
+        sha256_column=sha256_column,
         columns=columns,
         encoding=encoding,
         sheet=sheet,

@@ -19,7 +19,8 @@ from picspider.broker.client import QueueClient
 from picspider.broker.presence import Presence
 from picspider.cli import options
 from picspider.concurrency.cancelling import cancel_all
-from picspider.config import Config, ConfigError, as_list, names_redis
+from picspider.config import Config, ConfigError, names_redis
+from picspider.config.parsers import as_list
 from picspider.contract.records import server_host
 from picspider.contract.tasks import TASK_TYPES, PictureTask
 from picspider.gateway.access import check_exposure

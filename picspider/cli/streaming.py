@@ -7,7 +7,6 @@ from typing import Any
 
 from picspider.bulk.pages import PageReader
 from picspider.bulk.stream import StreamedSample, stream_samples
-from picspider.bulk.workers import WorkerSettings
 from picspider.cli import dataset_options as shapes
 from picspider.cli import list_options as lists
 from picspider.cli.arguments import as_arguments, rows_of, with_transform_in, without_bytes
@@ -59,10 +58,8 @@ def stream(
         overrides = given.overrides_in(folder / "output")
         config = checked_config(overrides)
         turns = folder if given.pages and config.obey_robots else None
-        reading, share = (
-            given.list_options(config, turns),
-            shapes.share_of(given.part, given.per_host),
-        )
+        reading = given.list_options(config, turns)
+        share = shapes.share_of(given.part, given.per_host)
         source = ListSource(path, reading)
         maker = given.entry_maker(config, reading, makes_samples=True)
         rows = None
@@ -70,14 +67,7 @@ def stream(
             source.name = "The rows"
             cells = (plain(without_bytes(row)) for row in rows_of(rows_or_path))
             rows = (as_row(number, row) for number, row in enumerate(cells, start=1))
-        settings = WorkerSettings(
-            config=config,
-            overrides=overrides,
-            count=given.workers,
-            per_host=given.per_host,
-            pickled_transform=given.pickled_transform,
-            turns=turns,
-        )
+        settings = given.worker_settings(config, overrides, turns)
         with lists.naming(source), ExitStack() as stack:
             entries = lists.entries_of(source, maker, reading, rows)
             spec = shapes.spec_of(given.shaping(makes_samples=True), maker.columns)

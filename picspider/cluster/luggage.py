@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from picspider import settings as defaults
 from picspider.bulk.workers import WorkerSettings
-from picspider.config import as_dict, as_list
+from picspider.config.parsers import as_dict, as_list
 from picspider.config.settings_file import FILE_VARIABLE, settings_in_file
 from picspider.transport.proxy_list import is_vendor
 

@@ -10,7 +10,8 @@ import pyarrow
 from picspider.bulk.list_rows import ListRow, RowMaker
 from picspider.bulk.list_table import ListFacts, as_table
 from picspider.cluster.job import Job
-from picspider.lists.entries import EntryMaker, in_groups
+from picspider.lists.entries import in_groups
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.files import ListFile
 from picspider.lists.parquet import count_rows
 from picspider.lists.rows import ListError, ListOptions, RowChoice

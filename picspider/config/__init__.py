@@ -1,11 +1,6 @@
 """The settings, typed and checked. Their defaults are in settings.py."""
 
-import base64
-import ipaddress
-import json
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -27,121 +22,23 @@ from pydantic import (
 )
 from redis.connection import parse_url as parse_redis_url
 
+from picspider.config import parsers
 from picspider.config.sentinel_url import SentinelUrl, names_sentinels
 from picspider.contract.datasets import MIN_SIDE_IN_SHARDS
 from picspider.contract.fields import Sha256
 from picspider.contract.outcomes import TaskError
 from picspider.contract.tasks import START_KEYS
-from picspider.contract.urls import Proxy, parse_proxy, parse_url
+from picspider.contract.urls import Proxy, parse_url
 
 DEFAULT_PUBLIC_URL = "http://127.0.0.1:9001"
 DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
 
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
-
 _REDIS_TEMPLATE = "redis://{REDIS_HOST}:{REDIS_PORT}/{REDIS_DB}"
 _REDIS_DEFAULTS = {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": 6379, "REDIS_DB": 0}
-_RECORD_ORDER = 1000  # of the pipeline that writes the record
-_HOST_PATTERN = re.compile(r"[\w*.:\[\]-]+")
-_RATE = re.compile(rf"({_HOST_PATTERN.pattern})\s*=\s*(\d*\.?\d+)")
-_S3_LOCATION = re.compile(r"s3://[A-Za-z0-9._-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*")
-_NAMESERVER = re.compile(r"[\d.]+(:\d+)?|[\da-fA-F:]+|\[[\da-fA-F:]+\]:\d+")
 
 
 class ConfigError(Exception):
     """Something the operator has to change; the message says what."""
-
-
-def as_list(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value or []
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def resolved_location(location: str) -> str:
-    if "://" not in location:
-        return str(Path(location).expanduser().absolute())
-    if not _S3_LOCATION.fullmatch(location.rstrip("/")):
-        raise ValueError("must be a folder or s3://bucket/prefix")
-    return location.rstrip("/")
-
-
-def as_dict(value: Any) -> Any:
-    """Return a setting that is a dict, or is one in JSON."""
-    return json.loads(value or "{}") if isinstance(value, str) else dict(value)
-
-
-def _none_if_blank(value: Any) -> Any:
-    return None if value == "" else value
-
-
-def _added_pipelines(value: Any) -> tuple[str, ...]:
-    """Return the names of the user's own pipelines that get a picture before it is stored."""
-    try:
-        orders = {
-            one if isinstance(one, str) else f"{one.__module__}.{one.__qualname__}": int(order)
-            for one, order in as_dict(value).items()
-            if order is not None
-        }
-    except (TypeError, AttributeError):
-        raise ValueError("must give each pipeline's name a number") from None
-    names = sorted(orders, key=orders.__getitem__)
-    return tuple(n for n in names if orders[n] <= _RECORD_ORDER and not n.startswith("picspider."))
-
-
-def _says_direct(value: Any) -> bool:
-    return [str(word).lower() for word in as_list(value)] == ["direct"]
-
-
-def _proxies_in(value: Any) -> Any:
-    return [] if _says_direct(value) else as_list(value)
-
-
-def _proxy_or_source(text: str) -> Proxy | str:
-    return text[1:] if text.startswith("@") else parse_proxy(text)
-
-
-def _host_rate(text: str) -> tuple[str, float]:
-    parts = _RATE.fullmatch(text)
-    if not parts or float(parts[2]) == 0:
-        raise ValueError(f"{text!r} is not host=requests-a-second, such as *.example.org=5")
-    return parts[1].lower(), float(parts[2])
-
-
-def _host_pattern(text: str) -> str:
-    if not (_HOST_PATTERN.fullmatch(text) and text.isascii()):
-        raise ValueError(
-            f"{text!r} is not a host pattern in ASCII, such as *.example.org or old.example:8443"
-        )
-    return text.lower().rstrip(".")
-
-
-def _nameserver(text: str) -> str:
-    if not _NAMESERVER.fullmatch(text):
-        raise ValueError(f"{text!r} is not an IP address with an optional port")
-    return text
-
-
-def _signing_key(text: str) -> bytes:
-    try:
-        encoded = str(text).removeprefix("whsec_")
-        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
-    except ValueError:
-        raise ValueError(
-            "must be base64, after an optional `whsec_`; `openssl rand -base64 32` makes one"
-        ) from None
-
-
-_List = BeforeValidator(as_list)
-_Network = Annotated[Network, PlainValidator(lambda text: ipaddress.ip_network(text, strict=False))]
-_HostPattern = Annotated[str, AfterValidator(_host_pattern)]
-_Status = Annotated[int, Field(ge=100, le=599)]
 
 
 def _named(setting: str, **constraints: Any) -> Any:
@@ -156,7 +53,7 @@ class Config(BaseModel):
     )
 
     redis_url: str = _named("REDIS_URL", repr=False)
-    redis_params: Annotated[dict[str, Any], BeforeValidator(as_dict)] = _named(
+    redis_params: Annotated[dict[str, Any], BeforeValidator(parsers.as_dict)] = _named(
         "REDIS_PARAMS", repr=False
     )
     start_key_pattern: str = _named("REDIS_START_URLS_KEY", min_length=1)
@@ -183,10 +80,10 @@ class Config(BaseModel):
 
     public_url: str
     token: str = Field(repr=False)
-    trusted_clients: Annotated[tuple[_Network, ...], _List]
+    trusted_clients: Annotated[tuple[parsers.NetworkText, ...], parsers.COMMA_SEPARATED]
     reply_seconds: PositiveFloat
     body_seconds: PositiveFloat
-    callback_secret: Annotated[bytes, PlainValidator(_signing_key)] = Field(repr=False)
+    callback_secret: Annotated[bytes, PlainValidator(parsers.signing_key)] = Field(repr=False)
 
     user_agent: str = _named("USER_AGENT", pattern=r"^[^\x00-\x1f]*$")
     concurrency: PositiveInt = _named("CONCURRENT_REQUESTS")
@@ -195,42 +92,49 @@ class Config(BaseModel):
     timeout: PositiveFloat = _named("DOWNLOAD_TIMEOUT")
     max_size: PositiveInt = _named("DOWNLOAD_MAXSIZE")
     verify_certificates: bool = _named("DOWNLOAD_VERIFY_CERTIFICATES")
-    unverified_hosts: Annotated[tuple[_HostPattern, ...], _List]
-    legacy_tls_hosts: Annotated[tuple[_HostPattern, ...], _List]
+    unverified_hosts: Annotated[tuple[parsers.HostPattern, ...], parsers.COMMA_SEPARATED]
+    legacy_tls_hosts: Annotated[tuple[parsers.HostPattern, ...], parsers.COMMA_SEPARATED]
     retry_enabled: bool = _named("RETRY_ENABLED")
     retries: NonNegativeInt = _named("RETRY_TIMES")
-    retry_statuses: Annotated[frozenset[_Status], _List] = _named("RETRY_HTTP_CODES")
+    retry_statuses: Annotated[frozenset[parsers.Status], parsers.COMMA_SEPARATED] = _named(
+        "RETRY_HTTP_CODES"
+    )
     host_patience_seconds: NonNegativeFloat
     obey_robots: bool = _named("ROBOTSTXT_OBEY")
     obey_noai: bool
-    allow_networks: Annotated[tuple[_Network, ...], _List]
+    allow_networks: Annotated[tuple[parsers.NetworkText, ...], parsers.COMMA_SEPARATED]
     host_rates: Annotated[
-        tuple[Annotated[tuple[str, float], PlainValidator(_host_rate)], ...], _List
+        tuple[Annotated[tuple[str, float], PlainValidator(parsers.host_rate)], ...],
+        parsers.COMMA_SEPARATED,
     ]
-    nameservers: Annotated[tuple[Annotated[str, AfterValidator(_nameserver)], ...], _List]
+    nameservers: Annotated[
+        tuple[Annotated[str, AfterValidator(parsers.nameserver)], ...], parsers.COMMA_SEPARATED
+    ]
     dns_seconds: NonNegativeInt
 
     # A string is a list to read: a file's path or a vendor's URL.
     proxies: Annotated[
-        tuple[Annotated[Proxy | str, PlainValidator(_proxy_or_source)], ...],
-        BeforeValidator(_proxies_in),
+        tuple[Annotated[Proxy | str, PlainValidator(parsers.proxy_or_source)], ...],
+        BeforeValidator(parsers.proxies_in),
     ]
     # The operator has no pool, and says that `proxy: 1` may go direct.
-    pool_is_direct: Annotated[bool, PlainValidator(_says_direct)] = _named("PICSPIDER_PROXIES")
+    pool_is_direct: Annotated[bool, PlainValidator(parsers.says_direct)] = _named(
+        "PICSPIDER_PROXIES"
+    )
     proxy_required: bool
     proxy_refresh_seconds: PositiveFloat
-    proxy_ban_statuses: Annotated[frozenset[_Status], _List]
+    proxy_ban_statuses: Annotated[frozenset[parsers.Status], parsers.COMMA_SEPARATED]
     proxy_new_connection: bool
     proxy_wait_seconds: NonNegativeFloat
 
     max_pixels: PositiveInt
-    min_side: Annotated[NonNegativeInt | None, BeforeValidator(_none_if_blank)]
+    min_side: Annotated[NonNegativeInt | None, BeforeValidator(parsers.none_if_blank)]
     min_area: NonNegativeInt
     max_area: NonNegativeInt
     max_aspect_ratio: NonNegativeFloat
-    placeholder_hashes: Annotated[frozenset[Sha256], _List]
+    placeholder_hashes: Annotated[frozenset[Sha256], parsers.COMMA_SEPARATED]
     keep_placeholders: bool
-    pipelines: Annotated[tuple[str, ...], PlainValidator(_added_pipelines)] = _named(
+    pipelines: Annotated[tuple[str, ...], PlainValidator(parsers.added_pipelines)] = _named(
         "ITEM_PIPELINES"
     )
 
@@ -294,7 +198,7 @@ class Config(BaseModel):
     def has_loopback_redis(self) -> bool:
         """Return whether `serve` would start a Redis at REDIS_URL if nothing listened there."""
         url = urlsplit(self.redis_url) if self.redis_url.startswith("redis:") else None
-        return url is not None and is_loopback(url.hostname or "localhost")
+        return url is not None and parsers.is_loopback(url.hostname or "localhost")
 
     @property
     def redis_folder(self) -> Path:
@@ -333,7 +237,9 @@ class Config(BaseModel):
             return ""
         if "://" in location and info.field_name in ("output", "backup", "index"):
             raise ValueError("must be a local folder")
-        resolved = resolved_location(location.replace("{output}", info.data.get("output", "")))
+        resolved = parsers.resolved_location(
+            location.replace("{output}", info.data.get("output", ""))
+        )
         for other in ("store", "backup"):
             if resolved == info.data.get(other):
                 raise ValueError(f"must not be the same place as PICSPIDER_{other.upper()}")

@@ -19,6 +19,10 @@ MIN_SIDE_IN_SHARDS = 3
 DEFAULT_QUALITY = 95
 DEFAULT_SHARD_SIZE = 10_000
 MAX_SIDE = 16_000
+# No more of a list's columns become columns of a table. The others are only in `meta`.
+MOST_COLUMNS = 1000
+# This goes before the name of a list's column that one of picspider's own has too.
+INPUT_PREFIX = "input_"
 # The fields of `--name` that are not columns.
 NAME_FIELDS = ("n", "ext", "basename")
 # The list that a sample is from if a page's task queued it. No plan stands behind such samples.

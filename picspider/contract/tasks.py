@@ -10,7 +10,6 @@ from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import ErrorDetails
 
 from picspider.contract import fields as types
 from picspider.contract import pages
@@ -20,6 +19,7 @@ from picspider.contract.datasets import SampleOrigin
 from picspider.contract.messages import Fields, decode_message
 from picspider.contract.near_misses import near_misses
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.problems import describe_problems
 from picspider.contract.teams import TEAM_FIELD, Membership, scoped
 from picspider.contract.urls import MAX_URL_BYTES, Url, parse_url
 
@@ -409,19 +409,3 @@ def _pairs(params: Fields) -> list[tuple[str, str]]:
 def field_names(task_type: type[Task]) -> frozenset[str]:
     """Return the names of a task's fields, as callers write them."""
     return frozenset(field.alias or name for name, field in task_type.model_fields.items())
-
-
-def describe_problems(error: ValidationError) -> str:
-    """Return a sentence for each problem, without the values, which may be secrets."""
-    return " ".join(map(_describe, error.errors(include_input=False, include_url=False)))
-
-
-def _describe(problem: ErrorDetails) -> str:
-    field = ".".join(map(str, problem["loc"]))
-    if not field:
-        return f"{problem['msg']}."
-    if problem["type"] == "extra_forbidden":
-        return f"`{field}` is not a field."
-    if problem["type"] == "missing":
-        return f"`{field}` is missing or empty; add it."
-    return f"`{field}`: {problem['msg'].removeprefix('Value error, ')}."

@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 
 from picspider.contract import column_types
 from picspider.contract.column_types import NULL, ColumnType, as_type, joined, joined_columns
+from picspider.contract.datasets import INPUT_PREFIX, MOST_COLUMNS
 from picspider.contract.records import encode
 from picspider.datasets.facts import COLUMNS, Facts
 from picspider.datasets.samples import Sample
@@ -23,7 +24,6 @@ from picspider.datasets.samples import Sample
 # The name that WebDataset's loaders give to the stem of a sample's files.
 SAMPLE_COLUMN = "__key__"
 
-_MOST_COLUMNS = 1000  # Any others are only in `meta`.
 _TIMES = (column_types.DATE, column_types.TIME, column_types.UTC_TIME)
 
 
@@ -50,7 +50,7 @@ class DatasetColumns:
         in_order += sorted(self._needs.keys() - self._declared.keys())
         self._types = {
             name: column_types.storable(joined(self._declared.get(name, NULL), self._needs[name]))
-            for name in in_order[:_MOST_COLUMNS]
+            for name in in_order[:MOST_COLUMNS]
         }
         self._shown_names = _shown_names(list(self._types))
 
@@ -77,7 +77,7 @@ class DatasetColumns:
                 except ValueError:
                     needs[name] = joined(needs.get(name, NULL), column_types.type_of(value))
         first = sorted(needs, key=lambda name: (name not in self._declared, name))
-        return {name: needs[name] for name in first[:_MOST_COLUMNS]}
+        return {name: needs[name] for name in first[:MOST_COLUMNS]}
 
     def as_declared(self) -> ListColumns:
         """Return what gives another dataset these types, whichever of the samples it has."""
@@ -100,7 +100,7 @@ class DatasetColumns:
     def expected_for(self, facts: Facts) -> "DatasetColumns":
         """Return the columns as they will be with one more sample, if that has any new ones."""
         is_known = self._cells_of(facts).keys() <= self._types.keys()
-        is_full = len(self._types) == _MOST_COLUMNS
+        is_full = len(self._types) == MOST_COLUMNS
         return self if is_known or is_full else self.including(self.needs_of([facts]))
 
     def as_table(self, samples: Sequence[Facts], **others: Sequence[Any]) -> Any:
@@ -168,7 +168,7 @@ def _shown_names(names: list[str]) -> dict[str, str]:
     for name in names:
         own = name
         while own.casefold() in taken or (own != name and own.casefold() in counts):
-            own = f"input_{own}"
+            own = f"{INPUT_PREFIX}{own}"
         shown[name] = own
         taken.add(own.casefold())
     return shown

@@ -12,7 +12,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from picspider.broker.audit import ACTOR, OPERATOR
-from picspider.config import Config, ConfigError, is_loopback
+from picspider.config import Config, ConfigError
+from picspider.config.parsers import is_loopback
 from picspider.gateway import links, pages, sign_in
 from picspider.gateway.callers import Caller
 from picspider.gateway.services import Services, problem, redis_failed

@@ -72,13 +72,13 @@ def create_app(config: Config, *, host: str, spiders: Sequence[str]) -> FastAPI:
         # A batch may become done as it is closed, when no worker is running.
         callbacks = CallbackSender(services.client.queues[PictureTask.spider], services.results)
         loops = [services.client.listen(), callbacks.run()]
-        loops += [services.catalog.keep_up()] if services.catalog else []
+        loops += [services.finder.keep_up()] if services.finder else []
         running = [asyncio.create_task(one) for one in loops]
         yield
         await cancel_all(running)
         await callbacks.close()
-        if services.catalog:
-            await services.catalog.close()
+        if services.finder:
+            await services.finder.close()
         await services.client.redis.aclose()
 
     app = FastAPI(

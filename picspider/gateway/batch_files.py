@@ -24,10 +24,10 @@ from picspider.broker.client import new_ticket
 from picspider.broker.sorting import ADMIT_AT_ONCE
 from picspider.config import ConfigError
 from picspider.contract.batches import BatchChanges
-from picspider.contract.tasks import describe_problems
+from picspider.contract.problems import describe_problems
 from picspider.contract.teams import unscoped
 from picspider.gateway import schemas
-from picspider.gateway.batches import Name, known_catalog
+from picspider.gateway.batches import Name, known_finder
 from picspider.gateway.callers import Caller, for_teams, team_of_tasks
 from picspider.gateway.helper import output_of
 from picspider.gateway.limits import BodyRefused
@@ -129,7 +129,7 @@ async def _download(
     request: Request, batch: str, ending: str, write: Callable[..., None], **arguments: Any
 ) -> Response:
     services = Services.of(request)
-    await known_catalog(services, batch)
+    await known_finder(services, batch)
 
     async def chunks() -> AsyncIterator[bytes]:
         writing = output_of(write, config=services.config, batch=batch, **arguments)

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from picspider.archive.catalog import RecordCatalog
+from picspider.archive.finder import RecordFinder
 from picspider.contract.batches import Batch, BatchAction, BatchChanges
 from picspider.contract.fields import within_name_limit
 from picspider.gateway import schemas
@@ -86,8 +86,8 @@ async def put_batch(request: Request, name: Name) -> Response:
 @for_teams
 async def batch_records(request: Request, name: Name, failed: bool = False) -> Response:
     """Give each finished task's latest record, as JSON Lines. `failed=1` gives failures only."""
-    catalog = await known_catalog(Services.of(request), name)
-    lines = catalog.lines_of_batch(name, failed=failed)
+    finder = await known_finder(Services.of(request), name)
+    lines = finder.lines_of_batch(name, failed=failed)
     return as_json_lines(request, lines)
 
 
@@ -113,12 +113,12 @@ async def steer(request: Request, name: str, action: BatchAction) -> Response:
     return response
 
 
-async def known_catalog(services: Services, batch: str) -> RecordCatalog:
+async def known_finder(services: Services, batch: str) -> RecordFinder:
     """Return the index of records, or refuse a batch that neither it nor Redis knows."""
-    catalog = await services.complete_catalog()
-    if not await catalog.has_batch(batch):
+    finder = await services.complete_finder()
+    if not await finder.has_batch(batch):
         existing(await services.batches.get(batch))
-    return catalog
+    return finder
 
 
 def existing(batch: T | None) -> T:

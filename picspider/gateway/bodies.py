@@ -10,8 +10,8 @@ from starlette.types import Message
 
 from picspider.contract.messages import MAX_ARRAY_TASKS, MAX_TASK_BYTES, decode_json, trimmed
 from picspider.contract.outcomes import Reason, TaskError
+from picspider.contract.problems import describe_problems
 from picspider.contract.records import encode
-from picspider.contract.tasks import describe_problems
 from picspider.gateway.services import Refusal
 
 MAX_ARRAY_BYTES = 32 * 1024 * 1024

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic_core import from_json
 
 from picspider.archive.batch_records import shown_cells_of
-from picspider.archive.catalog import RecordCatalog
+from picspider.archive.finder import RecordFinder
 from picspider.archive.index import IndexEntry
 from picspider.broker.gallery import latest_pictures
 from picspider.contract.records import Record
@@ -45,11 +45,11 @@ async def gallery(
     page: Annotated[int, Query(ge=1, le=_MOST_COUNTED // _PAGE + 1)] = 1,
 ) -> Response:
     """Give a page of a bucket's pictures, newest first."""
-    catalog = await Services.of(request).complete_catalog()
+    finder = await Services.of(request).complete_finder()
     start = (page - 1) * _PAGE
-    entries = await catalog.ask(lambda index: index.pictures(bucket, start=start, limit=_PAGE))
-    count = await catalog.ask(lambda index: index.count_pictures(bucket, most=_MOST_COUNTED))
-    found = list(map(_picture_of, await _records_of(catalog, entries)))
+    entries = await finder.ask(lambda index: index.pictures(bucket, start=start, limit=_PAGE))
+    count = await finder.ask(lambda index: index.count_pictures(bucket, most=_MOST_COUNTED))
+    found = list(map(_picture_of, await _records_of(finder, entries)))
     return as_json(
         {"pictures": found, "count": count, "has_more": count == _MOST_COUNTED, "page_size": _PAGE}
     )
@@ -59,9 +59,9 @@ async def gallery(
 @for_teams
 async def pictures_of_batch(request: Request, name: str) -> Response:
     """Give a batch's latest pictures, and the columns that they can be named by."""
-    catalog, caller = await Services.of(request).complete_catalog(), Caller.of(request)
-    entries = await catalog.ask(lambda index: index.latest_of_batch(caller.batch(name), 2 * _PAGE))
-    records = await _records_of(catalog, entries)
+    finder, caller = await Services.of(request).complete_finder(), Caller.of(request)
+    entries = await finder.ask(lambda index: index.latest_of_batch(caller.batch(name), 2 * _PAGE))
+    records = await _records_of(finder, entries)
     stored = [one for one in records if one["data"]["src"] and caller.sees(one["bucket"])]
     pictures = {one["data"]["src"]: _picture_of(one) for one in stored}
     columns = dict.fromkeys(column for one in stored for column in shown_cells_of(one))
@@ -107,8 +107,8 @@ async def _folders_for(request: Request) -> list[str]:
     return list(filter(Caller.of(request).sees_file, await Services.of(request).pictures.folders()))
 
 
-async def _records_of(catalog: RecordCatalog, entries: Sequence[IndexEntry]) -> list[Record]:
-    return [from_json(one) async for some in catalog.bodies(entries) for one in some]
+async def _records_of(finder: RecordFinder, entries: Sequence[IndexEntry]) -> list[Record]:
+    return [from_json(one) async for some in finder.bodies(entries) for one in some]
 
 
 def _picture_of(record: Record) -> dict[str, Any]:

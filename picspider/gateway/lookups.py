@@ -108,10 +108,10 @@ async def record(request: Request, bucket: str, date: str, task_id: str) -> Resp
 
 
 async def _packed_record(services: Services, folder: str, task_id: str) -> StoredFile | None:
-    if not (services.catalog and await services.results.has_packs(folder)):
+    if not (services.finder and await services.results.has_packs(folder)):
         return None
-    catalog = await services.complete_catalog()
-    found = await catalog.ask(lambda index: index.find({"task_id": task_id}, after="", limit=1))
+    finder = await services.complete_finder()
+    found = await finder.ask(lambda index: index.find({"task_id": task_id}, after="", limit=1))
     is_there = found and found[0].name.startswith(f"{folder}/")
     return await services.results.get(found[0].name) if is_there else None
 
@@ -119,11 +119,11 @@ async def _packed_record(services: Services, folder: str, task_id: str) -> Store
 async def _files_in(services: Services, folder: str, after: str, limit: int) -> list[str]:
     """Return a page of the names in a folder of records, from the index if the folder is large."""
     # A folder on a disk has no order, so each page of a large one would mean reading all of it.
-    if catalog := services.catalog:
+    if finder := services.finder:
         with suppress(OSError):
-            is_large = await catalog.ask(lambda index: index.has_more_than(_QUICKLY_LISTED, folder))
-            if (is_large or await services.results.has_packs(folder)) and await catalog.catch_up(0):
-                found = await catalog.ask(
+            is_large = await finder.ask(lambda index: index.has_more_than(_QUICKLY_LISTED, folder))
+            if (is_large or await services.results.has_packs(folder)) and await finder.catch_up(0):
+                found = await finder.ask(
                     lambda index: index.in_folder(folder, after=after, limit=limit)
                 )
                 return [entry.name.rpartition("/")[2] for entry in found]

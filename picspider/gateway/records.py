@@ -33,11 +33,11 @@ async def find_records(
     if not (key or url or task_id):
         return problem(400, "bad_field", "Give `key`, `url` or `task_id`.")
     services = Services.of(request)
-    catalog = await services.complete_catalog()
+    finder = await services.complete_finder()
     given = {"bucket": bucket, "key": key, "url": url, "task_id": task_id}
     wanted = {field: text for field, text in given.items() if text}
     is_seen = Caller.of(request).sees_file
-    entries = await catalog.ask(
+    entries = await finder.ask(
         lambda index: index.find(wanted, after=after, limit=limit + 1, is_seen=is_seen)
     )
     following = None
@@ -49,7 +49,7 @@ async def find_records(
     async def parts() -> AsyncIterator[bytes]:
         yield b'{"records":['
         comma = b""
-        async for bodies in catalog.bodies(entries[:limit]):
+        async for bodies in finder.bodies(entries[:limit]):
             yield comma + b",".join(bodies)
             comma = b","
         yield b'],"next":' + encode(following) + b"}"
@@ -67,6 +67,6 @@ async def day_of_records(request: Request, bucket: str, date: str) -> Response:
     """Give the records of the tasks that a bucket accepted on one day, as JSON Lines."""
     if not (is_segment(bucket) and is_segment(date)):
         return problem(404, "not_found", "No such folder of records.")
-    catalog = await Services.of(request).complete_catalog()
-    lines = catalog.lines_in_folder(f"{bucket}/{date}")
+    finder = await Services.of(request).complete_finder()
+    lines = finder.lines_in_folder(f"{bucket}/{date}")
     return as_json_lines(request, lines)

@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from picspider.archive.catalog import RecordCatalog
+from picspider.archive.finder import RecordFinder
 from picspider.broker.batches import Batches
 from picspider.broker.bloom import SharedBloom
 from picspider.broker.client import QueueClient, TeamIsFull
@@ -54,7 +54,7 @@ class Services:
         self.batches = Batches(self.client, self.results)
         self.sites = SiteRuleStore(self.client.redis)
         redis = self.client.redis
-        self.catalog = RecordCatalog(config.index, self.results, redis) if config.index else None
+        self.finder = RecordFinder(config.index, self.results, redis) if config.index else None
         self.thumbnail_turn = asyncio.Lock()
         self.teams = TeamStore(redis)
         self.failures = FailureCounts(self.client.queues)
@@ -89,13 +89,13 @@ class Services:
             if pending + count > team.max_pending:
                 raise TeamIsFull(team, count)
 
-    async def complete_catalog(self) -> RecordCatalog:
+    async def complete_finder(self) -> RecordFinder:
         """Return the index once it has every finished task's record, or refuse the request."""
-        if not self.catalog:
+        if not self.finder:
             raise Refusal(501, "no_index", "This gateway keeps no index; set PICSPIDER_INDEX.")
-        if not await self.catalog.catch_up(_INDEX_SECONDS):
+        if not await self.finder.catch_up(_INDEX_SECONDS):
             raise Refusal(503, "indexing", "The records are still being indexed; ask again soon.")
-        return self.catalog
+        return self.finder
 
     @staticmethod
     def of(request: Request) -> "Services":

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from picspider.contract.column_types import NULL, TEXT, ColumnType, joined, type_in_text, type_of
+from picspider.contract.datasets import MOST_COLUMNS
 from picspider.contract.secrets import is_secret_column
 from picspider.lists.cells import plain
 from picspider.lists.rows import Row
 
-_MOST_COLUMNS = 1000
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
@@ -38,7 +38,7 @@ class ColumnWatch:
     def note(self, types: Mapping[str, ColumnType]) -> None:
         """Take in the types that a file states."""
         for name, kind in types.items():
-            if name in self._types or len(self._types) < _MOST_COLUMNS:
+            if name in self._types or len(self._types) < MOST_COLUMNS:
                 self._types[name] = joined(self._types.get(name, NULL), kind)
 
     def passing(

@@ -6,13 +6,14 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from picspider.contract.data_urls import shown_url
-from picspider.contract.datasets import NAME_FIELDS
+from picspider.contract.datasets import INPUT_PREFIX, NAME_FIELDS
 from picspider.contract.messages import Fields
 from picspider.contract.outcomes import TaskError
 from picspider.contract.secrets import masked_text
 from picspider.datasets.names import name_for_page
 from picspider.lists.cells import is_blank
-from picspider.lists.entries import URL_COLUMN, EntryMaker, ListEntry
+from picspider.lists.entries import URL_COLUMN, ListEntry
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.rows import OWN_PREFIX, PAGE_COLUMNS, ListOptions, folded
 
 _INCOMPLETE_COLUMN = f"{OWN_PREFIX}incomplete"
@@ -66,13 +67,13 @@ class PageRows:
             if self._options.name_template:
                 fields["name_fields"] = self._name_fields(page, meta, place)
             shown = _filled_in(columns, cells) | {"url": shown_url(fields["url"])}
-            yield self._pictures.entry(page.number, shown, fields)._replace(**partial)
+            yield self._pictures.checker.entry(page.number, shown, fields)._replace(**partial)
 
     def _own_cells(self, cells: Fields) -> Fields:
         """Return a row's cells without its page's address, which goes under `page`."""
         urls = (*self._pages.url_columns, URL_COLUMN)
         return {
-            f"input_{name}" if folded(name) in ("page", "url") else name: cell
+            f"{INPUT_PREFIX}{name}" if folded(name) in ("page", "url") else name: cell
             for name, cell in cells.items()
             if name not in urls
         }

@@ -20,7 +20,8 @@ from picspider.contract.tasks import DEFAULT_BUCKET, HtmlTask, PictureTask
 from picspider.contract.teams import Team
 from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.cells import plain
-from picspider.lists.entries import EntryMaker, ListEntry
+from picspider.lists.entries import ListEntry
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.given_back import FIELDS_NOTE, PROBLEM_NOTE, SECRETS_NOTE, layout_of
 from picspider.lists.rows import (
     SAMPLE_ROWS,

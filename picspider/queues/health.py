@@ -20,7 +20,7 @@ from picspider.queues.verdicts import (
 )
 
 _HOSTS_THAT_ANSWERED = 20_000
-_SHARE_WINDOW = 8
+_ANSWERS_WEIGHED = 8
 _MAJORITY = 0.501  # An even split is not most, however it is rounded.
 # When a refused task later succeeds, so many further refusals cost their tasks no attempt.
 _CREDIT_FOR_A_RECOVERY, _MOST_CREDIT = 4, 32
@@ -90,9 +90,9 @@ class Health:
         """Return whether most of its latest answers were 429 or 503."""
         return self.share > _MAJORITY
 
-    def add_to_share(self, *, is_refusal: bool) -> None:
+    def weigh_answer(self, *, is_refusal: bool) -> None:
         """Count one answer towards the share of refusals."""
-        self.answers = min(self.answers + 1, _SHARE_WINDOW)
+        self.answers = min(self.answers + 1, _ANSWERS_WEIGHED)
         self.share += (is_refusal - self.share) / self.answers
 
     def note_good_answers(self, count: int, now: float) -> None:
@@ -100,7 +100,7 @@ class Health:
         if self.state == "down" and self.patient:
             self.ended = now
         for _ in range(count):
-            self.add_to_share(is_refusal=False)
+            self.weigh_answer(is_refusal=False)
             interval = self.interval * (0.5 if self.interval > _BRISK_INTERVAL else 0.9)
             self.interval = interval if interval >= _SHORTEST_INTERVAL else 0
         self.state = "slowed" if self.interval else None
@@ -218,7 +218,7 @@ class _Trial:
         """Judge an attempt that got a 429 or a 503."""
         failure, health = self._failure, self._health
         if self._check == "passed":
-            health.note_good_answers(_SHARE_WINDOW, self.now)
+            health.note_good_answers(_ANSWERS_WEIGHED, self.now)
             return Verdict.COUNT
         has_credit = self._spend_credit()
         # With no other task's answer to compare it to, ask for a URL that worked.
@@ -250,10 +250,10 @@ class _Trial:
         if self._check or (health.state == "down" and health.patient):
             health.share, health.refusals = 1, max(health.refusals, _SLOWED_REFUSALS)
         elif has_credit:
-            health.add_to_share(is_refusal=True)
+            health.weigh_answer(is_refusal=True)
         elif not failure.was_turned_away and failure.url != health.last_refused:
             health.refusals, health.last_refused = health.refusals + 1, failure.url
-            health.add_to_share(is_refusal=True)
+            health.weigh_answer(is_refusal=True)
 
     def _obey_retry_after(self, asked: float) -> None:
         health, hold = self._health, asked

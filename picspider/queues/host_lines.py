@@ -22,7 +22,7 @@ _MANY_HOSTS, _UNHURRIED_PROBE_MS = 200, 5000
 _WARM_HOSTS = 64
 _PLACES_FOR_A_TURN = 8
 # Multiples of this fall evenly over a backlog, however many there are.
-_GOLDEN_SHARE = 0.6180339887
+_GOLDEN_FRACTION = 0.6180339887
 _DRAWS, _MOST_SKIPPED = 8, 1000
 
 
@@ -221,7 +221,7 @@ def _take_from(
         health.next_turn = now + (_LATER_PROBE_MS if is_later else _PROBE_MS)
         return _probes(line, health, min(wanted, 1 if health.patient else _PROBES_OF_A_STRANGER))
     if health and health.skip:  # Get past a run of bad URLs.
-        line.rotate(-min(int(len(line) * (1 - _GOLDEN_SHARE)), _MOST_SKIPPED))
+        line.rotate(-min(int(len(line) * (1 - _GOLDEN_FRACTION)), _MOST_SKIPPED))
         health.skip = False
     if health and health.state:
         due, turn = _turns_due(health.next_turn, health.interval, now)
@@ -238,7 +238,7 @@ def _probes(line: deque[Ticket], health: Health, wanted: int) -> list[Ticket]:
     for _ in range(wanted):
         for _ in range(_DRAWS):
             health.probes += 1
-            place = int(health.probes * _GOLDEN_SHARE % 1 * len(line))
+            place = int(health.probes * _GOLDEN_FRACTION % 1 * len(line))
             if "started" not in line[place].state:
                 break
         line[place].state["notice"] = {"kind": "probe"}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from picspider.config import Network
+from picspider.config.parsers import Network
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.transport.failures import ProxyNotSet
 

@@ -38,7 +38,7 @@ class DownloadLimit:
         self._ceiling = ceiling
         self._limit = float(min(_FIRST_LIMIT, ceiling))
         # A worker with less of the machine's traffic than this can't be what fills the link.
-        self._least_share = 1 / (8 * cores)
+        self._least_fraction = 1 / (8 * cores)
         self._last_step: Reading | None = None
         self._rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
         self._has_just_grown = False
@@ -76,7 +76,7 @@ class DownloadLimit:
         has_risen = rate > _RISE * (rates[-1] if self._has_just_grown else max(rates))
         could_be_full = rate >= max(_NEAR_THE_PEAK * max(rates), _NARROWEST_LINK)
         has_grown, self._has_just_grown = self._has_just_grown, False
-        if has_risen or not could_be_full or own_rate < rate * self._least_share:
+        if has_risen or not could_be_full or own_rate < rate * self._least_fraction:
             if reading.wants_more:
                 self._grow(1.5 if has_risen else 1.25)
                 self._has_just_grown = True

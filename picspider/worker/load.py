@@ -15,9 +15,9 @@ from picspider.worker.concurrency import DownloadLimit, Reading
 from picspider.worker.slots import DownloadSlots
 
 _SAMPLE_SECONDS = 0.25
-_BUSY_SHARE = 0.4
+_BUSY_FRACTION = 0.4
 # A body is too slow if it takes this long, or this share of the time-out.
-_SLOW_SECONDS, _SLOW_SHARE = 1.5, 1 / 6
+_SLOW_SECONDS, _SLOW_FRACTION = 1.5, 1 / 6
 _LATELY_SECONDS = 3
 
 
@@ -33,7 +33,7 @@ class LoadMeter:
         now = time.monotonic()
         if now - self._sampled_at >= _SAMPLE_SECONDS:
             cpu = time.thread_time()
-            self._is_busy = cpu - self._cpu > (now - self._sampled_at) * _BUSY_SHARE
+            self._is_busy = cpu - self._cpu > (now - self._sampled_at) * _BUSY_FRACTION
             self._sampled_at, self._cpu = now, cpu
         return self._is_busy
 
@@ -48,7 +48,7 @@ class LoadControl:
         self._slots = slots
         self._wake = wake
         self._limit = DownloadLimit(config.concurrency, psutil.cpu_count() or 1)
-        self._slow_seconds = min(_SLOW_SECONDS, config.timeout * _SLOW_SHARE)
+        self._slow_seconds = min(_SLOW_SECONDS, config.timeout * _SLOW_FRACTION)
         self._was_reached = False
         self._reached_at = self._lookups_waited_at = -math.inf
         self._busiest_host = ""

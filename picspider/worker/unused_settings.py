@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from picspider import settings as defaults
-from picspider.config import as_dict
+from picspider.config.parsers import as_dict
 from picspider.config.settings_file import read_settings_file
 from picspider.contract.parsed_tasks import ParsedTask
 from picspider.contract.tasks import TASK_TYPES

@@ -7,7 +7,7 @@ import pytest
 from picspider.bulk.shares import Share
 from picspider.bulk.sieve import ShareSieve
 from picspider.contract.tasks import PictureTask
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.rows import ListOptions, RowChoice
 from picspider.lists.source import ListSource
 from tests.support.datasets import keys_in, pictures_by_address, samples_in

@@ -8,7 +8,7 @@ import pyarrow
 import pyarrow.parquet
 
 from picspider.contract.tasks import PictureTask
-from picspider.lists.entries import EntryMaker
+from picspider.lists.entry_maker import EntryMaker
 from picspider.lists.rows import ListOptions
 from picspider.lists.source import ListSource
 

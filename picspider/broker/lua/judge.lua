@@ -9,7 +9,7 @@
 -- Returns: a verdict from queues/verdicts.py; the host; a URL to check it with, if the verdict asks
 --   for that; and 1 if many tasks have failed in a row.
 --
---#include health: SHARE_WINDOW, add_to_share, note_answers, note_good_answers, read_health
+--#include health: ANSWERS_WEIGHED, weigh_answer, note_answers, note_good_answers, read_health
 --#include health: refuses_most
 
 local failure = args.failure
@@ -122,7 +122,7 @@ end
 
 local function judge_refusal()
   if failure.check == 'passed' then
-    note_good_answers(host, health, SHARE_WINDOW)
+    note_good_answers(host, health, ANSWERS_WEIGHED)
     return 'count'
   end
   local has_credit = spend_credit()
@@ -135,10 +135,10 @@ local function judge_refusal()
   if failure.check or (health.state == 'down' and health.patient) then
     health.share, health.refusals = 1, math.max(health.refusals, SLOWED_REFUSALS)
   elseif has_credit then
-    add_to_share(health, 1)
+    weigh_answer(health, 1)
   elseif not failure.was_turned_away and failure.url ~= health.last_refused then
     health.refusals, health.last_refused = health.refusals + 1, failure.url
-    add_to_share(health, 1)
+    weigh_answer(health, 1)
   end
   local verdict = has_credit and 'excuse' or 'count'
   if not refuses_most(health) then return verdict end

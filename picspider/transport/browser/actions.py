@@ -27,12 +27,12 @@ logger = logging.getLogger(__name__)
 MAX_SCREENS = 200
 
 # Kept back from the steps, to return the page as it stood.
-_RESERVE_SHARE, _RESERVE_SECONDS = 0.25, 4
+_RESERVE_FRACTION, _RESERVE_SECONDS = 0.25, 4
 # In mid-page only a short timer is waited for. At the end, any may be what brings more.
 _SCROLL_HORIZON_SECONDS = 0.3
-_SCROLL_SHARE = 0.75
+_SCROLL_FRACTION = 0.75
 # How much of the time that is left may go on waiting for what one step has asked for.
-_SETTLE_SHARE = 0.75
+_SETTLE_FRACTION = 0.75
 # How the names of a page's methods start, if they change nothing and so are safe to repeat.
 _READ_ONLY_METHODS = (
     "wait_for",
@@ -136,7 +136,7 @@ class StepRunner:
 
     @property
     def _seconds_left(self) -> float:
-        reserve = min(self._attempt.seconds * _RESERVE_SHARE, _RESERVE_SECONDS)
+        reserve = min(self._attempt.seconds * _RESERVE_FRACTION, _RESERVE_SECONDS)
         return self._attempt.seconds_left - reserve
 
     def _name(self, index: int) -> str:
@@ -245,7 +245,7 @@ class StepRunner:
             return await self._scroll_to_the_end() if is_unstyled else screens
 
     async def _scroll_to_the_end(self) -> int:
-        must_be_left = self._seconds_left * (1 - _SCROLL_SHARE)
+        must_be_left = self._seconds_left * (1 - _SCROLL_FRACTION)
         for screens in range(MAX_SCREENS):
             if self._seconds_left <= must_be_left:
                 break
@@ -253,7 +253,7 @@ class StepRunner:
             size = await self._open.use("size")
             self._open.begin_step()
             if await self._open.use("scroll"):
-                seconds = self._seconds_left * _SETTLE_SHARE
+                seconds = self._seconds_left * _SETTLE_FRACTION
                 await self._open.settle_again(seconds, _SCROLL_HORIZON_SECONDS)
                 continue
             await self._settle()
@@ -277,5 +277,5 @@ class StepRunner:
             await self._before_effect()
 
     async def _settle(self) -> None:
-        await self._open.settle_again(self._seconds_left * _SETTLE_SHARE)
+        await self._open.settle_again(self._seconds_left * _SETTLE_FRACTION)
         await self._reader.note_pictures(after_step=True)

@@ -21,9 +21,9 @@ from picspider.transport.failures import FetchError, too_large
 from picspider.transport.options import FetchOptions
 
 # Kept back from the waiting, to read a page that never finishes.
-_READING_SHARE, _READING_SECONDS = 0.2, 2.5
+_READING_FRACTION, _READING_SECONDS = 0.2, 2.5
 # How much of the time may go on waiting, where steps or a screenshot are still to come.
-_SHARE_BEFORE_MORE_WORK = 0.6
+_FRACTION_BEFORE_MORE_WORK = 0.6
 
 
 class PageRender:
@@ -93,8 +93,8 @@ class PageRender:
             if self._options.extra_seconds:
                 self._if_stalled("The task's `wait` was not over")
                 await asyncio.sleep(self._options.extra_seconds)
-            share = _SHARE_BEFORE_MORE_WORK if self._options.screenshot else 1
-            await open_page.finish(self._seconds_to_wait * share)
+            fraction = _FRACTION_BEFORE_MORE_WORK if self._options.screenshot else 1
+            await open_page.finish(self._seconds_to_wait * fraction)
             if self._options.screenshot:
                 selector = reader.screenshot_selector
                 await steps.guarded("`screenshot`", reader.take_screenshot, selector)
@@ -124,19 +124,19 @@ class PageRender:
         self._if_stalled("The page's scripts were still loading or running")
         options = self._options
         has_steps = options.actions or options.scroll or page_methods_of(self._request)
-        share = _SHARE_BEFORE_MORE_WORK if has_steps or options.screenshot else 1
-        await open_page.parse((self._seconds_to_wait - options.extra_seconds) * share)
+        fraction = _FRACTION_BEFORE_MORE_WORK if has_steps or options.screenshot else 1
+        await open_page.parse((self._seconds_to_wait - options.extra_seconds) * fraction)
         if self._options.wait_for:
             self._if_stalled("Nothing matched `waitFor`")
             await page.wait_for_selector(
                 f"css={self._options.wait_for}", state="attached", timeout=0
             )
             self._if_stalled("The page's scripts were still running")
-        await open_page.settle((self._seconds_to_wait - options.extra_seconds) * share)
+        await open_page.settle((self._seconds_to_wait - options.extra_seconds) * fraction)
 
     @property
     def _seconds_to_wait(self) -> float:
-        reserve = min(self._attempt.seconds * _READING_SHARE, _READING_SECONDS)
+        reserve = min(self._attempt.seconds * _READING_FRACTION, _READING_SECONDS)
         return self._attempt.seconds_left - reserve
 
     def _note_websocket(self, _: object) -> None:

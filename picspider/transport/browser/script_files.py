@@ -22,7 +22,7 @@ Get = Callable[[Url], Awaitable[HttpResponse]]
 _MOST_FILES = 24
 _REMEMBERED_FILES, _REMEMBERED_SECONDS = 4096, 3600
 # The rest of the task's time is kept for rendering, in case the files don't come.
-_SHARE_OF_THE_TIME = 0.15
+_FRACTION_OF_THE_TIME = 0.15
 _MAX_AGE = re.compile(rb"\bmax-age=(\d{1,10})")
 
 
@@ -50,7 +50,7 @@ class ScriptFiles:
             return None
         received, http_code = attempt.received, attempt.http_code
         try:
-            async with asyncio.timeout(attempt.seconds_left * _SHARE_OF_THE_TIME):
+            async with asyncio.timeout(attempt.seconds_left * _FRACTION_OF_THE_TIME):
                 files = await asyncio.gather(*(self._read_one(url, get) for url in urls))
         except TimeoutError:
             return None

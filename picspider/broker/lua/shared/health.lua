@@ -22,7 +22,7 @@
 --   interval, slowed_at    the milliseconds between its requests, and when they last grew
 --   asked_until   the end of its Retry-After, if that is for the whole host
 
-local SHARE_WINDOW = 8
+local ANSWERS_WEIGHED = 8
 local MOST = 0.501 -- An even split is not most, however it is rounded.
 local CREDIT_FOR_A_RECOVERY, MOST_CREDIT = 4, 32
 -- A slowed host is sped up quickly to four requests a second, and then with more care.
@@ -39,8 +39,8 @@ end
 
 local function refuses_most(health) return health.share > MOST end
 
-local function add_to_share(health, refused)
-  health.answers = math.min(health.answers + 1, SHARE_WINDOW)
+local function weigh_answer(health, refused)
+  health.answers = math.min(health.answers + 1, ANSWERS_WEIGHED)
   health.share = health.share + (refused - health.share) / health.answers
 end
 
@@ -53,7 +53,7 @@ local function note_good_answers(host, health, count)
   local was_held_back = health.state or refuses_most(health)
   if health.state == 'down' and health.patient then health.ended = now end
   for _ = 1, math.min(count, 100) do
-    add_to_share(health, 0)
+    weigh_answer(health, 0)
     if health.interval then speed_up(health) end
   end
   health.state = health.interval and 'slowed' or nil

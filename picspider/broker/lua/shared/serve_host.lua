@@ -13,7 +13,7 @@ local LOOK_AGAIN_MS = 1000
 local PROBE_MS, LATER_PROBE_MS, LATER_AFTER_MS = 1000, 2000, 10000
 local PROBES_OF_A_STRANGER = 4
 -- Multiples of this fall evenly over a backlog, however many there are.
-local GOLDEN_SHARE = 0.6180339887
+local GOLDEN_FRACTION = 0.6180339887
 local DRAWS = 8
 
 local held = KEY.held .. args.worker
@@ -45,7 +45,7 @@ local function pop_spread(ready, health, wanted)
     local place, id
     for _ = 1, DRAWS do
       health.probes = health.probes + 1
-      place = whole(math.floor(health.probes * GOLDEN_SHARE % 1 * length))
+      place = whole(math.floor(health.probes * GOLDEN_FRACTION % 1 * length))
       id = redis.call('LINDEX', ready, place)
       if not state_of(id).started then break end
     end
@@ -58,7 +58,7 @@ end
 
 -- Sends the head of a backlog to the back, to get past a run of bad URLs.
 local function skip_ahead(ready, host, health)
-  local count = math.min(math.floor(redis.call('LLEN', ready) * (1 - GOLDEN_SHARE)), AT_ONCE)
+  local count = math.min(math.floor(redis.call('LLEN', ready) * (1 - GOLDEN_FRACTION)), AT_ONCE)
   if count > 0 then redis.call('RPUSH', ready, unpack(redis.call('LPOP', ready, count))) end
   health.skip = nil
   update_health(host, health)

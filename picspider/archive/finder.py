@@ -61,7 +61,7 @@ class IndexThread:
         self._thread.shutdown()
 
 
-class RecordCatalog:
+class RecordFinder:
     """Answers for a store's records. Call `catch_up` before asking."""
 
     def __init__(self, folder: str, results: Store, redis: Redis) -> None:
