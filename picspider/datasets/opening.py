@@ -218,5 +218,5 @@ def _describe_differences(location: str, made: DatasetSpec, wanted: DatasetSpec)
     )
     return (
         f"{location} was begun with {before}, but this run has {after}. Give the same flags, or "
-        "name a new dataset."
+        "name a new dataset with --dataset."
     )
