@@ -1,1 +1,1 @@
-"""Benchmarks and the fault drill. docs/performance.md has their commands and current figures."""
+"""Measures picspider and drills it with faults. docs/performance.md has the commands."""

@@ -1,4 +1,4 @@
-"""A batch of a million: overtaking it, steering it, and reading its records back."""
+"""Overtakes a batch of a million, steers it, and reads its records back."""
 
 import argparse
 import json
@@ -30,7 +30,7 @@ def _seconds_of(work: Callable[[], object]) -> float:
 
 
 def _seconds_to_stop(client: Client, name: str, step: Callable[[], object]) -> float:
-    """From a call until the batch's last success."""
+    """Return the seconds from a call until the batch's last success."""
     began = changed = time.monotonic()
     step()
     succeeded = client.batch(name).succeeded

@@ -1,4 +1,4 @@
-"""One worker's peak memory when 200 pictures of 50 MB arrive at once, among bombs."""
+"""Measures a worker's peak memory when 200 pictures of 50 MB arrive at once, among bombs."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""The plan's memory for a dataset of millions, and how soon a huge list's first request is made."""
+"""Measures the plan's memory for millions of rows, and how soon a huge list's fetching starts."""
 
 import argparse
 import os

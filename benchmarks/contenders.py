@@ -1,4 +1,4 @@
-"""Each contender does a piece of work in a folder, and says when each good result was written.
+"""Runs each contender on a piece of work, and says when each good result was written.
 
 All get one process for each core, a time-out of 10 s and no retries, which are img2dataset's
 defaults. The peers' other settings were the fastest of those tried.
@@ -130,7 +130,7 @@ def _run_to_the_end(
 
 
 def _picspider_times(work: Work, folder: Path) -> list[float]:
-    """A task counts once its record is written, which is after its picture is flushed."""
+    """Return when each record was written, which is after its picture was flushed."""
     records = list(folder.glob("output/results/*/*/*.json"))
     good = [file for file in records if (work.proof or '"sha256"') in file.read_text()]
     pictures = sum(1 for _ in folder.glob("output/save/*/*/*.jpg"))

@@ -1,4 +1,4 @@
-"""The pictures that are downloaded: distinct crops of real photographs, about 75 KB each."""
+"""Makes the pictures to download: distinct crops of real photographs, about 75 KB each."""
 
 import hashlib
 import random
@@ -22,12 +22,12 @@ _MIXED_SIZE, _PNG_EVERY = 1400, 14
 
 
 def build(photographs: Path) -> Path:
-    """Returns a folder of 0.jpg to 5999.jpg, made once for each folder of photographs."""
+    """Return a folder of 0.jpg to 5999.jpg, made once for each folder of photographs."""
     return _built("corpus", photographs, _crop, SIZE)
 
 
 def build_mixed(photographs: Path) -> Path:
-    """The same, in the sizes and formats of a real list."""
+    """Return a folder of pictures in the sizes and formats of a real list."""
     return _built("mixed", photographs, _resized_crop, _MIXED_SIZE)
 
 
@@ -64,7 +64,7 @@ def _mixed_name(number: int) -> str:
 
 
 def path_of(number: int) -> str:
-    """A distinct URL path for any number; past the corpus, its files come round again."""
+    """Return a distinct URL path for any number. Past the corpus, its files come round again."""
     return f"/{number % SIZE}.jpg" + (f"?round={number // SIZE}" if number >= SIZE else "")
 
 

@@ -1,4 +1,4 @@
-"""From a list to shards, of 256-pixel copies or of originals: picspider, img2dataset and Daft.
+"""Races picspider, img2dataset and Daft from a list to shards, of copies or of originals.
 
 The peers use the system's resolver, so it all runs in a network and mount namespace of its own.
 """
@@ -144,7 +144,7 @@ def hold(name: str, race: Race, rounds: int) -> None:
 
 
 def compare_quality(photographs: Path) -> None:
-    """PSNR against Pillow's Lanczos on the full picture, after each command's own encoding."""
+    """Print each command's PSNR against Pillow's Lanczos on the full picture."""
     with scratch() as files, nginx(files) as port:
         for number, path in enumerate(corpus.photographs_in(photographs)):
             photograph = Image.open(path).convert("RGB")

@@ -1,4 +1,4 @@
-"""The fault drill: break each part of a fleet in turn, then audit every task and every file.
+"""Breaks each part of a fleet in turn, then audits every task and every file.
 
 It uses the tests' servers, so run `make test-fleet` once first.
 """
@@ -29,7 +29,7 @@ _SITE = "keepalive_requests 5; location /hang/ { echo_sleep 3600; }"
 
 
 class Drill:
-    """A web, S3, Redis under Sentinel, `serve` with two workers, and one that only has a lease."""
+    """Runs a web, S3, Redis under Sentinel, `serve`, and a worker that only has a lease."""
 
     def __init__(self, options: argparse.Namespace, stack: ExitStack) -> None:
         self._options, self._chance = options, random.Random(options.seed)
@@ -136,7 +136,7 @@ class Drill:
         return True
 
     def _restart_redis(self) -> None:
-        """Too briefly for a failover."""
+        """Kill Redis and start it again, too quickly for a failover."""
         primary = self._redis.primary
         primary.kill(), primary.start()
         self._redis.wait_until_whole()

@@ -1,4 +1,4 @@
-"""The fault drill's batches, and the audit of what became of them."""
+"""Hands in the fault drill's batches, and audits what became of them."""
 
 import json
 import random
@@ -24,7 +24,7 @@ _ONE_HANGS_IN, _ONE_CALLS_BACK_IN = 100, 25
 
 
 class DrillWork:
-    """Twenty batches. Task number N has the key N, and what it must end as follows from that."""
+    """Makes twenty batches. Task number N has the key N, which decides how it must end."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class DrillWork:
         listener.default = reply()
 
     def hand_in(self, chance: random.Random, busiest_port: int, others_port: int) -> None:
-        """Half of the batches go through Redis, and half through the gateway."""
+        """Send half of the batches through Redis, and half through the gateway."""
 
         def task(number: int, batch: str) -> dict[str, Any]:
             host = f"{chance.choice(HOSTS[1:])}:{others_port}"
@@ -66,7 +66,7 @@ class DrillWork:
             self._gateway.batch(name, "close")
 
     def audit(self) -> tuple[int, dict[str, int]]:
-        """How many of the URLs that hang have failed, and what is wrong."""
+        """Return how many of the URLs that hang have failed, and what is wrong."""
         output = self._fleet.output
         # Callbacks follow their tasks, and workers remove the files of the dead, within seconds.
         with suppress(SystemExit):
@@ -115,7 +115,7 @@ class DrillWork:
         return wrong
 
     def _unheard(self) -> int:
-        """A batch's callback counts only if it has the final counts."""
+        """Count the missing callbacks, and those of batches that lack the final counts."""
         tasks, batches = (
             [json.loads(visit.body) for visit in self._listener.visits_to(path)]
             for path in ("/task", "/batch")

@@ -1,4 +1,4 @@
-"""How the search for pictures that look alike grows with their number."""
+"""Measures how the search for pictures that look alike grows with their number."""
 
 import argparse
 import time

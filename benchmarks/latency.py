@@ -1,4 +1,4 @@
-"""A `real: 1` call against a direct fetch from a 50 ms site, idle and behind 50,000 tasks."""
+"""Times a `real: 1` call against a direct fetch from a 50 ms site, idle and behind a backlog."""
 
 import argparse
 import itertools

@@ -1,4 +1,4 @@
-"""A million rows through `download --dataset`, then the same list again, an edit and a removal."""
+"""Times a million rows through `download --dataset`, then a rerun, an edit and a removal."""
 
 import argparse
 import os
@@ -35,7 +35,7 @@ def _memory_of(command: psutil.Process) -> str:
 
 
 def _count_names(folder: Path) -> tuple[int, int]:
-    """Of pictures in all the shards: how many there are, and how many different ones."""
+    """Return how many pictures all the shards have, and how many different ones."""
     names = sqlite3.connect("")
     names.execute("CREATE TABLE names (name)")
     for path in folder.glob("*.tar"):

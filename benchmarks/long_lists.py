@@ -1,4 +1,4 @@
-"""`picspider download` on long lists: its time must be linear, and its memory bounded."""
+"""Checks that `download` takes linear time and bounded memory on long lists."""
 
 import argparse
 import itertools
@@ -36,7 +36,7 @@ def seconds_for(port: int, rows: int) -> float:
 
 
 def start_of_huge_list(port: int) -> tuple[float, int]:
-    """Seconds until the first picture is stored, and peak memory over the first rows."""
+    """Return the seconds until the first picture is stored, and the peak memory by then."""
     with scratch() as folder:
         write_list(folder, port, _HUGE)
         started = time.monotonic()

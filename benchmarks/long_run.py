@@ -1,4 +1,4 @@
-"""200,000 pictures through `picspider serve`: a worker's memory, and Redis's cost for a task."""
+"""Measures a worker's memory, and Redis's cost for a task, over 200,000 pictures."""
 
 import argparse
 import shutil

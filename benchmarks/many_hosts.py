@@ -1,4 +1,4 @@
-"""One picture from each of 100,000 hosts: a worker's memory and connections, and Redis's time."""
+"""Measures a worker's memory and connections, and Redis's time, over 100,000 hosts."""
 
 import shutil
 import statistics

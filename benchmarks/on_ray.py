@@ -1,4 +1,4 @@
-"""`--on ray` beside plain processes, and what each part and row costs its driver and S3.
+"""Races `--on ray` with plain processes, and measures what a part costs its driver and S3.
 
 Ray looks for a route to the internet, so it all runs in a network namespace of its own.
 """

@@ -13,7 +13,7 @@ _PAGES, _ROUNDS, _TARGET = 300, 3, 4
 
 
 def crawl(port: int, engine: str) -> tuple[float, int, dict[str, list[str]]]:
-    """Pages a second, how many were rendered, and each page's text."""
+    """Return the pages a second, how many were rendered, and each page's text."""
     urls = (f"http://127.0.0.1:{port}/mix-{number}.html" for number in range(_PAGES))
     with scratch() as folder, service(folder, "html", workers=1) as served:
         started = time.monotonic()
@@ -29,7 +29,7 @@ def crawl(port: int, engine: str) -> tuple[float, int, dict[str, list[str]]]:
 
 
 def race_the_engines() -> None:
-    """On nine plain pages to one scripted."""
+    """Race `auto` with `browser`, on nine plain pages to one scripted."""
     rates: dict[str, list[float]] = {"browser": [], "auto": []}
     contents = []
     with scratch() as files, nginx(files) as port:

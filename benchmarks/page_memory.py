@@ -1,4 +1,4 @@
-"""The memory of an `html` worker and its browser, after 2,000 pages against after 200."""
+"""Measures the memory of an `html` worker and its browser after 200 pages, and after 2,000."""
 
 import statistics
 import time

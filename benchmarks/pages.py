@@ -1,4 +1,4 @@
-"""The page that is rendered: 40 images, 4 stylesheets, and 4 scripts that build its content."""
+"""Makes the page to render: 40 images, 4 stylesheets, and 4 scripts that build its content."""
 
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def urls(port: int, numbers: range) -> list[str]:
 
 
 def build_mix(folder: Path, count: int) -> None:
-    """A site whose every tenth page is that one. The rest come whole, with a visitor counter."""
+    """Make a site whose every tenth page is scripted. The rest come whole, with a counter."""
     build(folder)
     scripted = (folder / "page.html").read_text()
     (folder / "counter.js").write_text("window.visits = [location.href, document.title];")

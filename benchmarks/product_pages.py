@@ -1,4 +1,4 @@
-"""How many ordinary product pages `download --pages` reads in a second, on one core."""
+"""Measures how many ordinary product pages `download --pages` reads in a second, on one core."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""A web shaped like a real list's: thousands of names, most of them seen once.
+"""Serves a web shaped like a real list's: thousands of names, most of them seen once.
 
 In 10,000 rows of LAION there are 4,394 hosts, of which 3,603 appear once, and 60% of the URLs are
 HTTPS. A Pitman-Yor process gives the same counts.
@@ -25,7 +25,7 @@ _HTTPS_SHARE = 0.6
 
 
 def hosts_in_order(count: int) -> list[int]:
-    """The number of each row's host."""
+    """Return the number of each row's host."""
     chance, rows, sizes = random.Random(0), [], []
     while len(rows) < count:
         if chance.random() * (_STRENGTH + len(rows)) < _STRENGTH + _DISCOUNT * len(sizes):
@@ -63,7 +63,7 @@ def serving(
     trust: Literal["bundle", "one certificate", "no TLS"] = "bundle",
     dns: int = 0,
 ) -> Iterator[Work]:
-    """dnsmasq, and nginx with TLS 1.3 and an intermediate, trusted through the system's bundle."""
+    """Run dnsmasq, and nginx with TLS 1.3 and an intermediate certificate."""
     with scratch() as folder:
         tls = write_certificates(folder, with_system_bundle=trust == "bundle")
         plain, dns = free_port(), dns or free_port()

@@ -1,4 +1,4 @@
-"""A caching resolver as a home router has one: slow on a miss, and deaf when it has too many.
+"""Answers DNS as a home router does: slowly on a miss, and not at all when it is too busy.
 
 A name says what becomes of it. `gone-…` does not exist, `broken-…` fails after four seconds, and
 any other is at the address in its first label, as in `127-0-1-5-….web.test`.

@@ -1,4 +1,4 @@
-"""Servers on loopback, scratch folders, and a meter for a tree of processes."""
+"""Runs servers on loopback, makes scratch folders, and meters a tree of processes."""
 
 import os
 import shutil
@@ -59,7 +59,7 @@ def scratch(parent: Path = WORK) -> Iterator[Path]:
 def running(
     command: Sequence[object], folder: Path, environment: Mapping[str, object] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A process whose output goes to `folder/log`, which is shown if anything goes wrong."""
+    """Run a process whose output goes to `folder/log`, which is shown if anything goes wrong."""
     inherited = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     with (folder / "log").open("ab") as log:
         process = subprocess.Popen(
@@ -86,7 +86,7 @@ def running(
 def nginx(
     files: Path, *, hosts: Sequence[str] = ("127.0.0.1",), extra: str = "", port: int = 0
 ) -> Iterator[int]:
-    """Yields the port. It speaks TLS if `extra` names a certificate."""
+    """Serve a folder, and yield the port. It speaks TLS if `extra` names a certificate."""
     port = port or free_port()
     tls = " ssl" if "ssl_certificate" in extra else ""
     listens = " ".join(f"listen {host}:{port}{tls} backlog=4096;" for host in hosts)
@@ -120,7 +120,7 @@ def push(client: redis.Redis, spider: str, messages: Sequence[str]) -> None:
 
 
 class Service:
-    """`picspider serve` with its own Redis, as `make run` starts it."""
+    """Stands for a running `picspider serve` with its own Redis, as `make run` starts it."""
 
     def __init__(self, process: subprocess.Popen[bytes], port: int, redis_port: int) -> None:
         self.process = process
@@ -138,7 +138,7 @@ class Service:
         return self.redis.info()["used_memory"]
 
     def redis_seconds(self) -> float:
-        """The CPU time of Redis's one thread that runs commands."""
+        """Return the CPU time of Redis's one thread that runs commands."""
         info = self.redis.info()
         return sum(info[f"used_cpu_{kind}_main_thread"] for kind in ("user", "sys"))
 
@@ -168,7 +168,7 @@ def service(folder: Path, spider: str, workers: int, **settings: object) -> Iter
 
 
 class Meter:
-    """CPU time and peak memory of some processes and all their descendants, while it is entered.
+    """Measures the CPU time and peak memory of some processes and their descendants.
 
     Memory is the sum of proportional set sizes, so that shared libraries count once.
     """
@@ -199,7 +199,7 @@ class Meter:
         return sum(self._cpu.values()) - self._cpu_before
 
     def sample(self) -> int:
-        """The memory in use now."""
+        """Return the memory in use now."""
         total = 0
         for process in set(self._family()) - self._left_out:
             with suppress(psutil.Error, OSError, IndexError):
@@ -221,7 +221,7 @@ class Meter:
 
 
 def steady_rate(times: Sequence[float]) -> float:
-    """Events a second between the 10th and the 90th percentile, leaving out start-up and tail."""
+    """Return the events a second between the 10th and the 90th percentile of their times."""
     ordered = sorted(times)
     first, last = len(ordered) // 10, len(ordered) * 9 // 10
     return (last - first) / (ordered[last] - ordered[first])

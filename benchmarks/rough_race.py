@@ -1,4 +1,4 @@
-"""picspider with no flags, and img2dataset at its best, on a web with latency and dead hosts."""
+"""Races picspider with no flags, and img2dataset at its best, on a slow web with dead hosts."""
 
 import argparse
 import statistics

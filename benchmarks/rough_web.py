@@ -1,4 +1,4 @@
-"""The real-shaped web with what real lists meet: latency, dead hosts, and a narrow link.
+"""Gives the real-shaped web what real lists meet: latency, dead hosts, and a narrow link.
 
 It changes the firewall and the loopback device, so it must run in a network namespace of its own.
 """

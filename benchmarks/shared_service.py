@@ -1,4 +1,4 @@
-"""Teams on one service: an upload of a million rows, a small team behind it, and an archive."""
+"""Times an upload of a million rows, a small team's task behind it, and an archive."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""A list of one row, and a `--part` that has next to nothing of a long Parquet list."""
+"""Times a list of one row, and a `--part` that has next to nothing of a long Parquet list."""
 
 import random
 import statistics

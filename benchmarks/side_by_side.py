@@ -1,4 +1,4 @@
-"""picspider and its peers, in turn, on the same work and cores."""
+"""Runs picspider and its peers in turn, on the same work and cores."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The work that contenders are given: a site on loopback, and the URLs to fetch from it."""
+"""Serves the contenders a site on loopback, and lists the URLs to fetch from it."""
 
 import json
 import random
@@ -41,7 +41,7 @@ def over_http(pictures: Path, count: int) -> Iterator[Work]:
 
 @contextmanager
 def over_https(pictures: Path, count: int, *, reuse: bool) -> Iterator[Work]:
-    """Trusted through the system's whole CA bundle, with one certificate added."""
+    """Serve over TLS, trusted through the system's whole CA bundle with one certificate added."""
     hosts = _HOSTS[:1] if reuse else _HOSTS
     with scratch() as folder:
         authority = trustme.CA()

@@ -1,4 +1,4 @@
-"""The main job as shipped: `picspider serve`, tasks through Redis, store, backup and records."""
+"""Times pictures through `picspider serve`, from Redis to the store, backup and records."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The download tier of a crawling system. docs/architecture.md is the map of this package."""
+"""picspider is the download tier of a crawling system. docs/architecture.md is its map."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The item that pipelines get, where a Scrapy project has its items."""
+"""Offers the item that pipelines get, in the place where a Scrapy project has its items."""
 
 from picspider.worker.items import TaskItem
 

@@ -1,4 +1,4 @@
-"""Every default, in one place. docs/settings.md says what each one means."""
+"""Sets every default, in one place. docs/settings.md says what each one means."""
 
 import os
 

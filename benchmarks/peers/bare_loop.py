@@ -1,4 +1,4 @@
-"""The least that could do a picture's work: aiohttp, and picspider's own check and writes.
+"""Does the least that a picture needs: aiohttp, and picspider's own check and writes.
 
 It has no queue, no retries, no limits and no Scrapy, so it shows what those cost.
 """

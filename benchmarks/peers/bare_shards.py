@@ -1,4 +1,4 @@
-"""The least that could make shards: pycurl, picspider's own resizing, and a tar for each core.
+"""Does the least that shards need: pycurl, picspider's own resizing, and a tar for each core.
 
 It has no queue, retries, limits, guard, checksums, flushes or Scrapy, so it shows what those cost.
 """

@@ -1,4 +1,4 @@
-"""Daft: from list.txt to Parquet files of 256-pixel JPEGs. It squashes where the others pad."""
+"""Has Daft turn list.txt into Parquet files of 256-pixel JPEGs, squashed and not padded."""
 
 import sys
 from pathlib import Path

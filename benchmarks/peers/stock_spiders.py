@@ -1,4 +1,4 @@
-"""The three jobs as the libraries' own documentation would have them done."""
+"""Does the three jobs as the documentation of Scrapy's own libraries would have them done."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from scrapy_redis.spiders import RedisSpider
 
 
 class Lines:
-    """A line for each task. A feed export would hold them back, and hide when each finished."""
+    """Writes a line for each task at once. A feed export would hide when each finished."""
 
     def __init__(self) -> None:
         self._file = Path(f"{os.getpid()}.jsonl").open("a", buffering=1)  # noqa: SIM115

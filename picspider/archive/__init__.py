@@ -1,1 +1,1 @@
-"""Working with what has been stored: verifying it, exporting it, and indexing its records."""
+"""Verifies, exports and deletes what has been stored, and indexes its records."""

@@ -1,4 +1,4 @@
-"""The order of an export's samples, and the split that each goes to."""
+"""Decides the order of an export's samples, and the split that each goes to."""
 
 import hashlib
 import pickle
@@ -11,7 +11,7 @@ from picspider.storage.scratch import scratch_database
 
 
 class Arrangement(NamedTuple):
-    """Each field is named as its flag. The same seed gives the same result on any machine."""
+    """Shuffles and splits samples as the flags say. A seed gives one result on any machine."""
 
     shuffle: bool = False
     validation: float = 0  # the share of keys

@@ -1,4 +1,4 @@
-"""A batch's pictures as a zip file, which is written from start to end and never held."""
+"""Writes a batch's pictures as a zip file, from start to end, without ever holding it."""
 
 import asyncio
 import hashlib
@@ -165,7 +165,7 @@ class _Names:
 
 
 class _Forward(io.RawIOBase):
-    """A file that can seek only in what it has not sent yet.
+    """Acts as a file that can seek only in what it has not sent yet.
 
     zipfile goes back to put a member's size before it, without which some programs can't read it.
     """

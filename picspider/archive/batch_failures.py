@@ -1,4 +1,4 @@
-"""A batch's failed rows as a list, which can be mended and sent again."""
+"""Writes a batch's failed rows as a list, which can be mended and sent again."""
 
 import asyncio
 import re

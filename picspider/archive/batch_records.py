@@ -1,4 +1,4 @@
-"""Going through a batch's records from a process that has no gateway's services."""
+"""Goes through a batch's records from a process that has no gateway's services."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""A bucket's records and originals, as the source of an export."""
+"""Reads a bucket's records and originals for an export."""
 
 import hashlib
 import itertools

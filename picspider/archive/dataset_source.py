@@ -1,4 +1,4 @@
-"""A dataset's samples, as the source of an export."""
+"""Reads a dataset's samples for an export."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Removing a bucket's or a key's pictures and records."""
+"""Removes a bucket's or a key's pictures and records."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,7 +17,7 @@ _AT_ONCE = 200
 
 
 class DeletionCounts(NamedTuple):
-    """How many files of each kind are to go."""
+    """Counts how many files of each kind are to go."""
 
     pictures: int
     backups: int

@@ -1,4 +1,4 @@
-"""From a bucket, or another dataset, to a new dataset."""
+"""Makes a new dataset of a bucket, or of another dataset."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""Finding records, through an index that follows the workers and is checked against the store."""
+"""Finds records, through an index that follows the workers and is checked against the store."""
 
 import asyncio
 import itertools
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class IndexThread:
-    """An index on a thread of its own, opened on first use. Its failures are raised as OSError."""
+    """Keeps an index on a thread of its own. It opens on first use, and raises OSError."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""A SQLite index of records, which holds all but the largest whole. Everything here blocks."""
+"""Indexes records in SQLite, and holds all but the largest whole. Everything here blocks."""
 
 import hashlib
 import sqlite3
@@ -46,7 +46,7 @@ _NEWEST_FIRST = "(time, name) < (?, ?) ORDER BY time DESC, name DESC LIMIT ?"
 
 
 class IndexEntry(NamedTuple):
-    """A record in the index. With no `body`, it is large, and has to be read from the store."""
+    """Stands for a record in the index. With no `body`, it is large, and is only in the store."""
 
     id: int
     name: str
@@ -60,7 +60,7 @@ class IndexEntry(NamedTuple):
 
 
 class RecordIndex:
-    """One connection to the index of one store. Several processes may have it open."""
+    """Reads and writes the index of one store. Several processes may have it open."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

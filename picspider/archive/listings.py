@@ -1,4 +1,4 @@
-"""Which rows each list had when `download` last read it whole, so that `export` can follow it."""
+"""Keeps the rows that a list had when `download` last read it, so that `export` can follow it."""
 
 from collections.abc import Iterator
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Finding the pictures of an export that are copies of a larger one."""
+"""Finds the pictures of an export that are copies of a larger one."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""Reading records back from their store."""
+"""Reads records back from their store."""
 
 import logging
 from collections.abc import AsyncIterator, Sequence

@@ -1,4 +1,4 @@
-"""Removing a bucket's or a key's samples from the service's datasets."""
+"""Removes a bucket's or a key's samples from the service's datasets."""
 
 from picspider.datasets.opening import present_spec
 from picspider.datasets.upkeep import keeping_up

@@ -1,4 +1,4 @@
-"""The rows and pictures of a bucket or a dataset, reduced to the samples of an export."""
+"""Reduces the rows and pictures of a bucket or a dataset to the samples of an export."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ _ADD_PICTURE = """
 
 
 class Sample(NamedTuple):
-    """A stored picture, and the rows that name it."""
+    """Holds a stored picture, and the rows that name it."""
 
     name: str
     sha256: str
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 
 
 class StoredRow(NamedTuple):
-    """One row that may be exported, and its picture."""
+    """Holds one row that may be exported, and its picture."""
 
     id: str
     stem: str  # Rows that share it share their picture. It also gives the export its order.

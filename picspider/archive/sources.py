@@ -1,4 +1,4 @@
-"""What an export asks of the bucket or the dataset that it reads."""
+"""Defines what an export asks of the bucket or the dataset that it reads."""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Protocol

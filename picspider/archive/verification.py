@@ -1,4 +1,4 @@
-"""Checking pictures against their records' hashes, and mending one copy from the other."""
+"""Checks pictures against their records' hashes, and mends one copy from the other."""
 
 import asyncio
 import hashlib
@@ -27,7 +27,7 @@ _CHECK_AT_ONCE = 8
 
 
 class _Version(NamedTuple):
-    """What one record says of a picture. A refresh gives a picture several."""
+    """Holds what one record says of a picture. A refresh gives a picture several."""
 
     name: str
     sha256: str

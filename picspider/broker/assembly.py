@@ -1,4 +1,4 @@
-"""Putting a Lua script together from its own file and the shared ones, since Redis has no import.
+"""Puts a Lua script together from its own file and the shared ones, since Redis has no import.
 
 A line `--#include lanes: make_ready, give_turns` takes those names from `lua/shared/lanes.lua`.
 Each shared file runs once, in a block of its own, which only the names that are asked for leave.

@@ -1,4 +1,4 @@
-"""The trace of who has paused, cancelled, retried, deleted or set what."""
+"""Keeps a log of who has paused, cancelled, retried, deleted or set what."""
 
 import getpass
 import logging

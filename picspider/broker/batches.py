@@ -1,4 +1,4 @@
-"""Reading and steering batches."""
+"""Reads, pauses, resumes, closes and cancels batches."""
 
 import time
 from contextlib import suppress
@@ -19,14 +19,14 @@ from picspider.storage.store import Store
 
 
 class BatchPage(NamedTuple):
-    """Some batches, newest first, and the `after` of the next page if there is one."""
+    """Holds some batches, newest first, and the `after` of the next page if there is one."""
 
     batches: list[Batch]
     following: int | None
 
 
 class Batches:
-    """A caller's hold on every batch. None stands for one that does not exist."""
+    """Reads and changes batches for a caller. A batch that does not exist comes back as None."""
 
     def __init__(self, client: QueueClient, results: Store) -> None:
         self._queues = list(client.queues.values())

@@ -1,4 +1,4 @@
-"""A Bloom filter whose bits live in Redis, so that the whole fleet shares them."""
+"""Keeps a Bloom filter's bits in Redis, so that the whole fleet shares them."""
 
 import hashlib
 import math
@@ -25,7 +25,7 @@ _COMPLETE_BIT, _FILLING_BIT, _FIRST_FILTER_BIT = 0, 1, 8
 
 
 class SharedBloom:
-    """The pictures that one store may hold."""
+    """Remembers which pictures one store may hold."""
 
     def __init__(self, redis: Redis, store_location: str, capacity: int) -> None:
         self._redis = redis

@@ -1,4 +1,4 @@
-"""The callbacks that are still to be sent. lua/send_callbacks.lua says when each is due."""
+"""Keeps the callbacks that are still to be sent. lua/send_callbacks.lua says when each is due."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from picspider.broker.scripts import QueueScripts
 
 
 class Callback(NamedTuple):
-    """A message for a URL: a `body`, or the name of the `record` that is its body."""
+    """Holds a message for a URL: a `body`, or the name of the `record` that is its body."""
 
     id: str
     url: str

@@ -1,4 +1,4 @@
-"""The tasks that a task gives rise to: a page's pictures, and the requests that a spider yields.
+"""Queues the children of a task: a page's pictures, and the requests that a spider yields.
 
 Their messages hold headers and cookies, which a record must not. So they are staged in Redis before
 the parent's record is written, and the record lists only their ids. Those on the record that stands

@@ -1,4 +1,4 @@
-"""A caller's side of the queue: hand in tasks, and find out what became of them."""
+"""Hands a caller's tasks to the queue, and finds out what became of them."""
 
 import asyncio
 import time

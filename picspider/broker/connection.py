@@ -1,4 +1,4 @@
-"""Connecting to Redis, and staying connected."""
+"""Connects to Redis, and connects again after an outage."""
 
 import asyncio
 import logging

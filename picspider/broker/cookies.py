@@ -1,4 +1,4 @@
-"""Sessions: the cookies that tasks of one bucket share, across spiders and workers."""
+"""Keeps the cookies that the tasks of one session share, across spiders and workers."""
 
 import hashlib
 
@@ -12,7 +12,7 @@ SESSION_COOKIES = 500
 
 
 class CookieSession:
-    """One session's jar in Redis."""
+    """Reads and writes one session's cookies in Redis."""
 
     def __init__(self, scripts: QueueScripts, bucket: str, name: str) -> None:
         self._scripts = scripts

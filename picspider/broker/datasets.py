@@ -1,4 +1,4 @@
-"""What Redis knows of a dataset: the rows, samples, records and pushes that are on their way."""
+"""Keeps in Redis the rows, samples, records and pushes that are on their way to a dataset."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ _AT_ONCE = 1000
 
 
 class PendingRow(NamedTuple):
-    """What a plan needs to know of a row that a push has queued, and that is in no shard yet."""
+    """Holds what a plan needs to know of a row that is queued, and is in no shard yet."""
 
     push: str
     picture_id: str
@@ -39,7 +39,7 @@ class PendingRow(NamedTuple):
 
 
 class SpooledSample(NamedTuple):
-    """An entry in a dataset's list of samples. Format 2 kept nothing of its task."""
+    """Names a sample that waits for its shard. Format 2 kept nothing of its task."""
 
     text: bytes  # as it is stored
     batch: str
@@ -54,7 +54,7 @@ class SpooledSample(NamedTuple):
 
 
 class Push(BaseModel):
-    """A push that has queued all its rows."""
+    """Describes a push that has queued all its rows."""
 
     lease: Lease
     batch: str
@@ -64,7 +64,7 @@ class Push(BaseModel):
 
 
 class PackingPlan(NamedTuple):
-    """What a dataset's packer is to do next."""
+    """Says what a dataset's packer is to do next."""
 
     samples: int
     records: int
@@ -79,7 +79,7 @@ async def datasets_due(scripts: QueueScripts) -> list[str]:
 
 
 class DatasetQueue:
-    """One dataset's lists. Its calls raise RedisError."""
+    """Reads and writes one dataset's lists in Redis. Its calls raise RedisError."""
 
     def __init__(self, scripts: QueueScripts, dataset_id: int | str) -> None:
         self.id = str(dataset_id)

@@ -1,4 +1,4 @@
-"""Saying what is wrong with a Redis server, or could go wrong."""
+"""Says what is wrong with a Redis server, or could go wrong."""
 
 import errno
 import re

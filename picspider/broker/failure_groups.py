@@ -1,4 +1,4 @@
-"""The failures that Redis keeps, counted by their batch, cause and host."""
+"""Counts the failures that Redis keeps by their batch, cause and host."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ _REST_FACTOR = 10
 
 
 class FailureGroup(NamedTuple):
-    """What some kept failures have in common."""
+    """Holds what some kept failures have in common."""
 
     spider: str
     batch: str  # as Redis knows it

@@ -1,4 +1,4 @@
-"""The failed tasks that Redis keeps: listing, retrying and dismissing them."""
+"""Lists, retries and dismisses the failed tasks that Redis keeps."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator
@@ -24,7 +24,7 @@ _INVALID = {
 
 
 class KeptFailure(NamedTuple):
-    """An entry of a queue's stream of failures. Format 1 had no `code`, `record` or `batch`."""
+    """Holds one failure from a queue's stream. Format 1 had no `code`, `record` or `batch`."""
 
     entry: str
     fields: dict[bytes, bytes]
@@ -47,7 +47,7 @@ def objection_to(reason: str, *, is_repeatable: bool) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FailureFilter:
-    """Which kept failures are meant. None matches anything."""
+    """Says which kept failures are meant. None matches anything."""
 
     bucket: str | None = None
     reason: str | None = None

@@ -1,4 +1,4 @@
-"""How often the fleet has fetched a page: the older services' `crawlerCount`."""
+"""Counts how often the fleet has fetched a page, for the older services' `crawlerCount`."""
 
 import hashlib
 

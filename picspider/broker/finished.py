@@ -1,4 +1,4 @@
-"""The names of the latest records, in the order that their tasks finished."""
+"""Reads the names of the latest records, in the order that their tasks finished."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ _BOOKMARK_SECONDS = 30 * 24 * 3600
 
 
 class FinishedTasks:
-    """A reader's place in that stream. Redis keeps only its newest entries."""
+    """Follows the stream of finished tasks, of which Redis keeps only the newest."""
 
     def __init__(self, redis: Redis, bookmark: str = "") -> None:
         """Start where a reader with the same `bookmark` last saved its place."""

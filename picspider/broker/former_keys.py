@@ -1,4 +1,4 @@
-"""Moving a queue from the keys that formats 1 and 2 gave it, where those could be another's."""
+"""Moves a queue from the keys that formats 1 and 2 gave it, where those could be another's."""
 
 import re
 

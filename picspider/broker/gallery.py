@@ -1,4 +1,4 @@
-"""The names of the latest pictures, which finish.lua keeps for a few buckets."""
+"""Reads the names of the latest pictures, which finish.lua keeps for a few buckets."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Why pending work does not move: pauses, limits, outages and missing workers."""
+"""Finds out why pending work does not move: pauses, limits, outages or missing workers."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ _HOSTS_NAMED = 3
 
 
 class Line(NamedTuple):
-    """The ready tasks that one batch has for one host, in one queue."""
+    """Describes the ready tasks that one batch has for one host, in one queue."""
 
     spider: str
     batch: str
@@ -26,7 +26,7 @@ class Line(NamedTuple):
 
 
 class Pause(NamedTuple):
-    """A paused site or batch that holds tasks."""
+    """Describes a paused site or batch that holds tasks."""
 
     spider: str
     kind: str  # `site` or `batch`
@@ -41,7 +41,7 @@ class Pause(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Holds:
-    """What holds the busy batches up. Of one with very many hosts, it has looked at a sample."""
+    """Says what holds the busy batches up. Of one with very many hosts, it has seen a sample."""
 
     batches: Mapping[str, Batch]  # by the names that Redis knows them by
     lines: list[Line]

@@ -1,4 +1,4 @@
-"""Hosts' health, which the fleet shares. lua/judge.lua has the rules."""
+"""Shares the health of hosts across the fleet. lua/judge.lua has the rules."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from picspider.queues.verdicts import (
 
 
 class SharedHealth:
-    """One worker's reports on hosts. Good answers wait here for its next call to Redis."""
+    """Sends one worker's reports on hosts. Good answers wait here for its next call to Redis."""
 
     def __init__(self, scripts: QueueScripts) -> None:
         self._scripts = scripts

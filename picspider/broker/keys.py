@@ -1,4 +1,4 @@
-"""The name of every key and channel in Redis, and what each holds.
+"""Names every key and channel in Redis, and says what each holds.
 
 A name that ends in a colon is a stem, to which a host, a worker, a lane or an id is added. Scripts
 get the names that they use as KEYS, and call them `KEY.name`.
@@ -120,7 +120,7 @@ def _check_start_key(key: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class QueueKeys:
-    """The keys of one spider's queue."""
+    """Names the keys of one spider's queue."""
 
     start: str  # list, set or sorted set: messages as callers push them
     seals: str  # list: the numbers of its sealed start keys; see lua/shared/start_keys.lua

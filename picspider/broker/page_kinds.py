@@ -1,4 +1,4 @@
-"""The fleet's memory of which pages need a browser."""
+"""Remembers, for the whole fleet, which pages need a browser."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Finding unfinished tasks by key, URL or id. Nothing indexes those, so the queue is searched."""
+"""Searches the queue for unfinished tasks by key, URL or id, since nothing indexes those."""
 
 import json
 import time
@@ -15,7 +15,7 @@ _PAGE, _MOST_FOUND, _SECONDS = 500, 100, 5
 
 
 class PendingTask(NamedTuple):
-    """A task with no record yet. One that is still in its start key has no id."""
+    """Describes a task with no record yet. One that is still in its start key has no id."""
 
     spider: str
     task_id: str | None

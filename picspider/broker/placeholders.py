@@ -1,4 +1,4 @@
-"""The placeholders that a fleet has found lately, which each worker learns from the others."""
+"""Passes the placeholders that a worker has found to the rest of the fleet."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _LOOK_SECONDS = 1
 
 
 class SharedVerdicts:
-    """A stream of verdicts. A lost one costs only some probes, and so nothing waits for Redis."""
+    """Shares verdicts through a stream. A lost one costs only probes, so nothing waits for it."""
 
     def __init__(self, redis: Any) -> None:
         self._redis = redis

@@ -1,4 +1,4 @@
-"""Keeping two services on one machine from sharing a queue while they write to different stores.
+"""Keeps two services on one machine from sharing a queue while they write to different stores.
 
 Each would take some of the other's tasks, and report success for files that its callers can't find.
 Other machines are not compared, since the same path may be another disk there, and the reverse.
@@ -31,7 +31,7 @@ _KEPT_SECONDS = 3600
 
 
 class _Service(BaseModel):
-    """A `serve`, or a worker that was started by itself."""
+    """Describes a `serve`, or a worker that was started by itself."""
 
     pid: int
     started: float  # seconds since boot, which tell it from a later process with the same pid

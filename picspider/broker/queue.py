@@ -1,4 +1,4 @@
-"""A worker's side of the queue in Redis: admit, claim, defer, finish and renew."""
+"""Admits, claims, defers, finishes and renews a worker's tasks in Redis."""
 
 import asyncio
 import math
@@ -40,7 +40,7 @@ def worker_id_prefix(pid: int) -> str:
 
 
 class RedisQueue:
-    """A worker's queue. Calls that conclude a task wait out an outage; others raise RedisError."""
+    """Hands a worker its tasks. Concluding one waits out an outage; others raise RedisError."""
 
     def __init__(self, scripts: QueueScripts) -> None:
         self.scripts = scripts

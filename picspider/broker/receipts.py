@@ -1,4 +1,4 @@
-"""Telling Redis that tasks have their records, and what it remembers of them afterwards."""
+"""Tells Redis that tasks have their records, and reads what it remembers of them afterwards."""
 
 from bisect import bisect_left
 from collections import Counter

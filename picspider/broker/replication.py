@@ -1,4 +1,4 @@
-"""Waiting for a replica, so that a failover can't undo a write."""
+"""Waits for a replica, so that a failover can't undo a write."""
 
 import time
 from contextlib import suppress
@@ -21,7 +21,7 @@ class UnconfirmedWrite(RedisConnectionError):
 
 
 class ReplicatedRedis(Redis):
-    """A client that returns from a write only once a replica has it, if there is one in step."""
+    """Returns from a write only once a replica has it, if there is one in step."""
 
     _has_replica = False
     _asked_at = float("-inf")

@@ -1,4 +1,4 @@
-"""Running the Lua scripts of one spider's queue."""
+"""Runs the Lua scripts of one spider's queue."""
 
 import logging
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _LOG_AGAIN_SECONDS = 60
 
 
 class QueueScripts:
-    """The atomic steps of one spider's queue, and the names of its keys."""
+    """Runs the atomic steps of one spider's queue, on that queue's keys."""
 
     def __init__(
         self,

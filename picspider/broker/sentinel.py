@@ -1,4 +1,4 @@
-"""A Redis whose primary is found, and replaced, by Sentinel."""
+"""Connects to a Redis whose primary is found, and replaced, by Sentinel."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class _Pool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[mis
 
 
 class SentinelRedis(ReplicatedRedis):
-    """A client that asks the Sentinels for its primary."""
+    """Asks the Sentinels for its primary, and sends its commands there."""
 
     @classmethod
     def at(cls, url: SentinelUrl, **options: Any) -> "SentinelRedis":

@@ -1,4 +1,4 @@
-"""Site rules in Redis, and in the form that a claim needs."""
+"""Keeps site rules in Redis, and puts them in the form that a claim needs."""
 
 import re
 import uuid
@@ -86,7 +86,7 @@ class SiteRuleStore:
 
 
 class RulesInForce(NamedTuple):
-    """One version of the site rules, as a worker holds it."""
+    """Holds one version of the site rules for a worker."""
 
     version: str
     rules: SiteRules

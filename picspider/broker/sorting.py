@@ -1,4 +1,4 @@
-"""Sorting the messages that callers push into a line for each batch and host.
+"""Sorts the messages that callers push into a line for each batch and host.
 
 Redis never reads a message. One script shows a sorter the oldest messages, `placement_of` gives
 each its host and batch, and another script makes tasks of those that are still there. Until then

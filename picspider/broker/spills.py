@@ -1,4 +1,4 @@
-"""Failures that Redis has no room for go to files beside the records, for their batch's retry.
+"""Moves the failures that Redis has no room for to files, where a retry can find them.
 
 A file is written first, and then one script swaps its failures in Redis for its name. Retrying is
 the same in reverse, so each failure is in exactly one place whatever dies.

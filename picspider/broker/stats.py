@@ -1,4 +1,4 @@
-"""What the queues hold and have done, for operators."""
+"""Tells operators what the queues hold and have done."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _RATE_SLOTS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class QueueStats:
-    """One spider's queue at one instant."""
+    """Describes one spider's queue at one instant."""
 
     backlog: int  # unfinished, and not with a live worker
     in_flight: int

@@ -1,4 +1,4 @@
-"""The teams in Redis, their tokens' hashes, and what each has pending."""
+"""Keeps the teams in Redis, with their tokens' hashes and what each has pending."""
 
 import hashlib
 import hmac
@@ -14,7 +14,7 @@ from picspider.contract.teams import Team
 
 
 class StoredTeam(Team):
-    """A team, and the hash by which its token is known."""
+    """Holds a team, and the hash by which its token is known."""
 
     token_hash: str
 

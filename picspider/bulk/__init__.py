@@ -1,1 +1,1 @@
-"""One run of `download` or `push`: from a list, through a plan, to an account of every row."""
+"""Runs `download` and `push`, from a list, through a plan, to an account of every row."""

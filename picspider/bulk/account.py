@@ -1,4 +1,4 @@
-"""The account of a run: the view `account`, with each row of its share and what became of it."""
+"""Builds the SQL view `account`, which has each row of a run and what became of it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +13,7 @@ FAILURE_KIND = "if(reason = 'status', 'status ' || http_code, reason)"
 
 
 class RowCounts(NamedTuple):
-    """How a run's rows ended. A row with several pictures counts once for each."""
+    """Counts how a run's rows ended. A row with several pictures counts once for each."""
 
     rows: int
     stored: int
@@ -30,7 +30,7 @@ class RowCounts(NamedTuple):
 
 
 class FailedRow(NamedTuple):
-    """A picture of the list that failed, or a row that is no task."""
+    """Describes a picture of the list that failed, or a row that is no task."""
 
     place: int
     number: int

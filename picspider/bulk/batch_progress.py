@@ -1,4 +1,4 @@
-"""Waiting for a batch, and showing how far it has come."""
+"""Waits for a batch, and shows how far it has come."""
 
 import asyncio
 from functools import partial
@@ -14,7 +14,7 @@ from picspider.contract.batches import Batch
 
 
 class BatchRound:
-    """What a batch does from one push on. Its counts would also hold the jobs that went before."""
+    """Counts what a batch does from one push on, without the pushes that went before."""
 
     def __init__(self, batches: Batches, before: Batch, last_cancelled: object) -> None:
         self._batches = batches

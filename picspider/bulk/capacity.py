@@ -1,4 +1,4 @@
-"""Whether the disks will last the list."""
+"""Warns when the disks will not have room for the whole list."""
 
 import os
 from collections import Counter

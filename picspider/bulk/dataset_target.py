@@ -1,4 +1,4 @@
-"""A dataset as the target of a `download`."""
+"""Makes a dataset the place where a `download` puts its pictures."""
 
 import dataclasses
 import time

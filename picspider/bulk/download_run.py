@@ -1,4 +1,4 @@
-"""One `download`: read the list, plan, fetch until nothing is missing, and finish."""
+"""Runs one `download`: it reads the list, plans, fetches what is missing, and finishes."""
 
 import itertools
 import signal

@@ -1,4 +1,4 @@
-"""`--drop-identical` and `--drop-similar`: which of a list's rows an earlier row stands for.
+"""Finds the rows that repeat an earlier picture, for `--drop-identical` and `--drop-similar`.
 
 A row is a duplicate if any earlier row has its picture, or one like it, whether that row stays or
 not. So the result does not depend on which came first from the network, or from which part.

@@ -1,4 +1,4 @@
-"""The filters of a run, applied to pictures that earlier runs have stored."""
+"""Applies a run's filters to the pictures that earlier runs have stored."""
 
 from picspider.config import Config
 from picspider.contract.outcomes import Reason, TaskError

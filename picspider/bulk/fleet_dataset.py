@@ -1,4 +1,4 @@
-"""`push --dataset`: the same plan as `download`'s, with a running service to do the fetching."""
+"""Runs `push --dataset`, which plans as `download` does and has a running service fetch."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing
@@ -37,7 +37,7 @@ class _Task(NamedTuple):
 
 
 class PushResult(NamedTuple):
-    """What a push to a dataset has come to, beside the tasks that it queued."""
+    """Says what a push to a dataset has come to, beside the tasks that it queued."""
 
     location: str
     known: int  # rows that the dataset has or awaits

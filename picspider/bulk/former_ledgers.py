@@ -1,4 +1,4 @@
-"""Taking over the SQLite ledgers of formats 1 and 2, and the samples that they had spooled."""
+"""Takes over the SQLite ledgers of formats 1 and 2, and the samples that they had spooled."""
 
 import logging
 import shutil

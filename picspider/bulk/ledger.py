@@ -1,4 +1,4 @@
-"""What earlier runs in one output folder have learnt of each request, as the SQL table `outcomes`.
+"""Keeps what the runs in one output folder have learnt of each request, as `outcomes` in SQL.
 
 For a dataset that is only its failures. What a dataset holds is known from its catalog alone.
 """
@@ -42,7 +42,7 @@ def create_outcomes(tables: Tables) -> None:
 
 
 class Ledger:
-    """A Parquet file in `folder`, and the journals that have not been merged into it yet."""
+    """Keeps outcomes in a Parquet file in `folder`, and merges the workers' journals into it."""
 
     def __init__(self, folder: Path, tables: Tables) -> None:
         folder.mkdir(parents=True, exist_ok=True)

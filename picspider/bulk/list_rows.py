@@ -1,4 +1,4 @@
-"""From a list's entries to the rows of its table, which is what a plan works on."""
+"""Turns a list's entries into the rows of its table, which is what a plan works on."""
 
 from collections.abc import Iterable
 from functools import lru_cache, partial
@@ -29,7 +29,7 @@ _NO_FAILURE = (None, None, None, False)
 
 
 class ListRow(NamedTuple):
-    """One of a row's pictures, or the reason that it has none."""
+    """Holds one of a row's pictures, or the reason that it has none."""
 
     n: int  # its place in the table
     place: int  # that of its row, which its other pictures share

@@ -1,4 +1,4 @@
-"""A list as a Parquet file, `rows` in SQL, which is kept so that a rerun need not read it again."""
+"""Keeps a list as a Parquet file, `rows` in SQL, so that a rerun need not read it again."""
 
 import dataclasses
 import hashlib
@@ -29,7 +29,7 @@ _ROWS_IN_A_GROUP, _BYTES_IN_A_GROUP = 20_000, 16 * 1024 * 1024
 
 
 class ListFacts(BaseModel):
-    """What is known of a list beside its rows."""
+    """Holds what is known of a list beside its rows."""
 
     fingerprint: str = ""  # of its files, and of the flags that it was read with
     sizes: list[int] = []

@@ -1,4 +1,4 @@
-"""The workers of a `download` that runs on one machine."""
+"""Runs the workers of a `download` that runs on one machine."""
 
 import time
 import uuid

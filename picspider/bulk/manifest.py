@@ -1,4 +1,4 @@
-"""The files that a run leaves for its user: the manifest, the failures and the changes."""
+"""Writes the files that a run leaves for its user: the manifest, the failures and the changes."""
 
 import csv
 import itertools

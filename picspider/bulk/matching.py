@@ -1,4 +1,4 @@
-"""Telling which sample each row of a list stands for.
+"""Tells which sample each row of a list stands for.
 
 It reads the tables `rows`, `samples` and `waiting`, and makes these:
 

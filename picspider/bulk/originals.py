@@ -1,4 +1,4 @@
-"""A store of originals as the target of a `download`."""
+"""Makes a store of originals the place where a `download` puts its pictures."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,7 +27,7 @@ from picspider.storage.tables import Tables
 
 
 class Originals:
-    """A file for each picture and each record. The ledger says which rows have them."""
+    """Gives each picture and each record a file. The ledger says which rows have them."""
 
     dataset = None
     needs_every_row = False

@@ -1,4 +1,4 @@
-"""A run's hold on its output folder."""
+"""Locks a run's output folder, and lays it out."""
 
 import fcntl
 import shutil
@@ -12,7 +12,7 @@ from picspider.config import ConfigError
 
 
 class OutputFolder(NamedTuple):
-    """The places that a run keeps its own files in."""
+    """Names the places that a run keeps its own files in."""
 
     state: Path  # for what later runs need
     work: Path  # for what only this run does

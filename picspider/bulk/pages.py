@@ -1,4 +1,4 @@
-"""`--pages`: the page spider reads a list's pages, and their pictures become the list's rows."""
+"""Has the page spider read a list's pages for `--pages`. Their pictures become the rows."""
 
 import hashlib
 import os

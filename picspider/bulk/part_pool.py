@@ -1,4 +1,4 @@
-"""A run's workers, each of which has its own part of the rows."""
+"""Starts and feeds a run's workers, each of which has its own part of the rows."""
 
 import logging
 import math
@@ -30,14 +30,14 @@ _UNWRITABLE_SECONDS, _STOP_SECONDS = 15, 15
 
 
 class Standing(NamedTuple):
-    """How many rows some workers have been given, and how far they have come."""
+    """Counts how many rows some workers have been given, and how far they have come."""
 
     rows: int = 0
     status: PartStatus = PartStatus()
 
 
 class _Part:
-    """One worker process, which is started again if it dies."""
+    """Runs one worker process, and starts it again if it dies."""
 
     def __init__(
         self, order: PartOrder, overrides: Mapping[str, str], environment: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""A run's last look for placeholders, with the evidence of all its workers and of earlier runs.
+"""Looks for placeholders at a run's end, with the evidence of all workers and earlier runs.
 
 It reads a view `pictures`, with each picture's `host`, `url`, `final_url`, `sha256`, `width` and
 `height`, whether it `is_new`, and the `n` of its row if the run has one for it.

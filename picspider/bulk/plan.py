@@ -1,4 +1,4 @@
-"""The plan: what must be fetched, edited and removed for a dataset to follow a list."""
+"""Works out what must be fetched, edited and removed for a dataset to follow a list."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from picspider.storage.tables import quoted
 
 @dataclass(frozen=True, kw_only=True)
 class RunTerms:
-    """What a run has been told to do with a dataset."""
+    """Says what a run has been told to do with a dataset."""
 
     list_name: str | None  # "" for a pipe; None for a failures.csv that does not name its list
     share: Share
@@ -51,7 +51,7 @@ class RunTerms:
 
 
 class Fetch(NamedTuple):
-    """A request to make."""
+    """Describes a request to make."""
 
     n: int  # its row's place in the table
     request: str

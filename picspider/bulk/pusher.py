@@ -1,4 +1,4 @@
-"""Feeding a list to a running service, no faster than it drains."""
+"""Feeds a list to a running service, no faster than it drains."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""The plans that are refused, since they are likelier to be mistakes than to be meant."""
+"""Refuses the plans that are likelier to be mistakes than to be meant."""
 
 from pydantic_core import from_json
 

@@ -1,4 +1,4 @@
-"""The files that a run leaves for its user, and what it says of them."""
+"""Ends a run: it writes the files for its user, and says what is in them."""
 
 import hashlib
 import itertools

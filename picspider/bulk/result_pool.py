@@ -1,4 +1,4 @@
-"""Workers that keep nothing, and send each result back through a socket."""
+"""Runs workers that keep nothing, and send each result back through a socket."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ from picspider.supervision.cores import core_count
 
 
 class ResultPool:
-    """A spider's workers, with their files in `folder`. `spec` is what pictures are made into."""
+    """Runs a spider's workers, with files in `folder`. `spec` is what pictures are made into."""
 
     def __init__(
         self,

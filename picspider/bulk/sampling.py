@@ -1,4 +1,4 @@
-"""`--sample`: drawing rows from a whole list, and estimating the list from what they came to."""
+"""Draws rows from a whole list for `--sample`, and estimates the list from their results."""
 
 import dataclasses
 import math
@@ -25,14 +25,14 @@ _Z = statistics.NormalDist().inv_cdf(0.995)  # for bounds that hold 99 times in 
 
 
 class Draw(NamedTuple):
-    """Some of a list's rows, in its order, and how many it has."""
+    """Holds some of a list's rows, in its order, and how many it has."""
 
     rows: list[Row]
     total: int
 
 
 class Guess(NamedTuple):
-    """A figure, and its bounds."""
+    """Holds a figure, and its bounds."""
 
     value: float
     least: float
@@ -79,7 +79,7 @@ def seconds_for(ends: Sequence[float], scale: float) -> Guess:
 
 
 class SampleReport(RunReport):
-    """The report of a run whose files are thrown away. Only its page is kept."""
+    """Writes the report of a run whose files are thrown away. Only its page is kept."""
 
     def __init__(self, drawn: Draw, page: Path, **fields: Any) -> None:
         super().__init__(**fields)

@@ -1,4 +1,4 @@
-"""All that one `download` holds, from its output folder's lock to its report."""
+"""Sets up all that one `download` needs, from its output folder's lock to its report."""
 
 import errno
 from collections.abc import Callable, Iterator

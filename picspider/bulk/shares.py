@@ -1,4 +1,4 @@
-"""`--part`: the fixed shares of a list."""
+"""Divides a list into the fixed shares that `--part` names."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from picspider.queues.limits import number_of
 
 
 class Share(NamedTuple):
-    """One of several shares of a list. A row's URL decides it, and not its place."""
+    """Picks one of several shares of a list. A row's URL decides it, and not its place."""
 
     part: int = 1
     parts: int = 1

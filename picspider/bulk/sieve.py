@@ -1,4 +1,4 @@
-"""Passing over the rows of a Parquet list that are another `--part`'s, without parsing them."""
+"""Passes over the rows of a Parquet list that are another `--part`'s, without parsing them."""
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Taking rows through ordinary workers, and handing their samples to the caller."""
+"""Takes rows through ordinary workers, and hands their samples to the caller."""
 
 import itertools
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _ROWS_AHEAD = 2500
 
 @dataclass(frozen=True)
 class SampleError:
-    """Why a row has no picture. docs/errors.md lists the reasons."""
+    """Says why a row has no picture. docs/errors.md lists the reasons."""
 
     reason: str
     detail: str
@@ -41,7 +41,7 @@ class SampleError:
 
 @dataclass(frozen=True, kw_only=True)
 class StreamedSample:
-    """One picture of a list, or else its error."""
+    """Holds one picture of a list, or else its error."""
 
     columns: dict[str, Any]  # its row's, with what a transform has made of them
     data: bytes | None = field(default=None, repr=False)

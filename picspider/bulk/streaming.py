@@ -1,4 +1,4 @@
-"""Fetching a list's first rows while the rest is still being read."""
+"""Fetches a list's first rows while the rest is still being read."""
 
 import queue
 import threading

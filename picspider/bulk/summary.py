@@ -1,4 +1,4 @@
-"""What a run tells its user at the end."""
+"""Writes the summary that a run shows its user at the end."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""What a `download` asks of the place that its pictures go to."""
+"""Defines what a `download` asks of the place that its pictures go to."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -14,7 +14,7 @@ from picspider.reports.gallery import Gallery
 
 
 class Target(Protocol):
-    """A dataset, or a store of originals."""
+    """Takes the pictures of a `download`. It is a dataset, or a store of originals."""
 
     ledger: Ledger
     placeholders: RunPlaceholders

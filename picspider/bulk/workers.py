@@ -1,4 +1,4 @@
-"""What a `download` asks of those who do its work: processes here, or a cluster."""
+"""Defines what a `download` asks of those who do its work: processes here, or a cluster."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from picspider.storage.tables import Tables
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings:
-    """How a run's workers are to fetch."""
+    """Says how a run's workers are to fetch."""
 
     config: Config
     overrides: Mapping[str, str]  # the settings that differ from the environment's
@@ -33,7 +33,7 @@ class WorkerSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class RunParts:
-    """What a run and its workers both work on."""
+    """Holds what a run and its workers both work on."""
 
     settings: WorkerSettings
     output: OutputFolder

@@ -1,1 +1,1 @@
-"""The `picspider` command: one file for each subcommand."""
+"""Holds the `picspider` command, with one file for each subcommand."""

@@ -1,4 +1,4 @@
-"""The commands, and what each of their errors comes to."""
+"""Puts the commands together, and turns their errors into messages and exit codes."""
 
 import importlib
 import sys

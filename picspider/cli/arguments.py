@@ -1,4 +1,4 @@
-"""From what a Python caller gives to what the command takes: rows, and flags as words."""
+"""Turns a Python caller's arguments into what the command takes: rows, and flags as words."""
 
 import os
 import pickle

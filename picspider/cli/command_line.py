@@ -1,4 +1,4 @@
-"""A run's own command, as its report shows it for the user to run again."""
+"""Writes a run's own command, as its report shows it for the user to run again."""
 
 import shlex
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`picspider crawl`: one worker, with no scrapy.cfg needed."""
+"""`picspider crawl` runs one worker, and needs no scrapy.cfg."""
 
 import json
 import os

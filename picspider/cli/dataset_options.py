@@ -1,4 +1,4 @@
-"""The options that shape a dataset, which `download`, `push` and `export` share."""
+"""Defines the options that shape a dataset, which `download`, `push` and `export` share."""
 
 import importlib
 import re

@@ -1,4 +1,4 @@
-"""The flags of `picspider download`, and what follows from them alone."""
+"""Defines the flags of `picspider download`, and what follows from them alone."""
 
 import os
 import urllib.request
@@ -43,7 +43,7 @@ def _of_pages(text: str, *names: str, **more: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadFlags:
-    """What the user has asked for. Each field is a flag of the command."""
+    """Holds what the user has asked for. Each field is a flag of the command."""
 
     path: lists.ListPath
     bucket: lists.Bucket = None

@@ -1,4 +1,4 @@
-"""`picspider download` as a function."""
+"""Offers `picspider download` as a Python function."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The options that `download` and `push` share."""
+"""Defines the options that `download` and `push` share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The entry point. It imports little, so that a worker can start before the command has."""
+"""Starts the command. It imports little, so that a worker can start before the command has."""
 
 import gc
 import os

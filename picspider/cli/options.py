@@ -1,4 +1,4 @@
-"""What the subcommands share: the `-s` option and the settings that come of it."""
+"""Defines what the subcommands share: the `-s` option and the settings that come of it."""
 
 import logging
 import os

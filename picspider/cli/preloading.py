@@ -1,4 +1,4 @@
-"""What a spare worker does while it waits for its order."""
+"""Imports what a spare worker will need, while it waits for its order."""
 
 from contextlib import suppress
 from importlib import import_module

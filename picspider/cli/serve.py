@@ -1,4 +1,4 @@
-"""`picspider serve`: the gateway, supervised workers and, if need be, Redis."""
+"""`picspider serve` runs the gateway, supervised workers and, if need be, Redis."""
 
 import asyncio
 import json

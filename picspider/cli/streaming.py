@@ -1,4 +1,4 @@
-"""`picspider.stream`: a list's samples as they arrive, with nothing kept."""
+"""`picspider.stream` yields a list's samples as they arrive, and keeps nothing."""
 
 import os
 from collections.abc import Iterable, Iterator

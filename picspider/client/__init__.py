@@ -1,4 +1,4 @@
-"""A client of the gateway, for other programs. It does not import Scrapy."""
+"""Lets other programs call the gateway. It does not import Scrapy."""
 
 from picspider.client.asynchronous import AsyncClient
 from picspider.client.blocking import Client

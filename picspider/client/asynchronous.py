@@ -1,4 +1,4 @@
-"""The client for asyncio."""
+"""Calls the gateway from programs that use asyncio."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -12,7 +12,7 @@ from picspider.contract.batches import Batch, BatchAction
 
 
 class AsyncClient:
-    """`Client`, with methods to await."""
+    """Does what `Client` does, with methods to await."""
 
     def __init__(
         self, url: str = protocol.DEFAULT_URL, *, token: str | None = None, patience: float = 60

@@ -1,4 +1,4 @@
-"""The client for programs that block."""
+"""Calls the gateway from programs that block."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping

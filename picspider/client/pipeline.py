@@ -1,4 +1,4 @@
-"""An item pipeline for other Scrapy projects, in the place of Scrapy's own ImagesPipeline."""
+"""Lets another Scrapy project use picspider in the place of Scrapy's own ImagesPipeline."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""What the two clients say to the gateway, and make of its answers. Nothing here does I/O.
+"""Builds the two clients' requests, and reads the gateway's answers. It does no I/O.
 
 Each exchange is a generator. It yields a request to send or seconds to sleep, is sent the response,
 and returns the result, so that the blocking client and the asynchronous one share all their logic.
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Call(NamedTuple):
-    """A request to the gateway."""
+    """Describes a request to the gateway."""
 
     method: str
     path: str
@@ -63,7 +63,7 @@ class GatewayError(Exception):
 
 @dataclass
 class Submission:
-    """What became of the tasks that were handed in."""
+    """Says what became of the tasks that were handed in."""
 
     accepted: int = 0
     refused: list[Record] = field(default_factory=list)  # the records of those that are not valid

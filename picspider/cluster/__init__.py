@@ -1,1 +1,1 @@
-"""`download --on`: one list, read and fetched by the nodes of a Ray or Spark cluster."""
+"""Has the nodes of a Ray or Spark cluster read and fetch one list, for `download --on`."""

@@ -1,4 +1,4 @@
-"""Dividing a list's rows into parts that take about as long as each other.
+"""Divides a list's rows into parts that take about as long as each other.
 
 A part gets whole hosts, so that their look-ups, connections and limits stay in one process. A host
 that would be more than a small share of a part is spread over several, as far as its limits allow.
@@ -75,7 +75,7 @@ class Division(NamedTuple):
 
 
 class WantedRows(NamedTuple):
-    """The rows of one chunk that are to be fetched, by their places in it."""
+    """Names the rows of one chunk that are to be fetched, by their places in it."""
 
     places: bytes  # 32-bit numbers, in order
     origins: dict[int, bytes]  # of those whose SampleOrigin is not the plain one

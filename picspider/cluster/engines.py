@@ -1,4 +1,4 @@
-"""What picspider asks of a cluster. The engine schedules the calls, and repeats a lost node's."""
+"""Defines what picspider asks of a cluster, which schedules calls and repeats lost ones."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager

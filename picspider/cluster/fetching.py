@@ -1,4 +1,4 @@
-"""What a node does with one part: it runs an ordinary worker on it, in a scratch folder."""
+"""Fetches one part on a node, by running an ordinary worker on it in a scratch folder."""
 
 import pickle
 import time
@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 500
 
 
 class Round(NamedTuple):
-    """What all the parts of one round of fetching are told."""
+    """Holds what all the parts of one round of fetching are told."""
 
     name: str
     config: Config
@@ -42,7 +42,7 @@ class Round(NamedTuple):
 
 
 class PartResult(NamedTuple):
-    """The files that a part's worker has written for its driver."""
+    """Holds the files that a part's worker has written for its driver."""
 
     journal: bytes
     verdicts: bytes

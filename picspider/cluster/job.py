@@ -1,4 +1,4 @@
-"""A job's folder in the destination, through which its driver and its nodes pass rows.
+"""Keeps a job's folder in the destination, through which its driver and its nodes pass rows.
 
 Rows may hold secrets, and a killed driver leaves the folder behind. So all of it is encrypted, with
 a key that only the driver and its tasks ever have.
@@ -33,7 +33,7 @@ def _login_for_s3() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Job:
-    """One run on a cluster. Its calls block, and raise OSError."""
+    """Reads and writes the files of one run on a cluster. Its calls block, and raise OSError."""
 
     places: Sequence[str]  # that the nodes will write to. The folder is in the first.
     folder: str

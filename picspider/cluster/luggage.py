@@ -1,4 +1,4 @@
-"""What a worker on a node needs from the driver's machine: settings, files and the user's code."""
+"""Packs what a node's worker needs from the driver: settings, files and the user's code."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ _TRANSFORM = "transform"
 
 
 class Luggage(NamedTuple):
-    """A worker's environment and settings, and the files that those name."""
+    """Holds a worker's environment and settings, and the files that those name."""
 
     environment: dict[str, str]
     overrides: dict[str, str]

@@ -1,4 +1,4 @@
-"""The look that each node is given before a job starts."""
+"""Checks that each node is fit for a job before it starts."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from picspider.version import __version__
 
 
 class Node(NamedTuple):
-    """What a node says of itself."""
+    """Holds what a node says of itself."""
 
     machine: str
     version: str

@@ -1,4 +1,4 @@
-"""Ray as the engine."""
+"""Runs a job's calls on Ray."""
 
 import logging
 import os

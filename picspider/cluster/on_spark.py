@@ -1,4 +1,4 @@
-"""Spark as the engine."""
+"""Runs a job's calls on Spark."""
 
 import os
 import signal

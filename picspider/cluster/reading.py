@@ -1,4 +1,4 @@
-"""Reading a list on the cluster: piece by piece, into chunks of its table."""
+"""Reads a list on the cluster, piece by piece, into chunks of its table."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 class Piece(NamedTuple):
-    """A file of a list, or some rows of a Parquet file."""
+    """Names a file of a list, or some rows of a Parquet file."""
 
     number: int
     path: str
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """How a list is read."""
+    """Says how a list is read."""
 
     options: ListOptions
     entry_maker: Callable[[], EntryMaker]
@@ -42,7 +42,7 @@ class Reader(NamedTuple):
 
 
 class ReadPiece(NamedTuple):
-    """What reading a piece has told, and the names of its chunks."""
+    """Holds what reading a piece has told, and the names of its chunks."""
 
     facts: ListFacts
     chunks: list[str]

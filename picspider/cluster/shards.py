@@ -1,4 +1,4 @@
-"""Joining the short shards that parts have left, on a node."""
+"""Joins the short shards that parts have left, on a node."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""How the parts of a round stand, by the small file that each keeps fresh in the job's folder."""
+"""Tells how a round's parts stand, by the small file that each keeps fresh in the job's folder."""
 
 import time
 from contextlib import suppress

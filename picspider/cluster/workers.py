@@ -1,4 +1,4 @@
-"""The driver of a `download` on a cluster. It plans and reports, and the nodes do the rest."""
+"""Drives a `download` on a cluster. It plans and reports, and the nodes do the rest."""
 
 import array
 import hashlib

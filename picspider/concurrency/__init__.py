@@ -1,1 +1,1 @@
-"""Small tools for asyncio: doing calls in groups, and stopping tasks."""
+"""Holds small tools for asyncio, which do calls in groups and stop tasks."""

@@ -1,4 +1,4 @@
-"""Stopping background tasks for certain."""
+"""Stops background tasks for certain."""
 
 import asyncio
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Group commit: calls that arrive together share one round trip or one disk flush."""
+"""Lets calls that arrive together share one round trip or one disk flush."""
 
 import asyncio
 import sys

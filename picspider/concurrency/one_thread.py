@@ -1,4 +1,4 @@
-"""Running Python's own work beside the event loop, one piece at a time."""
+"""Runs Python's own work beside the event loop, one piece at a time."""
 
 import asyncio
 from collections.abc import Callable

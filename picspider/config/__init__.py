@@ -1,4 +1,4 @@
-"""The settings, typed and checked. Their defaults are in settings.py."""
+"""Gives the settings their types, and checks them. Their defaults are in settings.py."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,7 +38,7 @@ _REDIS_DEFAULTS = {"REDIS_HOST": "127.0.0.1", "REDIS_PORT": 6379, "REDIS_DB": 0}
 
 
 class ConfigError(Exception):
-    """Something the operator has to change; the message says what."""
+    """The operator has to change something, and the message says what."""
 
 
 def _named(setting: str, **constraints: Any) -> Any:
@@ -46,7 +46,7 @@ def _named(setting: str, **constraints: Any) -> Any:
 
 
 class Config(BaseModel):
-    """The settings. A field `name` is `PICSPIDER_NAME`, unless it names another setting."""
+    """Holds the settings. A field `name` is `PICSPIDER_NAME`, unless it names another."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, alias_generator=lambda name: f"PICSPIDER_{name.upper()}"

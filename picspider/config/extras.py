@@ -1,4 +1,4 @@
-"""Optional libraries, which are imported only where they are used."""
+"""Imports an optional library where it is used, or says how to install it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The form of REDIS_URL that names Sentinels."""
+"""Reads the form of REDIS_URL that names Sentinels."""
 
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
@@ -14,7 +14,7 @@ def names_sentinels(url: str) -> bool:
 
 
 class SentinelUrl(NamedTuple):
-    """redis+sentinel://[user:password@]host:port,host:port/service[/db][?sentinel_password=…]"""
+    """Holds redis+sentinel://[user:password@]host:port,…/service[/db][?sentinel_password=…]."""
 
     sentinels: list[tuple[str, int]]
     service: str

@@ -1,4 +1,4 @@
-"""Settings from the TOML file that PICSPIDER_SETTINGS_FILE names."""
+"""Reads settings from the TOML file that PICSPIDER_SETTINGS_FILE names."""
 
 import os
 import tomllib

@@ -1,1 +1,1 @@
-"""What callers rely on: tasks, records and result codes. Imports nothing else of ours."""
+"""Defines what callers rely on: tasks, records and result codes. It imports no other package."""

@@ -1,4 +1,4 @@
-"""A batch as callers see it, and what they may set on it."""
+"""Defines a batch as callers see it, and what they may set on it."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ BatchAction = Literal["close", "pause", "resume", "cancel", "retry"]
 
 
 class Batch(BaseModel):
-    """A named job. `total` is always the sum of the other four counts."""
+    """Describes a named group of tasks. `total` is always the sum of the other four counts."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -40,7 +40,7 @@ class Batch(BaseModel):
 
 
 class BatchChanges(BaseModel):
-    """What to set on a batch. What is left out stays as it is."""
+    """Says what to set on a batch. What is left out stays as it is."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""The types of a list's columns: telling them, joining them, and giving a value one.
+"""Tells the types of a list's columns, joins them, and converts a value to one.
 
 A type is a scalar's name as Hugging Face spells it, a list with the type of its items, or a dict
 with the types of its fields. Any value can be a `string`, so any two types have one in common.

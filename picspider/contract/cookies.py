@@ -1,4 +1,4 @@
-"""Cookies, kept and sent as a browser does (RFC 6265bis). Both engines use this one form."""
+"""Keeps and sends cookies as a browser does (RFC 6265bis). Both engines use this one form."""
 
 import ipaddress
 import re
@@ -18,7 +18,7 @@ _SAME_SITE = {"strict": "Strict", "lax": "Lax", "none": "None"}
 
 
 class Cookie(NamedTuple):
-    """One cookie. A `domain` that starts with a dot takes in its subdomains."""
+    """Holds one cookie. A `domain` that starts with a dot takes in its subdomains."""
 
     name: str
     value: str
@@ -85,7 +85,7 @@ class Cookie(NamedTuple):
 
 
 class CookieJar:
-    """One task's cookies. It knows which have changed, so that tasks can share a session."""
+    """Holds one task's cookies, and knows which have changed, so that tasks can share them."""
 
     def __init__(self, cookies: Iterable[Cookie] = ()) -> None:
         self._at_first = {cookie.identity: cookie for cookie in cookies}

@@ -1,4 +1,4 @@
-"""Pictures that are written out in their URL."""
+"""Reads pictures that are written out in their URL."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""What a dataset is to be like."""
+"""Defines what a dataset is to be like."""
 
 from typing import Annotated, Any, Literal
 
@@ -39,7 +39,7 @@ def as_name_template(text: str) -> str:
 
 
 class Shaping(BaseModel):
-    """The flags that decide what samples and shards are like. Each field is named as its flag."""
+    """Holds the flags that shape samples and shards. Each field is named as its flag."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -73,7 +73,7 @@ class Shaping(BaseModel):
 
 
 class DatasetSpec(BaseModel):
-    """What all the shards of a dataset are like."""
+    """Says what all the shards of a dataset are like."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -111,7 +111,7 @@ class DatasetSpec(BaseModel):
 
 
 class SampleOrigin(BaseModel):
-    """What the plan tells a worker of the sample that a task is to become."""
+    """Holds what the plan tells a worker of the sample that a task is to become."""
 
     list_name: str | None
     replaces: str | None = None  # the serial of the sample that it takes the place of

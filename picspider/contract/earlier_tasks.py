@@ -1,4 +1,4 @@
-"""Migrating the tasks that formats 1 and 2 accepted, so that they run as they would have."""
+"""Migrates the tasks that formats 1 and 2 accepted, so that they run as they would have."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -35,7 +35,7 @@ _WERE_IGNORED = (
 
 
 class MigratedTask(NamedTuple):
-    """A message that is a valid task today, and the names of the fields that it has lost."""
+    """Holds a message that is a valid task today, and the names of the fields that it has lost."""
 
     message: bytes
     ignored: list[str]

@@ -1,4 +1,4 @@
-"""The field types that tasks share, as loosely as callers really send them."""
+"""Defines the field types that tasks share, as loosely as callers really send them."""
 
 import re
 from collections.abc import Iterable

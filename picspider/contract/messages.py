@@ -1,4 +1,4 @@
-"""From the bytes of a message to its fields, within the stated limits."""
+"""Decodes the bytes of a message into its fields, within the stated limits."""
 
 import codecs
 import re

@@ -1,4 +1,4 @@
-"""Unknown fields that look like a misspelling of a real one."""
+"""Finds unknown fields that look like a misspelling of a real one."""
 
 import difflib
 from collections.abc import Collection

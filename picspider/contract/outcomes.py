@@ -1,10 +1,10 @@
-"""How a task can end: the result codes and the closed list of reasons."""
+"""Defines how a task can end: the result codes and the closed list of reasons."""
 
 from enum import IntEnum, StrEnum
 
 
 class Result(IntEnum):
-    """A record's `task_result`."""
+    """Lists the values of a record's `task_result`."""
 
     ACCEPTED = 0
     SUCCESSFUL = 1000
@@ -35,7 +35,7 @@ _MESSAGES = {
 
 
 class Reason(StrEnum):
-    """Why a task failed. Each reason belongs to one result code."""
+    """Says why a task failed. Each reason belongs to one result code."""
 
     result: Result
 
@@ -98,7 +98,7 @@ def is_gone(reason: str, http_code: int) -> bool:
 
 
 class TaskError(Exception):
-    """A task's failure. `detail` goes into the record, so it holds no secret."""
+    """A task has failed. `detail` goes into the record, so it holds no secret."""
 
     def __init__(self, reason: Reason, detail: str, *, http_code: int = 0) -> None:
         super().__init__(detail)

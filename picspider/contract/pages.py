@@ -1,4 +1,4 @@
-"""The parts of a page's task: its actions, what it loads, and the pictures that it queues."""
+"""Defines the parts of a page's task: its actions, what it loads, and the pictures it queues."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +20,7 @@ _Text = Annotated[str, Field(min_length=1)]
 
 
 class Action(BaseModel):
-    """One step in a page. It has one of the fields that name a step."""
+    """Describes one step in a page. It has one of the fields that name a step."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -58,7 +58,7 @@ class Action(BaseModel):
 
 
 class PictureChoice(BaseModel):
-    """Which of a page's pictures are queued, and under what names."""
+    """Says which of a page's pictures are queued, and under what names."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 

@@ -1,4 +1,4 @@
-"""The tasks of a spider that has a `parse`."""
+"""Defines the tasks of a spider that has a `parse`."""
 
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from picspider.contract.tasks import IDEMPOTENT_METHODS, HtmlTask, given_fields,
 
 
 class PageCall(BaseModel):
-    """A scrapy-playwright `PageMethod`."""
+    """Describes a scrapy-playwright `PageMethod`."""
 
     method: str
     is_spiders: bool = False  # a method of the spider, not of the page
@@ -19,7 +19,7 @@ class PageCall(BaseModel):
 
 
 class YieldedRequest(BaseModel):
-    """What a spider's request has beyond the fields of a task."""
+    """Holds what a spider's request has beyond the fields of a task."""
 
     callback: str | None = None
     errback: str | None = None
@@ -34,7 +34,7 @@ class YieldedRequest(BaseModel):
 
 
 class ParsedTask(HtmlTask):
-    """A page for a spider's own `parse`. Each such spider has a subclass, with its name."""
+    """Asks for a page for a spider's own `parse`. Each such spider has a subclass of it."""
 
     defaults: ClassVar[Fields] = {}
 

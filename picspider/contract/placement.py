@@ -1,4 +1,4 @@
-"""Where a message waits in the queue, found without the cost of checking its whole task."""
+"""Finds where a message waits in the queue, without the cost of checking its whole task."""
 
 import json
 from contextlib import suppress
@@ -17,7 +17,7 @@ from picspider.contract.urls import MAX_URL_BYTES, parse_url
 
 
 class Placement(NamedTuple):
-    """A task's host and the name of its batch."""
+    """Holds a task's host and the name of its batch."""
 
     host: str  # "" if it has none
     batch: str

@@ -1,4 +1,4 @@
-"""The name by which sites address this crawler in their rules."""
+"""Finds the name by which sites address this crawler in their rules."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Who is told when a task has its record."""
+"""Finds who is told when a task has its record."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ _FIELDS: dict[str, TypeAdapter[Any]] = {
 
 
 class Recipients(NamedTuple):
-    """A task's `callback` and `reply_to`."""
+    """Holds a task's `callback` and `reply_to`."""
 
     callback: str | None = None
     reply_to: str | None = None

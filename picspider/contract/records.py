@@ -1,4 +1,4 @@
-"""The one JSON record that every task ends in."""
+"""Builds the one JSON record that every task ends in."""
 
 import socket
 import time
@@ -27,7 +27,7 @@ Record = dict[str, Any]
 
 
 class EchoedFields(NamedTuple):
-    """What a record repeats of its task."""
+    """Holds what a record repeats of its task."""
 
     bucket: str
     key: str
@@ -81,7 +81,7 @@ class EchoedFields(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class TaskHistory:
-    """How the work on a task went."""
+    """Says how the work on a task went."""
 
     task_id: str
     started: float

@@ -1,4 +1,4 @@
-"""What makes a row of a list the same as a sample of a dataset.
+"""Defines what makes a row of a list the same as a sample of a dataset.
 
 These rules are part of the stored format: with others, a rerun would add every row again.
 """

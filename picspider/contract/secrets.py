@@ -1,4 +1,4 @@
-"""What counts as a secret, and how it is taken out of everything that is made to be passed on.
+"""Decides what counts as a secret, and takes it out of everything that may be passed on.
 
 Shards, cards, manifests, summaries and logs all go through `masked`.
 """

@@ -1,4 +1,4 @@
-"""The syntax of a `Set-Cookie` header (RFC 6265bis, sections 5.1.1 and 5.6)."""
+"""Parses a `Set-Cookie` header (RFC 6265bis, sections 5.1.1 and 5.6)."""
 
 import re
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ _DATE_PARTS = {
 
 
 class SetCookie(NamedTuple):
-    """The parts of one header. Attributes have lower-case names, and the last of a name counts."""
+    """Holds one header's parts. Attributes have lower-case names, and a name's last counts."""
 
     name: str
     value: str

@@ -1,4 +1,4 @@
-"""Taking the signature out of a URL, since a new signature names the same picture.
+"""Takes the signature out of a URL, since a new signature names the same picture.
 
 This removes less than secrets.py masks. A value such as `token` may be all that tells one picture
 from another, and to remove it would make one sample of them all.

@@ -1,4 +1,4 @@
-"""Site rules: how the whole fleet treats the hosts that match a pattern."""
+"""Defines site rules, which say how the whole fleet treats the hosts that match a pattern."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ _MAX_STARS = 3  # Each multiplies the time that a long host name takes not to ma
 
 
 class SiteRule(BaseModel):
-    """What is left out comes from a wider rule, or from the settings."""
+    """Sets how some hosts are treated. The rest comes from a wider rule, or the settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

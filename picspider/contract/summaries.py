@@ -1,11 +1,11 @@
-"""What a `download` comes to."""
+"""Defines the summary that a `download` returns."""
 
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 
 class Estimate(TypedDict):
-    """What a whole list would come to, by a sample of it."""
+    """Says what a whole list would come to, by a sample of it."""
 
     rows: int  # in the whole list
     stored: int
@@ -16,7 +16,7 @@ class Estimate(TypedDict):
 
 @dataclass(frozen=True)
 class DownloadSummary:
-    """`rows` is the sum of the next three. A row with several pictures counts once for each."""
+    """Sums up a run. `rows` is the next three added up, and counts each picture of a row."""
 
     rows: int
     stored: int

@@ -1,4 +1,4 @@
-"""The kinds of task."""
+"""Defines the kinds of task, and checks their fields."""
 
 import codecs
 import hashlib
@@ -38,7 +38,7 @@ _OF_ONE_SPIDER = frozenset(
 
 
 class Task(BaseModel):
-    """What every task has. Unknown fields are ignored; null and "" count as not given."""
+    """Holds what every task has. Unknown fields are ignored; null and "" count as not given."""
 
     spider: ClassVar[str]
     platform: ClassVar[str]  # the `platform_name` of its records
@@ -154,7 +154,7 @@ class Task(BaseModel):
 
 
 class PictureTask(Task):
-    """A picture to fetch and store."""
+    """Asks for a picture to be fetched and stored."""
 
     spider = "picture_download"
     platform = "picture"
@@ -203,7 +203,7 @@ class PictureTask(Task):
 
 
 class TextTask(Task):
-    """A task whose answer is the response itself: a page or an API call."""
+    """Asks for a response itself, as a page or an API call does."""
 
     charset: str | None = Field(None, description="Overrides the response's own charset.")
     save: bool = Field(
@@ -221,13 +221,13 @@ class TextTask(Task):
 
 
 class QueueItem(BaseModel):
-    """What callers of the older Seneca service send with a page: how often it was crawled."""
+    """Holds how often a page was crawled, as callers of the older Seneca service send it."""
 
     crawler_count: int | None = Field(None, alias="crawlerCount", ge=0)
 
 
 class HtmlTask(TextTask):
-    """A page to render or fetch."""
+    """Asks for a page to be rendered or fetched."""
 
     spider = "html"
     platform = "html"
@@ -289,7 +289,7 @@ class HtmlTask(TextTask):
 
 
 class InterfaceTask(TextTask):
-    """An API call to make."""
+    """Asks for an API call to be made."""
 
     spider = "interface"
     platform = "interface"

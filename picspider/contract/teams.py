@@ -1,4 +1,4 @@
-"""Teams, which share one service and see nothing of each other's."""
+"""Defines teams, which share one service and see nothing of each other's."""
 
 import re
 from contextlib import suppress
@@ -30,7 +30,7 @@ def _as_pattern(pattern: str) -> str:
 
 
 class Membership(BaseModel):
-    """What a task carries of its team, so that it and its children are held to those buckets."""
+    """Holds what a task carries of its team, so that it and its children keep to its buckets."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -59,7 +59,7 @@ class Membership(BaseModel):
 
 
 class Team(Membership):
-    """A team and its limits."""
+    """Describes a team and its limits."""
 
     max_pending: int | None = Field(None, ge=1)
     max_priority: int | None = None

@@ -1,4 +1,4 @@
-"""Texts with fields in braces, as `--url-template` and `--name` take them."""
+"""Fills in texts with fields in braces, as `--url-template` and `--name` take them."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ _PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 
 
 class Template:
-    """`{name}` is a field, and a doubled brace is itself. Raises ValueError for a stray one."""
+    """Fills in each `{name}`. A doubled brace is itself, and a stray one raises ValueError."""
 
     def __init__(self, text: str) -> None:
         parts = list(_PART.finditer(text))

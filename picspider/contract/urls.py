@@ -1,4 +1,4 @@
-"""URLs as a browser reads them, and as records may show them."""
+"""Reads URLs as a browser does, and masks them for records."""
 
 import re
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _DEFAULT_PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080}
 
 
 class Url(NamedTuple):
-    """An http(s) URL. `href` has neither credentials nor a fragment."""
+    """Holds an http(s) URL. `href` has neither credentials nor a fragment."""
 
     href: str
     origin: str
@@ -83,7 +83,7 @@ def with_readable_logins(text: str) -> str:
 
 
 class Proxy(NamedTuple):
-    """A proxy's address and login."""
+    """Holds a proxy's address and login."""
 
     scheme: str
     hostname: str

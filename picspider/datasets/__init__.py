@@ -1,1 +1,1 @@
-"""Datasets: their samples, their shards, and the catalog that says what they hold."""
+"""Writes and reads datasets: their samples, their shards, and the catalog of what they hold."""

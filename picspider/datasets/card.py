@@ -1,4 +1,4 @@
-"""A dataset's card: its counts and flags for people, and its files and columns for Hugging Face."""
+"""Writes a dataset's card: counts and flags for people, and files and columns for Hugging Face."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A dataset's catalog: the only truth about what it holds.
+"""Keeps a dataset's catalog, which is the only truth about what it holds.
 
 It is a log of numbered commits in `.picspider/log`. A commit is written create-only, so of two
 writers only one gets a number, and the other reads that commit and thinks again.
@@ -29,7 +29,7 @@ _CHECKPOINT_EVERY = 200
 
 
 class Shard(BaseModel):
-    """What a commit says of one shard. Where `--name` writes plain files, it is a group of them."""
+    """Describes one shard. Where `--name` writes plain files, a shard is a group of them."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -48,7 +48,7 @@ class Shard(BaseModel):
 
 
 class ListState(BaseModel):
-    """How far the latest runs of one list have come."""
+    """Says how far the latest runs of one list have come."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -66,7 +66,7 @@ class ListState(BaseModel):
 
 
 class Commit(BaseModel):
-    """One change to a dataset. None removes a shard, a list or a block."""
+    """Describes one change to a dataset. None removes a shard, a list or a block."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -81,7 +81,7 @@ class Commit(BaseModel):
 
 
 class Catalog:
-    """A dataset's state, as of the latest commit that has been read."""
+    """Holds a dataset's state, as of the latest commit that has been read."""
 
     def __init__(self, store: BlockingStore) -> None:
         self._store = store

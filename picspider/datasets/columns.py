@@ -1,4 +1,4 @@
-"""The list's columns in a dataset, where each has one type in every shard.
+"""Gives each of a list's columns one name and one type in every shard of a dataset.
 
 Each list declares its types in the catalog, and each shard notes what its values need beyond those.
 The dataset's types join the two, and a shard that was written with others is written again.
@@ -28,7 +28,7 @@ _TIMES = (column_types.DATE, column_types.TIME, column_types.UTC_TIME)
 
 
 class ListColumns(BaseModel):
-    """What a list declares of its columns."""
+    """Holds what a list declares of its columns."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -37,7 +37,7 @@ class ListColumns(BaseModel):
 
 
 class DatasetColumns:
-    """The columns that a dataset's samples have beside their facts."""
+    """Describes the columns that a dataset's samples have beside their facts."""
 
     def __init__(
         self, lists: Sequence[ListColumns] = (), needs: Iterable[dict[str, ColumnType]] = ()

@@ -1,4 +1,4 @@
-"""Reading a dataset's shards, and committing new ones.
+"""Reads a dataset's shards, and commits new ones.
 
 A shard is staged, then committed, which gives it its number, and then moved into its place. So a
 reader only ever sees whole shards, and whoever finds a committed shard still staged can move it.
@@ -28,7 +28,7 @@ _SPARE_INDEXES = f"{STATE_FOLDER}/spare-index"
 
 
 class TypedSamples(NamedTuple):
-    """A shard's samples with their columns in the dataset's types, and those fields of a Shard."""
+    """Holds a shard's samples in the dataset's column types, and those fields of a Shard."""
 
     infos: list[SampleInfo]
     columns: DatasetColumns
@@ -36,7 +36,7 @@ class TypedSamples(NamedTuple):
 
 
 class Dataset:
-    """One writer's hold on a dataset. Its calls block, and raise OSError."""
+    """Reads and changes a dataset for one writer. Its calls block, and raise OSError."""
 
     def __init__(self, store: BlockingStore, catalog: Catalog, writer: str = "") -> None:
         self.store = store

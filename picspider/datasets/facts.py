@@ -1,4 +1,4 @@
-"""What a sample says of its picture and its row."""
+"""Builds the facts that a sample gives of its picture and its row."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ COLUMNS = {
 
 
 class SourceRow(NamedTuple):
-    """The row of a list that a picture came from."""
+    """Describes the row of a list that a picture came from."""
 
     key: str
     url: str

@@ -1,4 +1,4 @@
-"""Finding the pictures that look alike, by their fingerprints, in SQL."""
+"""Finds the pictures that look alike, by their fingerprints, in SQL."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Taking over what format 2 wrote of a dataset.
+"""Takes over what format 2 wrote of a dataset.
 
 It had its flags in `.picspider/dataset.json`, and each shard's rows in `.picspider/contents`.
 Samples waited for their shard in segments, at places that a ledger or Redis kept.

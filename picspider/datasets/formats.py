@@ -1,4 +1,4 @@
-"""The forms that a finished shard has. Everything here blocks."""
+"""Writes and reads each format of shard. Everything here blocks."""
 
 import errno
 import os
@@ -26,7 +26,7 @@ _AS_JSON_TEXT = [name for name, kind in COLUMNS.items() if kind == "json"]
 
 
 class WrittenShard(NamedTuple):
-    """A finished shard on this machine, and its index."""
+    """Names a finished shard on this machine, and its index."""
 
     path: Path
     infos: list[SampleInfo]
@@ -35,7 +35,7 @@ class WrittenShard(NamedTuple):
 
 
 class FoundSample(NamedTuple):
-    """A sample as it is read from a shard that has no index."""
+    """Holds a sample as it is read from a shard that has no index."""
 
     facts: Facts
     picture: bytes
@@ -64,7 +64,7 @@ class ShardFormat(ABC):
 
 
 class TarFormat(ShardFormat):
-    """A WebDataset tar."""
+    """Writes and reads a shard as a WebDataset tar."""
 
     suffix = ".tar"
 
@@ -88,7 +88,7 @@ class TarFormat(ShardFormat):
 
 
 class FolderFormat(ShardFormat):
-    """A folder of pictures, each with its facts beside it, and all the facts in one file."""
+    """Writes a folder of pictures, each with its facts beside it, and one file of all facts."""
 
     is_folder = True
 
@@ -120,7 +120,7 @@ class FolderFormat(ShardFormat):
 
 
 class ParquetFormat(ShardFormat):
-    """A Parquet file, with the pictures' bytes in a column."""
+    """Writes and reads a shard as a Parquet file, with the pictures' bytes in a column."""
 
     suffix = ".parquet"
     has_schema = True

@@ -1,4 +1,4 @@
-"""A shard's index: a Parquet file with a SampleInfo for each of its samples."""
+"""Encodes and decodes a shard's index, a Parquet file with a SampleInfo for each sample."""
 
 from collections.abc import Collection, Sequence
 from functools import cache

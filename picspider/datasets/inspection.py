@@ -1,4 +1,4 @@
-"""Looking at a dataset: what it holds, and whether it is whole."""
+"""Says what a dataset holds, and whether it is whole."""
 
 from collections.abc import Iterator
 from typing import Any

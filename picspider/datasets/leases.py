@@ -1,4 +1,4 @@
-"""Who is writing a dataset now. Each writer keeps a small file fresh in `.picspider/runs`."""
+"""Tells who is writing a dataset. Each writer keeps a small file fresh in `.picspider/runs`."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ def this_machine() -> str:
 
 
 class Lease(BaseModel):
-    """A writer's word that it is at work. The files that it stages start with its id."""
+    """Shows that a writer is at work. The files that it stages start with its id."""
 
     list_name: str | None = None  # None for a writer that runs no list
     part: int = 1

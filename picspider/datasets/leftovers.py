@@ -1,4 +1,4 @@
-"""The short shards that a cluster's parts leave in a dataset, until they are joined.
+"""Keeps the short shards that a cluster's parts leave in a dataset, until they are joined.
 
 Each is an open shard's two files. Its name starts with the id of its run's lease.
 """
@@ -19,7 +19,7 @@ FOLDER = f"{STATE_FOLDER}/leftovers"
 
 
 class Leftovers:
-    """A dataset's leftovers. Its calls block, and raise OSError."""
+    """Writes and reads a dataset's short shards. Its calls block, and raise OSError."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset

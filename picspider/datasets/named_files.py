@@ -1,4 +1,4 @@
-"""Writing samples as plain files under the names that `--name` gives them."""
+"""Writes samples as plain files under the names that `--name` gives them."""
 
 from collections.abc import Callable, Iterator, Sequence
 

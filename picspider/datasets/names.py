@@ -1,4 +1,4 @@
-"""The names that `--name` gives to plain files."""
+"""Makes the names that `--name` gives to plain files."""
 
 import hashlib
 import re

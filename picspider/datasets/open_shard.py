@@ -1,4 +1,4 @@
-"""The shard writer. Every sample of every dataset passes through an open shard.
+"""Writes shards. Every sample of every dataset passes through an open shard.
 
 An open shard is a tar that samples are appended to, and a log with a line for each. A line has a
 checksum of itself and its part of the tar, so whatever happens to the files, only whole samples are
@@ -32,7 +32,7 @@ def checksum_of(data: bytes) -> str:
 
 
 class OpenShard:
-    """A shard that is being filled, in a local folder. Its calls block, and raise OSError."""
+    """Fills one shard, in a local folder. Its calls block, and raise OSError."""
 
     def __init__(self, folder: Path, spec: DatasetSpec, name: str = "") -> None:
         self.tar = folder / f"{name or uuid.uuid4().hex}.tar"

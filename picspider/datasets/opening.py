@@ -1,4 +1,4 @@
-"""Opening a dataset to write it: making it, checking a run's flags, and noting its progress."""
+"""Opens a dataset for writing: it makes it, checks a run's flags, and notes its progress."""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Taking out the samples that were written before they were known for placeholders."""
+"""Takes out the samples that were written before they were known for placeholders."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The files beside a dataset's shards, which other tools read. All follow from the catalog.
+"""Writes the files that other tools read beside the shards. All follow from the catalog.
 
 They are each shard's Parquet index and counts, as img2dataset has them, `sizes.json` and the card.
 """

@@ -1,4 +1,4 @@
-"""Having a crawl's samples take the places of those that an earlier crawl brought."""
+"""Lets a crawl's samples take the places of those that an earlier crawl brought."""
 
 from functools import lru_cache
 from typing import NamedTuple

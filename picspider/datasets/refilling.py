@@ -1,4 +1,4 @@
-"""Filling shards that lose samples with those of the last shards, so that only one is short."""
+"""Fills shards that lose samples with those of the last shards, so that only one is short."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Replacing one shard with another. Every edit, removal and repair comes to this."""
+"""Replaces one shard with another. Every edit, removal and repair comes to this."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A dataset's indexes as one SQL table, `samples`, which may be far larger than memory."""
+"""Loads a dataset's indexes as one SQL table, `samples`, which may be far larger than memory."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""A sample, and what a shard's index says of it."""
+"""Defines a sample, and what a shard's index says of it."""
 
 import secrets
 import time
@@ -23,7 +23,7 @@ from picspider.imaging.formats import EXTENSIONS
 
 
 class SampleInfo(NamedTuple):
-    """A row of a shard's index. It holds no secret. Open shards keep it by position."""
+    """Describes one sample in a shard's index, with no secret. Open shards keep it by position."""
 
     serial: str  # tells this fetch from every other
     fetched: float
@@ -75,7 +75,7 @@ BLANK_INFO = SampleInfo(serial="", fetched=0, format="", width=0, height=0, size
 
 
 class StepInputs(NamedTuple):
-    """The cells that a sample's picture or its added columns were made from."""
+    """Holds the cells that a sample's picture or its added columns were made from."""
 
     names: list[str] | None  # None for all of them
     digest: str
@@ -97,7 +97,7 @@ class StepInputs(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A picture as a dataset holds it, and all that is said of it."""
+    """Holds a picture as a dataset has it, and all that is said of it."""
 
     info: SampleInfo
     picture: bytes

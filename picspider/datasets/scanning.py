@@ -1,4 +1,4 @@
-"""Making an index from a shard's own contents, for one of format 2 or one whose index is lost."""
+"""Makes an index from a shard's own contents, for one of format 2 or one whose index is lost."""
 
 import logging
 from typing import NamedTuple
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class ScannedShard(NamedTuple):
-    """The samples that could be read from a shard, and its size and checksum."""
+    """Holds the samples that could be read from a shard, and its size and checksum."""
 
     infos: list[SampleInfo]
     size: int

@@ -1,4 +1,4 @@
-"""The sink of a task whose picture becomes a sample of a dataset."""
+"""Makes a task's picture a sample of a dataset, in place of storing it as a file."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ SampleWriter = Callable[[Sample], Awaitable[Sequence[Any] | None]]
 
 
 class OpenDataset(NamedTuple):
-    """What a worker's tasks for one dataset share."""
+    """Holds what a worker's tasks for one dataset share."""
 
     name: str
     spec: DatasetSpec

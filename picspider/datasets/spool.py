@@ -1,4 +1,4 @@
-"""The fleet's samples between a worker and their shard.
+"""Keeps the fleet's samples in files of their own until they are packed into a shard.
 
 A fleet's worker may vanish with its disk, so it can't keep an open shard there. The samples that
 are ready together are written beside the dataset as one file, a segment, before their tasks are
@@ -29,7 +29,7 @@ _READ_AT_ONCE = 4
 
 
 class SamplePlace(NamedTuple):
-    """Where a sample is spooled."""
+    """Says where a sample is spooled."""
 
     row: str  # its id
     segment: str

@@ -1,4 +1,4 @@
-"""Taking samples out of a dataset for good, and letting them in again."""
+"""Takes samples out of a dataset for good, and lets them in again."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from picspider.datasets.upkeep import Upkeep
 
 
 class Selection(NamedTuple):
-    """The keys, URLs and hashes that a user names. Any one of them selects a sample."""
+    """Selects the samples that have any of the keys, URLs and hashes that a user names."""
 
     keys: Collection[str] = ()
     urls: Collection[str] = ()

@@ -1,4 +1,4 @@
-"""Changing what a dataset holds, and keeping its shards whole, full and numbered without gaps."""
+"""Changes what a dataset holds, and keeps its shards whole, full and numbered without gaps."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,1 +1,1 @@
-"""The HTTP API and the dashboard. It reaches workers only through the broker."""
+"""Serves the HTTP API and the dashboard. It reaches workers only through the broker."""

@@ -1,4 +1,4 @@
-"""Who may call the gateway."""
+"""Decides who may call the gateway."""
 
 import base64
 import re
@@ -32,7 +32,7 @@ def check_exposure(config: Config, host: str) -> None:
 
 
 class AccessControl:
-    """ASGI middleware that finds out who is calling, and lets no stranger in."""
+    """Finds out who is calling, as ASGI middleware, and lets no stranger in."""
 
     def __init__(self, app: ASGIApp, config: Config, host: str) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""POST /act: pages and API calls, over Seneca's HTTP transport."""
+"""Takes pages and API calls at `POST /act`, over Seneca's HTTP transport."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The gateway, put together."""
+"""Puts the gateway together from its routes and middlewares."""
 
 import asyncio
 import logging

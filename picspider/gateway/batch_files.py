@@ -1,4 +1,4 @@
-"""A list into a batch, and a batch's pictures and failures out of it."""
+"""Serves the routes that take a list into a batch, and give its pictures and failures back."""
 
 import asyncio
 import itertools

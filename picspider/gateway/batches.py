@@ -1,4 +1,4 @@
-"""The routes that list batches, steer them and give their records."""
+"""Serves the routes that list batches, steer them and give their records."""
 
 from typing import Annotated, TypeVar
 from urllib.parse import unquote, urlencode
@@ -22,7 +22,7 @@ router = APIRouter(prefix="/batches")
 
 
 class EscapedBatchNames:
-    """ASGI middleware. It leaves these paths escaped, since a name may hold a `/` as `%2F`."""
+    """Leaves these paths escaped, since a batch's name may hold a `/` as `%2F`."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

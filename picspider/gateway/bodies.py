@@ -1,4 +1,4 @@
-"""From a request's body to messages for the queue."""
+"""Turns a request's body into messages for the queue."""
 
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl

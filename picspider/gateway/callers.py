@@ -1,4 +1,4 @@
-"""Who is calling, and the one place that decides what a team may reach.
+"""Knows who is calling, and is the one place that decides what a team may reach.
 
 A route is the operator's alone unless it is marked `for_teams`. A team's request that names a
 bucket is answered only if that is its own, and the batches that it names are always its own.
@@ -22,7 +22,7 @@ _OPEN_TO_TEAMS: set[Callable[..., Any]] = set()
 
 
 class Caller(NamedTuple):
-    """The operator, who sees everything, or a team."""
+    """Stands for the operator, who sees everything, or for a team."""
 
     team: Team | None = None
     acts_for: str | None = None  # the team whose batches it names: its own, or one in `?team=`

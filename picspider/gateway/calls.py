@@ -1,4 +1,4 @@
-"""What the two task routes share: refusing a message, and waiting for a reply."""
+"""Refuses a message, or waits for its reply, for both routes that take tasks."""
 
 import logging
 import time

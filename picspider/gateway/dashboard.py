@@ -1,4 +1,4 @@
-"""What the dashboard asks of the fleet and of batches. These routes may change with that page."""
+"""Answers the dashboard about the fleet and batches. These routes may change with that page."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -29,7 +29,7 @@ _BATCHES_SHOWN = 20
 
 
 class BatchRequest(BaseModel):
-    """What to do with a batch. Its name is in the body, since a proxy may unescape a path."""
+    """Says what to do with a batch. Its name is in the body, since a proxy may unescape a path."""
 
     name: ShortName
     action: BatchAction | None = None
@@ -37,7 +37,7 @@ class BatchRequest(BaseModel):
 
 
 class SiteEdit(BaseModel):
-    """A rule's fields as its form has them. Its headers are added to those that it has."""
+    """Holds a rule's fields from its form. Its headers are added to those that the rule has."""
 
     pattern: str
     rule: SiteRule

@@ -1,4 +1,4 @@
-"""What the dashboard asks of the kept failures. These routes may change with that page."""
+"""Answers the dashboard about the kept failures. These routes may change with that page."""
 
 from collections import Counter, defaultdict
 from contextlib import aclosing
@@ -28,7 +28,7 @@ _HOSTS_SHOWN, _TASKS_SHOWN = 200, 20
 
 
 class Choice(BaseModel):
-    """The failures of one cause, and perhaps of one batch or one host."""
+    """Selects the failures of one cause, and perhaps of one batch or one host."""
 
     spider: str
     reason: str

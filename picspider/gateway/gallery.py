@@ -1,4 +1,4 @@
-"""The dashboard's pictures. These routes serve that page alone, and may change with it."""
+"""Gives the dashboard its pictures. These routes may change with that page."""
 
 import asyncio
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The route that says whether the service can do its work, `GET /healthz`."""
+"""Says at `GET /healthz` whether the service can do its work."""
 
 from fastapi import APIRouter, Request, Response
 from redis.exceptions import RedisError

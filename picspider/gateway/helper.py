@@ -1,4 +1,4 @@
-"""Running long work in a process of its own, so that the gateway stays small and quick."""
+"""Runs long work in a process of its own, so that the gateway stays small and quick."""
 
 import asyncio
 import os
@@ -42,7 +42,7 @@ async def output_of(work: Callable[..., None], **arguments: Any) -> AsyncGenerat
 
 
 class _Output:
-    """Standard output, whose first byte says whether a result or a refusal follows."""
+    """Writes to standard output, whose first byte says whether a result or a refusal follows."""
 
     def __init__(self) -> None:
         self.has_begun = False

@@ -1,4 +1,4 @@
-"""Limits on requests' bodies together: the memory that they take, and their time to arrive."""
+"""Limits the memory that requests' bodies take together, and their time to arrive."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ _LARGEST_BYTES = MAX_ARRAY_BYTES + 1024 * 1024
 
 
 class BodyRefused(HTTPException):
-    """A body that was not read to its end."""
+    """A body was not read to its end."""
 
     def __init__(self, status: int, reason: str, detail: str) -> None:
         super().__init__(status, detail, {"Connection": "close", "Retry-After": "1"})
@@ -31,7 +31,7 @@ class BodyRefused(HTTPException):
 
 
 class BodyLimits:
-    """ASGI middleware. A large body waits its turn, and a slow one is cut off."""
+    """Makes a large body wait its turn, and cuts a slow one off, as ASGI middleware."""
 
     def __init__(self, app: ASGIApp, seconds: float) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""/links: addresses of pictures that need no token, for a while."""
+"""Makes, at `/links`, addresses of pictures that need no token for a while."""
 
 import time
 from typing import Annotated
@@ -22,7 +22,7 @@ _WIDEST = 4096
 
 
 class LinkRequest(BaseModel):
-    """The pictures to make links for."""
+    """Names the pictures to make links for."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -32,7 +32,7 @@ class LinkRequest(BaseModel):
 
 
 class Links(BaseModel):
-    """Signed addresses, in the order of the pictures."""
+    """Holds signed addresses, in the order of the pictures."""
 
     urls: list[str]
 

@@ -1,4 +1,4 @@
-"""Reading back what tasks produced: /tasks, /save and /results."""
+"""Serves what tasks have produced, at /tasks, /save and /results."""
 
 from contextlib import suppress
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""GET /metrics. Every figure comes from Redis, so any one gateway speaks for the whole fleet."""
+"""Serves /metrics. Every figure comes from Redis, so any gateway speaks for the whole fleet."""
 
 import itertools
 from collections import Counter

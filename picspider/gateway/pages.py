@@ -1,4 +1,4 @@
-"""The pages for people. They are plain files, with nothing from a CDN, so they work offline."""
+"""Serves the pages for people. They take nothing from a CDN, so they work offline."""
 
 import stat
 

@@ -1,4 +1,4 @@
-"""The route that takes picture tasks, `POST /picture_download`."""
+"""Takes picture tasks at `POST /picture_download`."""
 
 import base64
 from functools import partial

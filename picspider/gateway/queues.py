@@ -1,4 +1,4 @@
-"""Tasks that nobody waits for: POST /queues/{spider}, and the arrays of /picture_download."""
+"""Takes the tasks that nobody waits for, at /queues/{spider} and in /picture_download's arrays."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Records from the index: /records, and a day's in one stream."""
+"""Serves records from the index, at /records, and a day's records in one stream."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The OpenAPI document: the shapes of the gateway's answers, and examples."""
+"""Describes the gateway's answers, with examples, for the OpenAPI document."""
 
 from typing import Any, Literal
 
@@ -42,28 +42,28 @@ _MEANINGS = {
 
 
 class HtmlCall(HtmlTask):
-    """A page to render or fetch, as `/act` takes it."""
+    """Asks `/act` for a page to be rendered or fetched."""
 
     role: Literal["crawler.plugin.downloader"]
     cmd: Literal["html"]
 
 
 class InterfaceCall(InterfaceTask):
-    """An API call to make, as `/act` takes it."""
+    """Asks `/act` for an API call to be made."""
 
     role: Literal["crawler.plugin.downloader"]
     cmd: Literal["interface", "interfaces"]
 
 
 class Failure(BaseModel):
-    """Why a task or a request failed."""
+    """Says why a task or a request failed."""
 
     reason: str = Field(description=f"A task's reasons, by result code, are {_REASONS}.")
     detail: str = Field(description="A sentence for people.")
 
 
 class Problem(BaseModel):
-    """An error of the gateway's own."""
+    """Describes an error of the gateway's own."""
 
     error: Failure
     task_id: str | None = None
@@ -71,7 +71,7 @@ class Problem(BaseModel):
 
 
 class RecordParames(BaseModel):
-    """How a task was run."""
+    """Says how a task was run."""
 
     url: str
     real: int
@@ -86,7 +86,7 @@ class RecordParames(BaseModel):
 
 
 class RecordData(BaseModel):
-    """What a task brought. A page's or a call's has its response too."""
+    """Holds what a task brought. A page's or a call's has its response too."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -106,7 +106,7 @@ class RecordData(BaseModel):
 
 
 class Record(BaseModel):
-    """What every task ends in."""
+    """Says what came of a task. Every task ends in one."""
 
     task_id: str
     task_result: int = Field(description=f"{_CODES}.")
@@ -129,7 +129,7 @@ class Record(BaseModel):
 
 
 class ActReply(BaseModel):
-    """A site's response, or why none came."""
+    """Holds a site's response, or why none came."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -144,7 +144,7 @@ class ActReply(BaseModel):
 
 
 class PendingTask(BaseModel):
-    """A task that has no record yet."""
+    """Describes a task that has no record yet."""
 
     task_id: str
     task_result: int
@@ -152,7 +152,7 @@ class PendingTask(BaseModel):
 
 
 class RecordAddress(BaseModel):
-    """Where a record is."""
+    """Says where a record is."""
 
     task_id: str
     result_url: str
@@ -163,31 +163,31 @@ class _Page(BaseModel):
 
 
 class AddressPage(_Page):
-    """Some of a day's records."""
+    """Lists where some of a day's records are."""
 
     records: list[RecordAddress]
 
 
 class RecordPage(_Page):
-    """Records, newest first."""
+    """Lists records, newest first."""
 
     records: list[Record]
 
 
 class BatchPage(_Page):
-    """Batches, newest first."""
+    """Lists batches, newest first."""
 
     batches: list[Batch]
 
 
 class Site(SiteRule):
-    """A rule and its pattern."""
+    """Holds a rule and its pattern."""
 
     pattern: str
 
 
 class SiteList(BaseModel):
-    """All the site rules."""
+    """Lists all the site rules."""
 
     sites: list[Site]
 

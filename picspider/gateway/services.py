@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""Opens and holds what the routes share."""
 
 import asyncio
 import hmac
@@ -42,7 +42,7 @@ class Refusal(Exception):
 
 
 class Services:
-    """The queue client and the stores that the gateway's routes share."""
+    """Holds the queue client and the stores that the gateway's routes share."""
 
     def __init__(self, config: Config, spiders: Sequence[str]) -> None:
         self.config = config

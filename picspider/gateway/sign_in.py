@@ -1,4 +1,4 @@
-"""Signing in to the dashboard, which trades a token for a cookie."""
+"""Signs a person in to the dashboard, by trading a token for a cookie."""
 
 import time
 from urllib.parse import urlsplit
@@ -19,7 +19,7 @@ _SECONDS = 12 * 3600
 
 
 class SignIn(BaseModel):
-    """What the form sends."""
+    """Holds what the sign-in form sends."""
 
     token: str
 

@@ -1,4 +1,4 @@
-"""Signing what the gateway hands out and must know again: sign-ins, and links to pictures."""
+"""Signs what the gateway hands out and must know again: sign-ins, and links to pictures."""
 
 import hmac
 import secrets

@@ -1,4 +1,4 @@
-"""The routes of site rules, which set the fleet's rate, headers and proxy for some hosts."""
+"""Serves the site rules, which set the fleet's rate, headers and proxy for some hosts."""
 
 from collections.abc import Awaitable
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Answering with a stored picture, as it is or made smaller."""
+"""Answers with a stored picture, as it is or made smaller."""
 
 import asyncio
 import hashlib

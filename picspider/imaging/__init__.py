@@ -1,1 +1,1 @@
-"""Pictures as pixels: recognising, decoding, filtering and resizing them."""
+"""Recognises, decodes, filters and resizes pictures."""

@@ -1,4 +1,4 @@
-"""Reading the colours in an AV1 sequence header, for an AVIF that has no other tag for them."""
+"""Reads the colours in an AV1 sequence header, for an AVIF that has no other tag for them."""
 
 from picspider.imaging.colours import ColourSpace
 

@@ -1,4 +1,4 @@
-"""Turning a picture's colours into sRGB, as a browser does for an ordinary screen."""
+"""Turns a picture's colours into sRGB, as a browser does for an ordinary screen."""
 
 import io
 import math

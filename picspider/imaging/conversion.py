@@ -1,4 +1,4 @@
-"""Resizing and converting a copy of a picture. Everything here blocks."""
+"""Resizes and converts a copy of a picture. Everything here blocks."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple, Self, cast, get_args
@@ -29,7 +29,7 @@ _LONGEST_SIDES = {"jpeg": 65_500, "webp": 16_383, "png": 2**31}
 
 
 class Conversion(NamedTuple):
-    """The format and size that a picture's copy is to have. With no format, it keeps its own."""
+    """Makes a picture's copy in some format and size. With no format, it keeps its own."""
 
     format: Target | None
     quality: int

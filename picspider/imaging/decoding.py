@@ -1,4 +1,4 @@
-"""Deciding whether bytes are a whole picture, by decoding them. Every function here blocks."""
+"""Decides whether bytes are a whole picture, by decoding them. Every function here blocks."""
 
 import io
 import logging
@@ -51,7 +51,7 @@ _NOT_BASELINE = re.compile(rb"\xff[\xc2\xc9\xca]\x00")
 
 
 class PictureHeader(NamedTuple):
-    """What is known of a picture before it is decoded."""
+    """Holds what is known of a picture before it is decoded."""
 
     format: str
     width: int  # as it is displayed

@@ -1,4 +1,4 @@
-"""Checking the files that a task may `accept` beside pictures: SVG and PDF."""
+"""Checks the files that a task may `accept` beside pictures: SVG and PDF."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""Changing a sample between its decoding and its encoding: blurring, and the user's transform."""
+"""Blurs a sample, and runs the user's transform on it, between its decoding and its encoding."""
 
 import pickle
 import pkgutil
@@ -27,7 +27,7 @@ _BLUR_MARGIN = 0.05
 
 @dataclass
 class TransformSample:
-    """What a transform is given, and returns."""
+    """Holds what a transform is given, and returns."""
 
     image: Image.Image
     columns: dict[str, Any]
@@ -37,7 +37,7 @@ Transform = Callable[[TransformSample], TransformSample | None]
 
 
 class _WatchedColumns(dict[str, Any]):
-    """A dict that notes which of its names are looked at. `names_read` is None for all of them."""
+    """Notes which of a dict's names are looked at. `names_read` is None for all of them."""
 
     def __init__(self, cells: dict[str, Any]) -> None:
         super().__init__(cells)
@@ -81,7 +81,7 @@ class _WatchedColumns(dict[str, Any]):
 
 
 class SampleEdit:
-    """What is done to one row's picture. Its calls block, and raise TaskError.
+    """Blurs and transforms one row's picture. Its calls block, and raise TaskError.
 
     Afterwards `columns` has the row's cells as the transform left them, and `names_read` says which
     of them the result depends on.

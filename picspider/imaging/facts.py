@@ -1,4 +1,4 @@
-"""What decoding finds and makes. It imports no decoder, so that commands start fast."""
+"""Defines what decoding finds and makes. It imports no decoder, so that commands start fast."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from picspider.imaging.formats import EXTENSIONS
 
 
 class Picture(NamedTuple):
-    """The facts of a whole picture, as its record gives them."""
+    """Holds the facts of a whole picture, as its record gives them."""
 
     format: str
     width: int
@@ -20,7 +20,7 @@ class Picture(NamedTuple):
 
 
 class PictureCopy(NamedTuple):
-    """A picture as a dataset holds it."""
+    """Holds a picture as it goes into a dataset."""
 
     data: bytes
     format: str

@@ -1,4 +1,4 @@
-"""Is a whole picture one that is wanted?"""
+"""Refuses a whole picture that the settings do not want."""
 
 import hashlib
 import math

@@ -1,4 +1,4 @@
-"""The picture formats, recognised from their first bytes."""
+"""Recognises a picture's format from its first bytes."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Decoding the first thing that a picture shows, whatever its format. Everything here blocks."""
+"""Decodes the first thing that a picture shows, whatever its format. Everything here blocks."""
 
 import struct
 from contextlib import closing, suppress

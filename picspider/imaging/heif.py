@@ -1,4 +1,4 @@
-"""Reading the boxes of AVIF and HEIC, for what their decoders do not pass on."""
+"""Reads the boxes of AVIF and HEIC, for what their decoders do not pass on."""
 
 import io
 import struct

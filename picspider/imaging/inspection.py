@@ -1,4 +1,4 @@
-"""Checking pictures without stalling the event loop or running out of memory."""
+"""Checks pictures without stalling the event loop or running out of memory."""
 
 import asyncio
 import hashlib

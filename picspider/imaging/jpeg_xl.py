@@ -1,4 +1,4 @@
-"""JPEG XL, through the C interface of the libjxl that imagecodecs brings.
+"""Decodes JPEG XL, through the C interface of the libjxl that imagecodecs brings.
 
 The Python functions of imagecodecs give no size without decoding, and no depth or colours at all.
 """

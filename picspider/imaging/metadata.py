@@ -1,4 +1,4 @@
-"""What a picture says of itself beside its pixels. Broken metadata counts as none."""
+"""Reads what a picture says of itself beside its pixels. Broken metadata counts as none."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""A picture as an array of pixels: resized, turned, made sRGB and encoded. Everything blocks."""
+"""Resizes, turns, recolours and encodes an array of pixels. Everything here blocks."""
 
 import io
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ _TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (
 
 
 class Pixels(NamedTuple):
-    """Four bytes a pixel, or three until it is resized. The fourth counts only if `has_alpha`."""
+    """Has four bytes a pixel, or three until it is resized. The fourth needs `has_alpha`."""
 
     array: numpy.ndarray[Any, numpy.dtype[numpy.uint8]]
     has_alpha: bool = False

@@ -1,4 +1,4 @@
-"""Reading PNG's chunks: those that make its pixels, and those that say how they look."""
+"""Reads PNG's chunks: those that make its pixels, and those that say how they look."""
 
 import struct
 import zlib
@@ -18,7 +18,7 @@ _END_OF_HEADER = 33
 
 
 class FirstFrame(NamedTuple):
-    """The first thing that a PNG shows, as a still PNG, and where on the canvas it goes."""
+    """Holds the first thing that a PNG shows, as a still PNG, and where on the canvas it goes."""
 
     png: bytes
     left: int = 0

@@ -1,4 +1,4 @@
-"""Lanczos resizing: by cykooz.resizer where it has wheels, and otherwise by Pillow."""
+"""Resizes with Lanczos: by cykooz.resizer where it has wheels, and otherwise by Pillow."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""Telling that two files show the same picture. Everything here blocks."""
+"""Tells whether two files show the same picture. Everything here blocks."""
 
 from PIL import ImageOps
 

@@ -1,4 +1,4 @@
-"""Small copies of pictures, for a page that is to hold many. Everything here blocks."""
+"""Makes small copies of pictures, for a page that is to hold many. Everything here blocks."""
 
 import base64
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""TIFFs of over 8 bits a sample, most kinds of which Pillow misreads or refuses."""
+"""Decodes TIFFs of over 8 bits a sample, most kinds of which Pillow misreads or refuses."""
 
 import io
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ _SEPARATE_PLANES = 2
 
 
 class DeepTiff(NamedTuple):
-    """The first page of a grey or RGB TIFF that has over 8 bits a sample."""
+    """Decodes the first page of a grey or RGB TIFF that has over 8 bits a sample."""
 
     data: bytes
     tags: TiffImagePlugin.ImageFileDirectory_v2

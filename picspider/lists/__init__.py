@@ -1,1 +1,1 @@
-"""Users' lists of URLs, in the forms that people really save them, streamed as tasks."""
+"""Streams users' lists of URLs as tasks, in the forms that people really save them."""

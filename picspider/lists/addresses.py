@@ -1,4 +1,4 @@
-"""Lists that are at an http or https address."""
+"""Fetches the lists that are at an http or https address."""
 
 import io
 import os
@@ -22,14 +22,14 @@ _ADDRESS = re.compile(r"https?://", re.IGNORECASE)
 
 
 class FurtherList(NamedTuple):
-    """A list that another one names, such as a sitemap in an index."""
+    """Describes a list that another one names, such as a sitemap in an index."""
 
     kind: str  # the column that shows its address if it fails
     url: str
 
 
 class FetchedFile(io.BufferedReader):
-    """A list's bytes, in a file that has no name, and the address that they came from at last."""
+    """Holds a list's bytes in a file with no name, and the address that they last came from."""
 
     url: str
 

@@ -1,4 +1,4 @@
-"""What a cell holds: its URLs, and its value as JSON."""
+"""Reads a cell's URLs, and its value as JSON."""
 
 import ast
 import base64
@@ -25,7 +25,7 @@ _MISSING_IN_PANDAS = ("<NA>", "NaT")
 
 @dataclass(frozen=True)
 class Link:
-    """A workbook's cell that shows one thing and leads to another."""
+    """Holds a workbook's cell that shows one thing and leads to another."""
 
     shown: Any
     address: str

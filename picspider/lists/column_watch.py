@@ -1,4 +1,4 @@
-"""Telling the types of a list's columns, as its rows go by."""
+"""Tells the types of a list's columns, as its rows go by."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping

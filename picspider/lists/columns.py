@@ -1,4 +1,4 @@
-"""Which columns of a list hold its URLs, its keys and the rest of a task's fields."""
+"""Finds which columns of a list hold its URLs, its keys and the rest of a task's fields."""
 
 import itertools
 import re

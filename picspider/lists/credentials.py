@@ -1,4 +1,4 @@
-"""Keeping a credential that is given for a whole list from going to more than one site."""
+"""Keeps a credential that is given for a whole list from going to more than one site."""
 
 import pickle
 import tempfile

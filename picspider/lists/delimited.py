@@ -1,4 +1,4 @@
-"""Text, CSV and TSV."""
+"""Reads a list that is plain text, CSV or TSV."""
 
 import csv
 import itertools
@@ -77,7 +77,7 @@ def _usual_width(sample: list[str], delimiter: str) -> int:
 
 
 class _Splitter:
-    """The csv module does the quoting, but no stray quote is allowed to swallow a row."""
+    """Splits lines with the csv module, but lets no stray quote swallow a row."""
 
     def __init__(
         self, lines: Iterator[NumberedLine], delimiter: str, width: int, *, trust_quotes: bool

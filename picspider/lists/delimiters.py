@@ -1,4 +1,4 @@
-"""Telling what separates the columns of a text list, if anything does.
+"""Tells what separates the columns of a text list, if anything does.
 
 csv.Sniffer and CleverCSV both cut a bare list's URLs at their own commas, and miss real delimiters.
 """

@@ -17,7 +17,7 @@ _GROUP_ROWS, _GROUP_BYTES = 500, 4 * 1024 * 1024
 
 
 class ListEntry(NamedTuple):
-    """One of a row's tasks, or the reason that it has none. With neither, it is skipped."""
+    """Holds one of a row's tasks, or the reason that it has none. With neither, it is skipped."""
 
     number: int
     columns: Fields  # the row's own, secrets and all

@@ -1,4 +1,4 @@
-"""The rows of a Google Merchant feed, and of RSS and Atom."""
+"""Reads the rows of a Google Merchant feed, and of RSS and Atom."""
 
 import html
 import re

@@ -1,4 +1,4 @@
-"""Which of a list's columns give a task's fields, and which only share a name with one."""
+"""Tells which of a list's columns give a task's fields, and which only share a name with one."""
 
 import re
 from collections.abc import Iterable, Sequence

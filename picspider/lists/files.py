@@ -1,4 +1,4 @@
-"""The files of a list, which is given as files, folders, globs, or addresses on S3 or the web."""
+"""Finds the files of a list that is given as files, folders, globs or addresses."""
 
 import glob
 import io
@@ -27,7 +27,7 @@ _S3_BUFFER_BYTES = 1024 * 1024
 
 
 class ListFile(NamedTuple):
-    """One file of a list."""
+    """Stands for one file of a list."""
 
     name: str
     size: int  # 0 for a pipe

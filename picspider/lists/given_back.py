@@ -1,4 +1,4 @@
-"""A failures.csv that is given back as a list. Its rows must come out as they first did."""
+"""Reads a failures.csv that is given back as a list, so that its rows are as they first were."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +17,7 @@ PROBLEM_NOTE = f"{OWN_PREFIX}problem"
 
 
 class RowLayout(BaseModel):
-    """What a CSV can't say of a row's columns."""
+    """Holds what a CSV can't say of a row's columns."""
 
     urls: list[str] = []
     typed: list[str] = []  # those whose values were not text

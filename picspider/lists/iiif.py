@@ -1,4 +1,4 @@
-"""The images of a IIIF manifest, and the members of a collection, in versions 2 and 3."""
+"""Reads the images of a IIIF manifest, and the members of a collection, in versions 2 and 3."""
 
 import re
 import tempfile

@@ -1,4 +1,4 @@
-"""One JSON object that holds its rows in an array, as COCO's do, or in arrays side by side."""
+"""Reads one JSON object that has its rows in an array, as COCO's do, or in parallel arrays."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""JSON arrays and JSON Lines."""
+"""Reads a list that is a JSON array or JSON Lines."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial

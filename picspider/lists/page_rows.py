@@ -1,4 +1,4 @@
-"""From a page of a list, and what its spider has found there, to the entries of its pictures."""
+"""Makes entries of the pictures that the page spider has found on a list's page."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ _PARTIAL_PAGES_NAMED = 20
 
 
 class ReadPage(BaseModel):
-    """What the page spider has found on one page."""
+    """Holds what the page spider has found on one page."""
 
     title: str | None
     sku: str | None

@@ -1,4 +1,4 @@
-"""Cells that hold one value for each of their row's pictures, such as a list of captions."""
+"""Pairs a row's pictures with cells that hold a value for each, such as a list of captions."""
 
 import re
 from collections.abc import Sequence

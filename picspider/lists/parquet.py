@@ -1,4 +1,4 @@
-"""Reading a list that is a Parquet file."""
+"""Reads a list that is a Parquet file."""
 
 import itertools
 from collections.abc import Iterator

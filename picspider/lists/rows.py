@@ -1,4 +1,4 @@
-"""What every kind of list is read into."""
+"""Defines the rows that every kind of list is read into, and the options for reading it."""
 
 import codecs
 import logging
@@ -41,7 +41,7 @@ class ListError(Exception):
 
 
 class Row(NamedTuple):
-    """One row of a list, with its cells by column name."""
+    """Holds one row of a list, with its cells by column name."""
 
     number: int  # as the user's editor or spreadsheet shows it
     cells: dict[str, Any]
@@ -54,7 +54,7 @@ class Row(NamedTuple):
 
 @dataclass(kw_only=True)
 class RowChoice:
-    """The rows of a Parquet file that are wanted. Its first rows are read all the same."""
+    """Picks the wanted rows of a Parquet file. Its first rows are read all the same."""
 
     span: range | None = None  # their places, from 0
     sieve: Callable[[Any], Any] | None = None  # from an Arrow batch to a mask, or None for all
@@ -63,7 +63,7 @@ class RowChoice:
 
 @dataclass(frozen=True, kw_only=True)
 class ListOptions:
-    """What the user has said about how to read a list."""
+    """Holds what the user has said about how to read a list."""
 
     format: str | None = None
     encoding: str = "utf-8"

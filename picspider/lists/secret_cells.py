@@ -1,4 +1,4 @@
-"""The secrets of a failed row, carried through failures.csv so that only their owner can read them.
+"""Encrypts a failed row's secrets for failures.csv, so that only their owner can read them.
 
 The file shows each row masked. What the mask took out is encrypted into one of its cells, with a
 key that stays in the output folder. So the file can be passed round and mended, and its rows are

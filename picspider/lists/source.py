@@ -1,4 +1,4 @@
-"""Opening a list of any kind."""
+"""Opens a list of any kind."""
 
 import gzip
 import io
@@ -38,7 +38,7 @@ _INDENTED_JSON = re.compile(r'\s*\{(\s*|\s*".*[,[{]\s*)\n(?!\{)')
 
 
 class ListSource:
-    """Files, or standard input for `-`. First bytes tell the format; the name breaks ties."""
+    """Reads files, or standard input for `-`. First bytes tell the format; names break ties."""
 
     def __init__(
         self, path: str | Sequence[str], options: ListOptions, pipe: int | None = None

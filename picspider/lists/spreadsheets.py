@@ -1,4 +1,4 @@
-"""Writing CSV that a spreadsheet opens as it is meant, and in which no cell can run."""
+"""Writes CSV that a spreadsheet opens as it is meant, and in which no cell can run."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""From the lines of a table, text or spreadsheet, to rows with named cells."""
+"""Turns the lines of a table, text or spreadsheet, into rows with named cells."""
 
 import itertools
 import re
@@ -27,7 +27,7 @@ _NO_HEADING = re.compile(
 
 
 class Line(NamedTuple):
-    """One line of a table, before its columns have names."""
+    """Holds one line of a table, before its columns have names."""
 
     number: int
     cells: Sequence[Any]

@@ -1,4 +1,4 @@
-"""Reading a list of what is to be taken out of a dataset."""
+"""Reads a list of what is to be taken out of a dataset."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The lines of a text file, none longer than a task may be."""
+"""Reads the lines of a text file, none longer than a task may be."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Reading a list that has been sent to the gateway, into a file of tasks."""
+"""Reads a list that has been sent to the gateway, into a file of tasks."""
 
 import itertools
 import logging
@@ -52,7 +52,7 @@ _MOST_TASK_BYTES = 8 * 1024**3
 
 
 class ListForm(BaseModel):
-    """How a list is to be read. Its fields are `download`'s flags."""
+    """Says how a list is to be read. Its fields are `download`'s flags."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -82,7 +82,7 @@ class ListForm(BaseModel):
 
 
 class ListSummary(BaseModel):
-    """How a list was understood, and what came of it."""
+    """Says how a list was understood, and what came of it."""
 
     spider: str = PictureTask.spider
     columns: list[str] = []

@@ -1,4 +1,4 @@
-"""The lists that sites publish: sitemaps, robots.txt, feeds and IIIF, with those that they name."""
+"""Reads the lists that sites publish (sitemaps, robots.txt, feeds, IIIF), and those they name."""
 
 import codecs
 import gzip

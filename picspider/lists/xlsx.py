@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads a list that is an Excel workbook."""
 
 import itertools
 import re

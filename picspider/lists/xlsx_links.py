@@ -1,4 +1,4 @@
-"""The addresses behind a workbook's cells. openpyxl's streaming reader passes over them.
+"""Reads the addresses behind a workbook's cells, which openpyxl's streaming reader skips.
 
 This has all that picspider uses of openpyxl's private parts.
 """

@@ -1,4 +1,4 @@
-"""Reading the items of an XML file one by one, in flat memory, and expanding no entity."""
+"""Reads the items of an XML file one by one, in flat memory, and expands no entity."""
 
 import codecs
 import html.entities

@@ -1,1 +1,1 @@
-"""Downloader middlewares. Requests that are no task's, such as robots.txt, pass through."""
+"""Holds the downloader middlewares. A request that is no task's passes through them."""

@@ -1,4 +1,4 @@
-"""What the middlewares have in common."""
+"""Defines what the middlewares have in common."""
 
 from typing import ClassVar, Self
 
@@ -10,7 +10,7 @@ from picspider.worker.worker import Worker
 
 
 class WorkerMiddleware:
-    """A downloader middleware that is on only where there is a worker."""
+    """Is the base of the downloader middlewares that are on only where there is a worker."""
 
     for_pictures: ClassVar[bool] = False
 

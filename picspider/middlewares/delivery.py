@@ -1,4 +1,4 @@
-"""The two ends of a download: whether a task may be fetched at all, and freeing its slot."""
+"""Checks whether a task may be fetched at all, and frees its slot when the download ends."""
 
 from functools import partial
 

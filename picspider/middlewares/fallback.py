@@ -1,4 +1,4 @@
-"""A picture's other addresses, for when its own fails."""
+"""Tries a picture's other addresses when its own fails."""
 
 from scrapy import Request
 from scrapy.http import Response

@@ -1,4 +1,4 @@
-"""Whose fault a failure is: our own, the network's, the host's or the URL's.
+"""Decides whose fault a failure is: our own, the network's, the host's or the URL's.
 
 Only the last spends attempts. docs/waiting.md has the rules, and the queue applies them.
 """

@@ -1,4 +1,4 @@
-"""Retries. A task waits in the queue, not in a download slot, and any worker may take it next."""
+"""Retries a task. It waits in the queue, not in a download slot, and any worker may take it."""
 
 import random
 import time

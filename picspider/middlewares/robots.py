@@ -1,4 +1,4 @@
-"""ROBOTSTXT_OBEY. Scrapy's own keeps every host's rules for ever, and fetches them direct."""
+"""Obeys robots.txt. Scrapy's own middleware keeps all rules for ever, and uses no proxy."""
 
 import asyncio
 import time

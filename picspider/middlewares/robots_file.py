@@ -1,4 +1,4 @@
-"""Reading a robots.txt, as RFC 9309 says."""
+"""Reads a robots.txt, as RFC 9309 says."""
 
 import re
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class _Group:
 
 
 class RobotsFile(RobotParser):
-    """The rules of one robots.txt.
+    """Holds the rules of one robots.txt.
 
     Protego matches the paths. The groups are chosen here, because Protego gives the group for
     `pic` to `picspider`, and does not give it the group for `picspider/1.0`.

@@ -1,4 +1,4 @@
-"""URLs that were copied out of HTML with `&amp;` left in them: 2% of LAION's."""
+"""Mends URLs that were copied out of HTML with `&amp;` left in them, as 2% of LAION's were."""
 
 from scrapy import Request
 from scrapy.http import Response

@@ -1,1 +1,1 @@
-"""Reading a page's markup: its pictures, and whether its scripts add anything."""
+"""Reads a page's markup, for its pictures and for whether its scripts add anything."""

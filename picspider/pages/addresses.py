@@ -1,4 +1,4 @@
-"""What the address of a page's request tells about its purpose."""
+"""Tells the purpose of a page's request from its address."""
 
 import re
 from urllib.parse import urlsplit

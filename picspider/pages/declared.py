@@ -1,4 +1,4 @@
-"""What a page declares of its own subject, in JSON-LD, microdata and Open Graph."""
+"""Reads what a page declares of its own subject, in JSON-LD, microdata and Open Graph."""
 
 import html
 import re
@@ -21,7 +21,7 @@ _WORD = re.compile(r"\w+")
 
 
 class Declarations:
-    """A page's descriptions of its subject. Those of other things, such as related items, are out.
+    """Holds what a page declares of its subject, and not of other things such as related items.
 
     `scopes` are the elements of microdata that describe the subject, and `other_scopes` those of
     other products.

@@ -1,4 +1,4 @@
-"""The elements of a document that may name a picture, in the one form that both engines give."""
+"""Defines the elements that may name a picture, in the one form that both engines give."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ _MOST_WRAPPERS, _MOST_IN_A_WRAPPER = 4, 6
 
 
 class Element(NamedTuple):
-    """One candidate."""
+    """Describes one element that may name a picture."""
 
     tag: str
     attributes: dict[str, str]
@@ -36,7 +36,7 @@ class Element(NamedTuple):
 
 
 class Document(NamedTuple):
-    """A page or one of its frames."""
+    """Holds the elements of a page, or of one of its frames."""
 
     url: str
     base: str  # its `<base>`, which may be relative

@@ -1,4 +1,4 @@
-"""Choosing which of a page's pictures are those of its subject."""
+"""Chooses which of a page's pictures are those of its subject."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Reading schema.org's descriptions from a page: JSON-LD, and microdata in the same form."""
+"""Reads schema.org's descriptions from a page: JSON-LD, and microdata in the same form."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Reading the ways in which a site keeps its pictures out of AI datasets."""
+"""Reads the ways in which a site keeps its pictures out of AI datasets."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Finding what a person would call a page's pictures: each once, in its largest form."""
+"""Finds what a person would call a page's pictures: each once, in its largest form."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ SHARED_AS = ("og:image", "og:image:url", "twitter:image", "twitter:image:src")
 
 
 class FoundPicture(NamedTuple):
-    """A picture's whole URL, and what a browser would send as its `Referer`."""
+    """Holds a picture's whole URL, and what a browser would send as its `Referer`."""
 
     url: str
     alt: str
@@ -30,7 +30,7 @@ class FoundPicture(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Mention:
-    """One place where a page names a picture."""
+    """Describes one place where a page names a picture."""
 
     urls: list[str]  # from the largest down
     enlarged: int  # how many of those a click or a zoom would show

@@ -1,4 +1,4 @@
-"""Telling what a person would not call a picture: placeholders, spinners and tracking pixels."""
+"""Tells what a person would not call a picture: placeholders, spinners and tracking pixels."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The ways in which well-known platforms put a size into a picture's address."""
+"""Knows how well-known platforms put a size into a picture's address."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 
 
 class Convention(NamedTuple):
-    """How one platform's addresses are known, and how the size is taken off them."""
+    """Says how one platform's addresses are known, and how the size is taken off them."""
 
     sign: str  # a pattern that is found in the host and the path
     size: str = ""  # a pattern in the path

@@ -1,4 +1,4 @@
-"""Keeping what a task has typed into a page out of its record."""
+"""Keeps what a task has typed into a page out of its record."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The `Referer` that a browser would send."""
+"""Works out the `Referer` that a browser would send."""
 
 from collections.abc import Iterable
 

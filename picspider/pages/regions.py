@@ -1,4 +1,4 @@
-"""Telling the regions of a page apart: its subject's gallery, and the furniture around it."""
+"""Tells the regions of a page apart: its subject's gallery, and the furniture around it."""
 
 import re
 from collections.abc import Collection
@@ -43,7 +43,7 @@ _STATE = re.compile(
 
 
 class Region(Flag):
-    """What an element, or any around it, is marked as."""
+    """Says what an element, or any around it, is marked as."""
 
     OTHER_SUBJECT = auto()
     FITTING = auto()

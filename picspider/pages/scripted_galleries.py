@@ -1,4 +1,4 @@
-"""Finding a gallery that a page holds as JSON, for a script to draw."""
+"""Finds a gallery that a page holds as JSON, for a script to draw."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""For `engine: auto`: what a page's scripts might add to it, and whether they have."""
+"""Tells `engine: auto` what a page's scripts might add to it, and whether they have."""
 
 import hashlib
 import re
@@ -45,7 +45,7 @@ def asks_for_data(code: str, url: str = "") -> bool:
 
 
 class ServedPage:
-    """A page's HTML before any script has run."""
+    """Describes a page's HTML before any script has run."""
 
     def __init__(self, page: Selector, url: str) -> None:
         self.url = url

@@ -1,4 +1,4 @@
-"""Knowing the sizes of one picture by their addresses, and which of them is the largest."""
+"""Recognises the sizes of one picture by their addresses, and which of them is the largest."""
 
 import math
 import re
@@ -50,7 +50,7 @@ _SMALLEST_SIDE = 100
 
 
 class AddressFacts(NamedTuple):
-    """What an address says of its picture."""
+    """Holds what an address says of its picture."""
 
     identity: str  # the same for all its sizes
     width: float  # infinite if it names no size

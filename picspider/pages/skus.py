@@ -1,4 +1,4 @@
-"""Finding the SKU of a page's product. Where the page leaves doubt there is none."""
+"""Finds the SKU of a page's product. Where the page leaves doubt there is none."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The addresses that one element gives for its picture, from the largest down."""
+"""Lists the addresses that one element gives for its picture, from the largest down."""
 
 import json
 import re
@@ -40,7 +40,7 @@ _SMALLER, _USUAL, _LARGER = -1, 0, 1
 
 
 class Sizes(NamedTuple):
-    """The addresses of one picture, as the page has them."""
+    """Holds the addresses of one picture, as the page has them."""
 
     addresses: list[str]  # from the largest down
     enlarged: int = 0  # how many of those a click or a zoom would show, and not the page itself

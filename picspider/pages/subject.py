@@ -1,4 +1,4 @@
-"""A page's own subject: its pictures, its title and its SKU."""
+"""Finds a page's own subject: its pictures, its title and its SKU."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _MOST_CANDIDATES = 5000
 
 
 class Subject(NamedTuple):
-    """What a page is about."""
+    """Says what a page is about."""
 
     pictures: list[FoundPicture]
     title: str | None

@@ -1,4 +1,4 @@
-"""Finding the element that shows a declared picture, on a site whose convention is not known."""
+"""Finds the element that shows a declared picture, on a site whose convention is not known."""
 
 import re
 from collections import defaultdict

@@ -1,1 +1,1 @@
-"""One worker's share of a list: its rows come in a file, and it shares nothing with the others."""
+"""Runs one worker's part of a list, whose rows come in a file. Parts share nothing."""

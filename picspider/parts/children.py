@@ -1,4 +1,4 @@
-"""The children of a page that a part has read. They go back to the command, with its result."""
+"""Gathers the children of a page that a part has read, to go back with its result."""
 
 from collections.abc import Sequence
 

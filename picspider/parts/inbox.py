@@ -1,4 +1,4 @@
-"""The file through which a command hands rows to a part.
+"""Writes and reads the file through which a command hands rows to a part.
 
 The command appends to it and never waits, and a worker that is started again reads it from the top.
 """
@@ -16,7 +16,7 @@ PartRow = tuple[int, str, str, bytes]
 
 
 class HostRows(NamedTuple):
-    """Some rows of one host. They stay encoded until they are needed, which may be much later."""
+    """Holds some rows of one host, encoded until they are needed, which may be much later."""
 
     host: str
     encoded: bytes

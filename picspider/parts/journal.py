@@ -1,4 +1,4 @@
-"""What became of each of a part's requests, as lines of JSON that the command's ledger takes in."""
+"""Notes what became of each of a part's requests, as lines of JSON for the command's ledger."""
 
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ from picspider.storage.layout import picture_name_in
 
 
 class Outcome(NamedTuple):
-    """What became of a request. The manifest has these fields, and format 2 kept them in order."""
+    """Says what became of a request, in the manifest's fields. Format 2 kept them in order."""
 
     task_result: int | None = None  # None until it has a result; its record may exist all the same
     http_code: int | None = None

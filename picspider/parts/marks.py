@@ -1,4 +1,4 @@
-"""A few bytes for each of a part's rows, by which a worker that is started again knows them.
+"""Keeps a few bytes for each row, by which a worker that is started again knows its state.
 
 They say which rows are finished, and which the dead worker held. Tasks that workers keep dying with
 are tried in groups that each death halves, as broker/lua/renew.lua and suspects.lua do for a fleet.
@@ -17,7 +17,7 @@ _WIDTH, _MOST = 4, 100
 
 
 class RowMarks:
-    """The marks of one part. Writing one is a system call, so it outlasts a killed process."""
+    """Keeps one part's marks. Writing one is a system call, so it outlasts a killed process."""
 
     def __init__(self, path: Path) -> None:
         path.touch()

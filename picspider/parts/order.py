@@ -1,4 +1,4 @@
-"""What a command tells a worker that is to run one part of a list, and what it hears back."""
+"""Defines what a command tells the worker of one part, and what it hears back."""
 
 import os
 import re
@@ -22,7 +22,7 @@ HOSTS_SHOWN = 3
 
 
 class PartOrder(BaseModel):
-    """The files of one part, and where its pictures go."""
+    """Names the files of one part, and where its pictures go."""
 
     spider: str = PictureTask.spider
     inbox: Path
@@ -61,7 +61,7 @@ class PartOrder(BaseModel):
 
 
 class PartStatus(BaseModel):
-    """How a part stands. Its counts are those of the present process."""
+    """Says how a part stands. Its counts are those of the present process."""
 
     stored: int = 0
     failed: int = 0

@@ -1,4 +1,4 @@
-"""What a worker has and does because it runs one part of a list."""
+"""Gives a worker what it needs to run one part of a list."""
 
 import asyncio
 import fcntl
@@ -38,7 +38,7 @@ _CaseTrier = Callable[[Case, bytes], Awaitable[None]]
 
 
 class ListPart:
-    """A worker's queue in memory, and its own shards. It tells its command how it stands."""
+    """Holds a worker's queue in memory and its shards, and tells its command how it stands."""
 
     is_busy = True  # It ends when its rows do, however long it has waited for them.
 

@@ -1,4 +1,4 @@
-"""The queue of one part: a queue in memory that is fed from an inbox, and notes what it does."""
+"""Feeds a part's queue in memory from its inbox, and notes what becomes of each row."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping

@@ -1,4 +1,4 @@
-"""The socket through which a worker hands each result to `picspider.stream` or to `--pages`."""
+"""Hands each of a worker's results to `picspider.stream` or `--pages`, through a socket."""
 
 import asyncio
 import marshal
@@ -13,7 +13,7 @@ from picspider.parts.journal import Outcome
 
 
 class Result(NamedTuple):
-    """What became of a request, and its sample's facts and picture if it has one."""
+    """Says what became of a request, and its sample's facts and picture if it has one."""
 
     request: str
     outcome: Outcome

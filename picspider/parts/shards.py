@@ -1,4 +1,4 @@
-"""A part's shards: the one that it is filling, and the full ones that it is committing."""
+"""Fills a part's open shard, and commits its full ones."""
 
 import asyncio
 import itertools

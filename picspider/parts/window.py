@@ -1,4 +1,4 @@
-"""How much of a part is in memory at once, and the rows that wait on disk for their host."""
+"""Bounds how much of a part is in memory at once. The other rows wait on disk for their host."""
 
 from collections import Counter
 
@@ -12,7 +12,7 @@ _FEW_TASKS = 64
 
 
 class Window:
-    """No host may fill it, so a slow or a dead one never hides the rows behind its own."""
+    """Limits the rows in memory. No host may fill it, so a slow one never hides the others."""
 
     def __init__(self) -> None:
         self._tasks = self._bytes = 0

@@ -1,1 +1,1 @@
-"""Item pipelines, in order: check, (yours), store, backup, Bloom mark, JSON export."""
+"""Holds the item pipelines, in order: check, (yours), store, backup, Bloom mark, JSON export."""

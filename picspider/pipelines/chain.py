@@ -1,4 +1,4 @@
-"""Scrapy's ITEM_PROCESSOR."""
+"""Runs an item through the pipelines, as Scrapy's ITEM_PROCESSOR."""
 
 import asyncio
 import inspect

@@ -1,4 +1,4 @@
-"""Is it a whole picture, and one that is wanted?"""
+"""Checks that a response is a whole picture, and one that is wanted."""
 
 from collections.abc import Callable
 from functools import partial

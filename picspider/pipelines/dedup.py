@@ -1,4 +1,4 @@
-"""The fleet's Bloom filter of stored pictures, which spares a new picture the look-up."""
+"""Marks stored pictures in the fleet's Bloom filter, which spares a new picture the look-up."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""The last step of every task: its record."""
+"""Writes a task's record, which is the last step of every task."""
 
 from typing import Any, Self
 

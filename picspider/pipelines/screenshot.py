@@ -1,4 +1,4 @@
-"""A page's screenshot, which is stored among its bucket's pictures."""
+"""Stores a page's screenshot among its bucket's pictures."""
 
 from typing import Any, Self
 

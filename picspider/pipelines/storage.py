@@ -1,4 +1,4 @@
-"""The two copies of a picture."""
+"""Writes a picture to the store and to the backup."""
 
 from contextlib import suppress
 from functools import lru_cache

@@ -1,1 +1,1 @@
-"""Telling a site's stand-in for a missing picture from a real one."""
+"""Tells a site's stand-in for a missing picture from a real one."""

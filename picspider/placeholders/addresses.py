@@ -1,4 +1,4 @@
-"""What a picture's URL tells, and making up others of its shape."""
+"""Takes a picture's URL apart, and makes up others of its shape."""
 
 import random
 import re
@@ -29,7 +29,7 @@ _WITNESSES_OF_A_FOLDER, _WITNESSES_OF_A_CONSTANT = 2, 3
 
 
 class Sighting(NamedTuple):
-    """A picture that a host has sent for one URL."""
+    """Describes a picture that a host has sent for one URL."""
 
     url: str
     final_url: str
@@ -60,7 +60,7 @@ class Sighting(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """A piece of a URL. Its role is `name`, `value`, `size`, `side` or `fixed`.
+    """Holds a piece of a URL. Its role is `name`, `value`, `size`, `side` or `fixed`.
 
     A `side` is a number that is the picture's width or height, and so may be a size or an id.
     """
@@ -71,7 +71,7 @@ class _Part(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """The shape of some URLs, with the parts that are to be made up."""
+    """Holds the shape of some URLs, with the parts that are to be made up."""
 
     parts: tuple[_Part, ...]
 

@@ -1,4 +1,4 @@
-"""What a worker remembers of the pictures that hosts have sent it, in bounded memory."""
+"""Remembers the pictures that hosts have sent a worker, in bounded memory."""
 
 import asyncio
 
@@ -15,7 +15,7 @@ SIGHTINGS_KEPT = 3
 
 
 class Suspect:
-    """One picture of one host, with the first few different URLs that gave it."""
+    """Holds one picture of one host, with the first few different URLs that gave it."""
 
     __slots__ = ("count", "is_cleared", "sightings", "trial")
 
@@ -27,7 +27,7 @@ class Suspect:
 
 
 class HostEvidence:
-    """What is known of one host."""
+    """Holds what is known of one host."""
 
     __slots__ = ("has_placeholders", "name", "others", "trials", "waiting")
 

@@ -1,4 +1,4 @@
-"""Proving that a picture is a placeholder, by asking its host for addresses that don't exist."""
+"""Proves that a picture is a placeholder, by asking its host for addresses that don't exist."""
 
 import asyncio
 import re
@@ -15,7 +15,7 @@ _PATTERNS_KEPT = 64
 
 
 class Case(NamedTuple):
-    """One picture that a host has sent for several URLs, and some of its other pictures."""
+    """Holds one picture that a host has sent for several URLs, and some of its other pictures."""
 
     host: str
     sightings: Sequence[Sighting]
@@ -67,7 +67,7 @@ class Case(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What a host has sent for a made-up address."""
+    """Holds what a host has sent for a made-up address."""
 
     sha256: str = ""  # of its body, if that came with a status of 2xx
     target: str = ""  # where it was redirected to

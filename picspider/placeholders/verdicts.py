@@ -1,4 +1,4 @@
-"""What has been found of a host's picture, and keeping that in a folder of a store."""
+"""Keeps what has been found of hosts' pictures in a folder of a store."""
 
 import uuid
 from collections.abc import Iterable, Iterator
@@ -50,7 +50,7 @@ def verdicts_in(lines: bytes) -> Iterator[Verdict]:
 
 
 class KnownPlaceholders:
-    """The placeholders that runs have found, with a file for each run. Its calls block."""
+    """Keeps the placeholders that runs have found, with a file for each run. Its calls block."""
 
     def __init__(self, store: BlockingStore, state_folder: str) -> None:
         self._store = store

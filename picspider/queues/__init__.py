@@ -1,1 +1,1 @@
-"""What a worker asks of a queue, and the queue that lives in its own memory."""
+"""Defines what a worker asks of a queue, and holds the queue that lives in its own memory."""

@@ -1,4 +1,4 @@
-"""Turns at a site that has a `Crawl-delay`, which all the processes of one run share."""
+"""Gives all the processes of one run their turns at a site that has a `Crawl-delay`."""
 
 import fcntl
 import hashlib

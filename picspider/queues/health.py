@@ -1,4 +1,4 @@
-"""The health of hosts, for a queue in memory.
+"""Judges the health of hosts, for a queue in memory.
 
 broker/lua/judge.lua has the same rules for the fleet, where they must run inside Redis to be
 atomic. test_health_rules.py holds the two to the same verdicts. Times are in milliseconds.
@@ -47,7 +47,7 @@ def now_ms() -> float:
 
 @dataclass(slots=True)
 class Health:
-    """What is known of a host that has failed lately. A refusal is a 429 or a 503."""
+    """Holds what is known of a host that has failed lately. A refusal is a 429 or a 503."""
 
     state: str | None = None  # `down` while it gives no answer, `slowed` while it refuses most
     since: float = 0  # when that began
@@ -112,7 +112,7 @@ class Health:
 
 
 class HostHealth:
-    """The health of the hosts that one worker fetches from."""
+    """Tracks the health of the hosts that one worker fetches from."""
 
     def __init__(self, config: Config, on_answer: Callable[[str], None]) -> None:
         self.in_trouble: dict[str, Health] = {}
@@ -162,7 +162,7 @@ class HostHealth:
 
 
 class _Trial:
-    """One failed attempt, weighed against its host's health, which it changes."""
+    """Weighs one failed attempt against its host's health, which it changes."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The ready tasks of a queue in memory: a line for each host, and the hosts' turns."""
+"""Keeps a queue's ready tasks in memory, in a line for each host, and gives the hosts turns."""
 
 import heapq
 import itertools

@@ -1,4 +1,4 @@
-"""What a worker asks of its queue, which is the fleet's in Redis or a list's in memory."""
+"""Defines what a worker asks of its queue, which is the fleet's in Redis or a list's in memory."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +12,7 @@ from picspider.queues.verdicts import HostJudge
 
 
 class Capacity(NamedTuple):
-    """What a worker could start now."""
+    """Says what a worker could start now."""
 
     fast: int
     backlog: int
@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The tasks that a worker was handed, and how the queue stands."""
+    """Holds the tasks that a worker was handed, and how the queue stands."""
 
     tickets: list[Ticket]
     next_turn_seconds: float  # until a delayed task or a paused host is due
@@ -38,7 +38,7 @@ class Claim(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """What a queue is told of a task that has its record."""
+    """Holds what a queue is told of a task that has its record."""
 
     record: Record
     record_name: str

@@ -1,4 +1,4 @@
-"""The limits that the settings give to hosts, and how the workers of one job divide them."""
+"""Reads the limits that the settings give to hosts, and divides them among a job's workers."""
 
 import math
 import sys
@@ -13,14 +13,14 @@ _MOST_FOR_ONE_WORKER = 100
 
 
 class Rate(NamedTuple):
-    """An allowance of requests, and the host or the pattern that it belongs to."""
+    """Holds an allowance of requests, and the host or the pattern that it belongs to."""
 
     name: str
     per_second: float
 
 
 class Pace(NamedTuple):
-    """One worker's part of a rate: a request at each `interval`, in milliseconds."""
+    """Holds one worker's part of a rate: a request at each `interval`, in milliseconds."""
 
     name: str
     interval: float
@@ -30,7 +30,7 @@ class Pace(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    """Among whom a host's limits are divided: the parts of a job, and the workers of each part."""
+    """Says who divides a host's limits: the parts of a job, and the workers of each part."""
 
     part: int = 1
     parts: int = 1

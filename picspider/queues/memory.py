@@ -1,4 +1,4 @@
-"""A queue in one worker's memory, which needs no server."""
+"""Keeps a queue in one worker's memory, which needs no server."""
 
 import asyncio
 import heapq

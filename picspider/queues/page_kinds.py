@@ -1,4 +1,4 @@
-"""What `engine: auto` remembers of which pages need a browser."""
+"""Remembers for `engine: auto` which pages need a browser."""
 
 from typing import Protocol
 

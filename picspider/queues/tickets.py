@@ -1,4 +1,4 @@
-"""A queued task as the broker sees it: its message, and the state that travels with it."""
+"""Defines a queued task as the broker sees it: its message, and the state that goes with it."""
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -10,7 +10,7 @@ FAIL_AFTER_ORPHANINGS = 4
 
 
 class TaskState(TypedDict):
-    """What Redis keeps of an unfinished task, beside its message."""
+    """Holds what Redis keeps of an unfinished task, beside its message."""
 
     host: str
     date: str  # the day it was accepted, which names its record's folder
@@ -56,7 +56,7 @@ class TaskState(TypedDict):
 
 
 class Notice(NamedTuple):
-    """What the queue says of a task, or of its host, as it hands the task out."""
+    """Holds what the queue says of a task, or of its host, as it hands the task out."""
 
     kind: Literal["probe", "given_up", "retry_after", "cancelled"]
     reason: str = ""
@@ -67,7 +67,7 @@ class Notice(NamedTuple):
 
 
 class Ticket(NamedTuple):
-    """A task on its way into or out of the queue."""
+    """Carries a task on its way into or out of the queue."""
 
     task_id: str
     state: TaskState
@@ -88,7 +88,7 @@ class Ticket(NamedTuple):
 
 
 class ChildTask(NamedTuple):
-    """A task to be queued. `identity` tells it from its siblings, or from its whole batch."""
+    """Holds a task to be queued. `identity` tells it from its siblings, or from its batch."""
 
     message: bytes
     identity: str

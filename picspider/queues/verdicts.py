@@ -1,4 +1,4 @@
-"""What a worker tells its queue of hosts, and what the queue makes of it."""
+"""Defines what a worker tells its queue of hosts, and what the queue makes of it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +9,7 @@ MEMORY_SECONDS = 120  # for which trouble is remembered, beyond an attempt's tim
 
 
 class Verdict(StrEnum):
-    """What a failed attempt means for its task."""
+    """Says what a failed attempt means for its task."""
 
     COUNT = "count"  # the fault may be the URL's, so the attempt is spent
     EXCUSE = "excuse"  # it met trouble that has passed, so it is tried again for free
@@ -20,7 +20,7 @@ class Verdict(StrEnum):
 
 @dataclass(slots=True, kw_only=True)
 class FailedAttempt:
-    """What a queue is told of an attempt that failed."""
+    """Holds what a queue is told of an attempt that failed."""
 
     host: str
     origin: str
@@ -48,7 +48,7 @@ class FailedAttempt:
 
 
 class Judgement(NamedTuple):
-    """A verdict, the host that it is about, and for CHECK what to ask."""
+    """Holds a verdict, the host that it is about, and the URL to ask if the verdict is CHECK."""
 
     verdict: Verdict
     host: str

@@ -1,4 +1,4 @@
-"""Telling an operator what a queue waits for."""
+"""Tells an operator what a queue waits for."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from picspider.contract.outcomes import Reason
 
 @dataclass(frozen=True, kw_only=True)
 class WaitingHost:
-    """A host whose tasks are held back."""
+    """Describes a host whose tasks are held back."""
 
     host: str
     state: str  # `down`, `slowed`, or `unreachable` for one that is not waited for any longer

@@ -1,4 +1,4 @@
-"""The report of a whole dataset, whichever lists and runs have made it."""
+"""Writes the report of a whole dataset, whichever lists and runs have made it."""
 
 from contextlib import closing
 from pathlib import Path

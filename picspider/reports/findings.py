@@ -1,4 +1,4 @@
-"""What a report points out, each thing with the command that acts on it."""
+"""Finds what a report should point out, each thing with the command that acts on it."""
 
 import shlex
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _ANY_OTHER = ("failures.csv has each row's cause.", "--retry-failed")
 
 
 class Finding(NamedTuple):
-    """Something that a person may want to change."""
+    """Describes something that a person may want to change."""
 
     rows: int
     title: str
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 
 class Commands(NamedTuple):
-    """The commands that a report builds its advice on."""
+    """Holds the commands that a report builds its advice on."""
 
     download: str  # "" where no one command has made the dataset
     dataset: str = ""  # its location, or "" if originals were kept

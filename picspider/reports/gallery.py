@@ -1,4 +1,4 @@
-"""The pictures that a report describes, whether they are samples or stored originals."""
+"""Reads the pictures that a report describes, whether they are samples or stored originals."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _LARGEST_SHOWN = 20 * 1024 * 1024
 
 
 class Exhibit(NamedTuple):
-    """One picture, and what is said under it."""
+    """Holds one picture, and what is said under it."""
 
     name: str
     picture: bytes
@@ -36,7 +36,7 @@ class Gallery(Protocol):
 
 
 class DatasetGallery:
-    """The samples of a dataset, whose tables are up to date."""
+    """Shows the samples of a dataset, whose tables must be up to date."""
 
     def __init__(self, dataset: Dataset, tables: Tables) -> None:
         self._dataset = dataset
@@ -72,7 +72,7 @@ class DatasetGallery:
 
 
 class OriginalsGallery:
-    """The pictures that the rows of the view `account` have in a store."""
+    """Shows the pictures that the rows of the view `account` have in a store."""
 
     def __init__(self, tables: Tables, store: BlockingStore) -> None:
         self._tables = tables

@@ -1,4 +1,4 @@
-"""A report as one page, which needs no network and runs no script."""
+"""Writes a report as one page, which needs no network and runs no script."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _SIDES = (64, 128, 256, 512, 1024, 2048)
 
 
 class Subject(NamedTuple):
-    """What a report is of."""
+    """Says what a report is of."""
 
     title: str
     tally: Tally

@@ -1,4 +1,4 @@
-"""How a run's rows ended, which a dataset keeps for each of its lists."""
+"""Counts how a run's rows ended. A dataset keeps the counts for each of its lists."""
 
 import hashlib
 from collections import Counter
@@ -15,7 +15,7 @@ _FOLDER = f"{STATE_FOLDER}/tallies"
 
 
 class FailureGroup(NamedTuple):
-    """The rows of one host that failed in one way."""
+    """Counts the rows of one host that failed in one way."""
 
     kind: str
     host: str
@@ -23,7 +23,7 @@ class FailureGroup(NamedTuple):
 
 
 class Tally(BaseModel):
-    """The counts of one run, or of several."""
+    """Holds the counts of one run, or of several."""
 
     rows: int = 0
     stored: int = 0

@@ -1,1 +1,1 @@
-"""Indexing records in Elasticsearch or OpenSearch."""
+"""Indexes records in Elasticsearch or OpenSearch."""

@@ -1,4 +1,4 @@
-"""Requests to the search cluster. Each maker's own client refuses the other's server."""
+"""Sends requests to the search cluster. Each maker's own client refuses the other's server."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ class SettingsRefused(ConfigError):
 
 
 class Backoff:
-    """Waiting for a fault to pass, ever longer, for `patience` seconds in all."""
+    """Waits for a fault to pass, ever longer, for `patience` seconds in all."""
 
     def __init__(self, patience: float) -> None:
         self._give_up_at = time.monotonic() + patience
@@ -53,7 +53,7 @@ def is_passing(status: int) -> bool:
 
 
 class SearchCluster:
-    """A connection to Elasticsearch or OpenSearch that waits out outages."""
+    """Talks to Elasticsearch or OpenSearch, and waits out outages."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Records as documents: an index for each day of acceptance, and the task's id as the key."""
+"""Files records as documents, in an index for each day of acceptance and under the task's id."""
 
 import logging
 import re

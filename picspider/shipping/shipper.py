@@ -1,4 +1,4 @@
-"""Finding the records that the cluster lacks: by looking through the store, or as tasks finish."""
+"""Finds the records that the cluster lacks: by looking through the store, or as tasks finish."""
 
 import asyncio
 import logging

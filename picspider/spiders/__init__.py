@@ -1,1 +1,1 @@
-"""The three spiders, the queue-fed base that they share, and the base for spiders of one's own."""
+"""Holds the three spiders, their queue-fed base, and the base for spiders of one's own."""

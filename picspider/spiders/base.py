@@ -1,4 +1,4 @@
-"""A scrapy-redis spider that leases its tasks instead of popping them."""
+"""Defines a scrapy-redis spider that leases its tasks instead of popping them."""
 
 import gc
 import resource
@@ -44,7 +44,7 @@ TaskT = TypeVar("TaskT", bound=Task)
 
 
 class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
-    """A spider fed by the queue. A subclass names its `task_type`, and fills each task's item."""
+    """Takes tasks from the queue. A subclass names its `task_type`, and fills each task's item."""
 
     task_type: ClassVar[type[Task]]
     # The fields of a message that hold even when `make_request_from_data` makes its own request.

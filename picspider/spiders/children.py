@@ -1,4 +1,4 @@
-"""Making tasks of a page's pictures, and what any child takes over from its parent."""
+"""Makes tasks of a page's pictures, and passes on what any child takes from its parent."""
 
 import itertools
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _LONGEST_ALT = 2000
 
 
 class PictureSet(NamedTuple):
-    """The pictures of one subject: a page's, or those of an item that a spider has yielded."""
+    """Holds the pictures of one subject: a page, or an item that a spider has yielded."""
 
     pictures: Sequence[FoundPicture]
     meta: Fields

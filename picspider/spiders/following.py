@@ -1,4 +1,4 @@
-"""Which of a spider's requests are followed, and the child tasks that they become."""
+"""Decides which of a spider's requests are followed, and makes child tasks of them."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Pages, rendered in Chromium or just fetched."""
+"""Defines the spider that renders pages in Chromium, or just fetches them."""
 
 import asyncio
 from functools import partial

@@ -1,4 +1,4 @@
-"""Warnings about what a Scrapy user may have put in a spider, and a worker does not use."""
+"""Warns of what a Scrapy user may have put in a spider, and a worker does not use."""
 
 import logging
 from collections.abc import Iterator

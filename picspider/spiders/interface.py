@@ -1,4 +1,4 @@
-"""API calls: any method, and whatever the API said."""
+"""Defines the spider that calls APIs by any method, and records whatever they answer."""
 
 from scrapy import Request
 

@@ -1,4 +1,4 @@
-"""Finding the spiders: picspider's own, and those in SPIDER_MODULES."""
+"""Finds picspider's own spiders, and those in SPIDER_MODULES."""
 
 import logging
 from typing import Self

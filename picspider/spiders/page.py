@@ -1,4 +1,4 @@
-"""The base for spiders of one's own."""
+"""Defines the base for spiders of one's own."""
 
 import re
 from functools import cached_property
@@ -30,7 +30,7 @@ _STEERS_A_FETCH = re.compile(
 
 
 class PageSpider(HtmlSpider):
-    """A spider with an ordinary `parse`. Its dicts are recorded, and its requests queued."""
+    """Runs an ordinary `parse` on each task. Its dicts are recorded, and its requests queued."""
 
     name = ""
     task_type: ClassVar[type[ParsedTask]] = ParsedTask

@@ -1,4 +1,4 @@
-"""One task in the callbacks of a PageSpider: what they yield becomes its items and its children."""
+"""Runs one task through a PageSpider's callbacks, and collects its items and its children."""
 
 import inspect
 from typing import Any

@@ -1,4 +1,4 @@
-"""Pictures. The pipelines check and store what this spider fetches."""
+"""Defines the spider that fetches pictures, which the pipelines then check and store."""
 
 from scrapy import Request
 from scrapy.http import Response

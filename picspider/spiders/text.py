@@ -1,4 +1,4 @@
-"""What `html` and `interface` share: their answer is the response itself."""
+"""Defines the base of `html` and `interface`, whose answer is the response itself."""
 
 import asyncio
 import base64
@@ -18,7 +18,7 @@ TextTaskT = TypeVar("TextTaskT", bound=TextTask)
 
 
 class TextSpider(QueueSpider[TextTaskT]):
-    """A spider whose answer is the response's text and headers."""
+    """Answers a task with its response's text and headers."""
 
     async def fill_item(self, item: TaskItem, task: TextTaskT, response: Response) -> None:
         charset = "utf-8" if "rendered" in response.flags else task.charset

@@ -1,4 +1,4 @@
-"""A request that a spider yields, on its way through the queue: to a task's fields, and back."""
+"""Turns a request that a spider yields into a task's fields for the queue, and back again."""
 
 import base64
 from typing import Any

@@ -1,1 +1,1 @@
-"""Where files go and how they get there whole. Knows nothing of Scrapy."""
+"""Decides where files go, and gets them there whole. It knows nothing of Scrapy."""

@@ -1,4 +1,4 @@
-"""A store for code that blocks, such as that which reads and writes shards."""
+"""Offers a store to code that blocks, such as that which reads and writes shards."""
 
 import asyncio
 import os

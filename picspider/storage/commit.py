@@ -1,4 +1,4 @@
-"""Putting a group of files on a local disk: data flushed first, then names, then names flushed."""
+"""Puts a group of files on a local disk. It flushes their data, names them, and flushes again."""
 
 import ctypes
 import errno
@@ -25,7 +25,7 @@ _serial_numbers = itertools.count()
 
 
 class FileWrite(NamedTuple):
-    """One file of a group that is to be written."""
+    """Holds one file of a group that is to be written."""
 
     name: str
     data: bytes

@@ -1,4 +1,4 @@
-"""The names of stored files. A name is relative to a store's root and uses `/`."""
+"""Names stored files. A name is relative to a store's root and uses `/`."""
 
 import hashlib
 import re

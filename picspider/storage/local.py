@@ -1,4 +1,4 @@
-"""A store in a folder. All its disk work happens in threads."""
+"""Stores files in a local folder. All its disk work happens in threads."""
 
 import asyncio
 import heapq
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 class LocalStore(Store):
-    """A store in a folder, which flushes its writes in groups."""
+    """Stores files in a folder, and flushes its writes in groups."""
 
     def __init__(self, root: str) -> None:
         self.location = root

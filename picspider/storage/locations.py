@@ -1,4 +1,4 @@
-"""From a setting's value to its store."""
+"""Opens the store that a setting's value names."""
 
 from picspider.config.extras import needing_extra
 from picspider.storage.local import LocalStore

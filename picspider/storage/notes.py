@@ -1,4 +1,4 @@
-"""What is kept beside a picture: the facts of its response that its bytes can't give."""
+"""Keeps beside a picture the facts of its response that its bytes can't give."""
 
 import re
 from calendar import timegm
@@ -19,7 +19,7 @@ _LIKE_A_NUMBER = re.compile(r"[-+\d_]+")
 
 
 class PictureNote(NamedTuple):
-    """Where a redirect led, and the site's validators. Each is empty if there was none.
+    """Holds where a redirect led, and the site's validators. Each is empty if there was none.
 
     It is kept as the URL, the date and the tag with spaces between, or as the URL alone. The date
     is in seconds where that loses nothing, since ext4 takes a block for a note of over 56 bytes.

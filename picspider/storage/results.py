@@ -1,4 +1,4 @@
-"""The store of records, in which those of a dataset's tasks share files.
+"""Opens the store of records, in which those of a dataset's tasks share files.
 
 Such a record is named `bucket/date/TASK_PACK.json`. It is a line of the file
 `bucket/date/.packs/PACK.jsonl`.

@@ -1,4 +1,4 @@
-"""A store under a prefix of an S3 bucket. obstore reads the usual `AWS_*` variables."""
+"""Stores files under a prefix of an S3 bucket. obstore reads the usual `AWS_*` variables."""
 
 import asyncio
 import errno
@@ -62,7 +62,7 @@ _PATIENT_RETRIES: "RetryConfig" = {
 
 
 class S3Store(Store):
-    """A store below a prefix of an S3 bucket."""
+    """Stores files below a prefix of an S3 bucket."""
 
     def __init__(self, location: str) -> None:
         self.location = location

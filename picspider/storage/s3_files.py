@@ -1,4 +1,4 @@
-"""Reading files on S3 as if they were local. Everything here blocks, and raises OSError."""
+"""Reads files on S3 as if they were local. Everything here blocks, and raises OSError."""
 
 import io
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from picspider.storage.s3 import as_os_error, open_bucket
 
 
 class S3Files:
-    """The files of one bucket."""
+    """Opens the files of one bucket."""
 
     def __init__(self, bucket: str) -> None:
         self._location = f"s3://{bucket}"
@@ -47,7 +47,7 @@ class S3Files:
 
 
 class _RangeReader(io.RawIOBase):
-    """A request for each read, since a list is read for hours and no connection lasts so long."""
+    """Makes a request for each read, since no connection lasts the hours that a list may take."""
 
     def __init__(self, files: S3Files, name: str, size: int) -> None:
         self._files, self._name, self._size, self._position = files, name, size, 0

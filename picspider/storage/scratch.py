@@ -1,4 +1,4 @@
-"""Temporary room on disk, which is freed even if its process is killed."""
+"""Makes temporary room on disk, which is freed even if its process is killed."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""Another destination for pictures than a file for each."""
+"""Defines a sink, which takes pictures in place of a file for each."""
 
 from typing import Protocol
 

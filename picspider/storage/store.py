@@ -1,4 +1,4 @@
-"""What a store is: a folder or an S3 prefix behind one interface."""
+"""Defines a store, which is a folder or an S3 prefix behind one interface."""
 
 import asyncio
 import shutil
@@ -16,21 +16,21 @@ _PUT_AT_ONCE = 64
 
 
 class FileInfo(NamedTuple):
-    """A stored file's name and size."""
+    """Holds a stored file's name and size."""
 
     name: str
     size: int
 
 
 class StoredFile(NamedTuple):
-    """A file's bytes, and the note that was kept with them."""
+    """Holds a file's bytes, and the note that was kept with them."""
 
     data: bytes
     note: str
 
 
 class Store(ABC):
-    """Named files. A write returns once durable, is never seen half done, or raises OSError."""
+    """Keeps named files. A write is never seen half done; it is durable, or raises OSError."""
 
     location: str
 

@@ -1,4 +1,4 @@
-"""A scratch database for tables that may be far larger than memory."""
+"""Offers a scratch database for tables that may be far larger than memory."""
 
 import errno
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ class DamagedFile(OSError):
 
 
 class Tables:
-    """A DuckDB database that spills to a folder. A disk's failure raises OSError."""
+    """Runs SQL in a DuckDB database that spills to a folder. A disk's failure raises OSError."""
 
     def __init__(self, folder: Path, *, megabytes: int = 400) -> None:
         self._folder = folder

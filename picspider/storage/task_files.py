@@ -1,4 +1,4 @@
-"""Where a task's picture and record go, unless a sink or a dataset takes them."""
+"""Writes a task's picture and record as files, unless a sink or a dataset takes them."""
 
 from pydantic_core import from_json
 
@@ -8,7 +8,7 @@ from picspider.storage.watched import WatchedStore
 
 
 class TaskFiles:
-    """A file for each picture and each record, in a folder or on S3. Writes raise WriteError."""
+    """Gives each picture and record a file, in a folder or on S3. Writes raise WriteError."""
 
     def __init__(self, pictures: WatchedStore, records: WatchedStore) -> None:
         self._pictures = pictures

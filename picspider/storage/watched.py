@@ -1,4 +1,4 @@
-"""Stores that are watched, so that a broken disk pauses the queue instead of failing all of it."""
+"""Watches a store, so that a broken disk pauses the queue instead of failing all of it."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ class WriteError(OSError):
 
 
 class WatchedStore:
-    """A store, and whether it can be written. Only a probe tells a bad store from a bad name."""
+    """Knows whether a store can be written. Only a probe tells a bad store from a bad name."""
 
     def __init__(self, store: Store, setting: str, on_recovery: Callable[[], None]) -> None:
         self.store = store

@@ -1,1 +1,1 @@
-"""The processes that `serve` and `download` start, keep alive and take with them."""
+"""Starts the processes of `serve` and `download`, keeps them alive, and stops them."""

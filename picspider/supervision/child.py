@@ -1,4 +1,4 @@
-"""One child process."""
+"""Starts, watches and stops one child process."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from picspider.supervision.spare import take_spare
 
 
 class ChildProcess:
-    """A process that can be started again, and that ends with its parent."""
+    """Runs a process that can be started again, and that ends with its parent."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""How many cores this process may keep busy."""
+"""Finds how many cores this process may keep busy."""
 
 import math
 import os

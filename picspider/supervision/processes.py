@@ -1,4 +1,4 @@
-"""Starting a process that ends with its parent."""
+"""Starts a process that ends with its parent."""
 
 import ctypes
 import os

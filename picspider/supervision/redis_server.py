@@ -1,4 +1,4 @@
-"""Starting a Redis of our own."""
+"""Starts a Redis of our own."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""Which Redis `serve` uses, and starting one of its own where none would do."""
+"""Chooses the Redis that `serve` uses, and starts one of its own where none would do."""
 
 import asyncio
 import fcntl

@@ -1,4 +1,4 @@
-"""A picture worker that is started before it is needed, since its imports take a second."""
+"""Starts a picture worker before it is needed, since its imports take a second."""
 
 import json
 import os

@@ -1,1 +1,1 @@
-"""Getting bytes from sites: the HTTP client, the address guard, proxies and the browser."""
+"""Gets bytes from sites, with the HTTP client, the address guard, proxies and the browser."""

@@ -1,4 +1,4 @@
-"""All that picspider uses of the private parts of aiohttp, aiohttp-socks and aiodns.
+"""Holds all that picspider uses of the private parts of aiohttp, aiohttp-socks and aiodns.
 
 Its connectors get each host's own TLS and one bound on their idle connections, its resolver a bound
 on its cache, and its parser the leniency of a browser.
@@ -57,7 +57,7 @@ class IdleConnections:
 
 
 class DirectConnector(aiohttp.TCPConnector):
-    """For going direct or through an HTTP(S) proxy. aiohttp has no public hook for any of this."""
+    """Connects direct or through an HTTP(S) proxy. aiohttp has no public hook for any of this."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class DirectConnector(aiohttp.TCPConnector):
 
 
 class SocksConnector(DirectConnector, ProxyConnector):
-    """For going through one SOCKS5 proxy."""
+    """Connects through one SOCKS5 proxy."""
 
     async def _wrap_create_connection(
         self, *arguments: Any, req: aiohttp.ClientRequest, **options: Any
@@ -105,7 +105,7 @@ class SocksConnector(DirectConnector, ProxyConnector):
 
 
 class DnsResolver(aiohttp.AsyncResolver):
-    """c-ares, so that a stuck lookup holds no thread."""
+    """Looks names up with c-ares, so that a stuck lookup holds no thread."""
 
     def __init__(self, window: LookupWindow, **options: Any) -> None:
         super().__init__(**options)

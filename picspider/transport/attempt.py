@@ -1,4 +1,4 @@
-"""One attempt at a request: its route, its limits, and the one deadline over all its hops."""
+"""Defines one attempt at a request: its route, its limits, and one deadline over all its hops."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ _MAX_CONNECT_SECONDS = 10
 
 
 class Route(NamedTuple):
-    """The way to a site: direct, or through a proxy."""
+    """Names the way to a site: direct, or through a proxy."""
 
     proxy: Proxy | None = None
     trusted: bool = False  # the operator named the proxy, so the guard does not apply to it
@@ -33,7 +33,7 @@ DIRECT = Route()
 
 @dataclass(slots=True)
 class Detours:
-    """Where the hops of a direct attempt did not go direct."""
+    """Notes where the hops of a direct attempt did not go direct."""
 
     proxy: Proxy | None = None  # the latest that carried one
     refused_hosts: set[str] = field(default_factory=set)  # for lack of a proxy
@@ -41,7 +41,7 @@ class Detours:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Attempt:
-    """One try at a request, with its limits and its deadline."""
+    """Tracks one try at a request, with its limits and its deadline."""
 
     route: Route
     seconds: float

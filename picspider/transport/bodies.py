@@ -1,4 +1,4 @@
-"""Reading and decompressing a response's body, within an attempt's size limit and its memory."""
+"""Reads and decompresses a response's body, within an attempt's size limit and its memory."""
 
 import asyncio
 import io
@@ -17,7 +17,7 @@ _GLIMPSE_BYTES, _GLIMPSE_SECONDS = 32 * 1024, 0.2
 
 
 class BodyBuffer:
-    """The bytes of one body so far, which may come from several responses."""
+    """Gathers the bytes of one body so far, which may come from several responses."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt

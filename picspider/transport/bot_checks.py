@@ -1,4 +1,4 @@
-"""Telling a bot check from an ordinary refusal, so that a failure's `detail` can say which."""
+"""Tells a bot check from an ordinary refusal, so that a failure's `detail` can say which."""
 
 import re
 

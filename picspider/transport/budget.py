@@ -1,4 +1,4 @@
-"""A bound on the bytes that a worker holds, whatever the number of its tasks."""
+"""Bounds the bytes that a worker holds, whatever the number of its tasks."""
 
 import asyncio
 from collections import deque
@@ -42,7 +42,7 @@ class BytePool:
 
 
 class ByteBudget:
-    """A worker's memory for medium and for large bodies."""
+    """Rations a worker's memory for medium and for large bodies."""
 
     def __init__(self) -> None:
         self.medium = BytePool(_MEDIUM_POOL)
@@ -50,7 +50,7 @@ class ByteBudget:
 
 
 class ByteReservation:
-    """One task's share of the budget, held until the task is concluded."""
+    """Holds one task's bytes of the budget until the task is concluded."""
 
     __slots__ = ("_budget", "_pool", "size")
 

@@ -1,4 +1,4 @@
-"""One HTTP exchange: no redirects and no cookies, within an attempt's limits."""
+"""Makes one HTTP exchange, with no redirects and no cookies, within an attempt's limits."""
 
 import logging
 import math

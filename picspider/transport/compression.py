@@ -1,4 +1,4 @@
-"""Undoing a Content-Encoding a piece at a time, so that a bomb stops at the size limit."""
+"""Undoes a Content-Encoding a piece at a time, so that a bomb stops at the size limit."""
 
 import gzip
 import io

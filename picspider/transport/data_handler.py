@@ -1,4 +1,4 @@
-"""Scrapy's download handler for `data:` pictures."""
+"""Answers a request for a `data:` picture, as a Scrapy download handler."""
 
 from scrapy import Request
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler

@@ -1,4 +1,4 @@
-"""Scrapy's downloader, without its per-host waiting lines."""
+"""Replaces Scrapy's downloader with one that has no waiting line for each host."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Why an exchange failed: the libraries' many exceptions as our few reasons."""
+"""Tells why an exchange failed, by turning the libraries' many exceptions into our few reasons."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _NO_ANSWER = (
 
 
 class FetchError(TaskError):
-    """A failure that another attempt might not meet."""
+    """A fetch has failed in a way that another attempt might not meet."""
 
     # Of a direct connection that could not be made.
     is_unknown_name = False  # the resolver works, and says that there is no such host

@@ -1,4 +1,4 @@
-"""Fetching one long file to disk, for a command that has no worker yet."""
+"""Fetches one long file to disk, for a command that has no worker yet."""
 
 import asyncio
 import threading
@@ -28,7 +28,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 class _FileBody(BodyBuffer):
-    """A body that goes to a file as it comes, still compressed. Only a pause times out."""
+    """Writes a body to a file as it comes, still compressed. Only a pause times out."""
 
     def __init__(self, attempt: Attempt, file: Any) -> None:
         super().__init__(attempt)

@@ -1,4 +1,4 @@
-"""Which addresses tasks may reach."""
+"""Decides which addresses tasks may reach."""
 
 from collections.abc import Iterable
 from functools import lru_cache

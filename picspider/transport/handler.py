@@ -1,4 +1,4 @@
-"""Scrapy's download handler for http and https.
+"""Fetches http and https requests, as a Scrapy download handler.
 
 It reads a request's FetchOptions, and Scrapy's `download_timeout`, `download_maxsize`,
 `dont_redirect` and `proxy`. It sets `redirect_times` once the site has answered with a redirect,

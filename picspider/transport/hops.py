@@ -1,4 +1,4 @@
-"""What carries over from one request of a task to the next, and what must not."""
+"""Decides what carries over from one request of a task to the next, and what must not."""
 
 from collections.abc import Callable, Mapping
 from urllib.parse import quote_from_bytes, unquote
@@ -19,7 +19,7 @@ _PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
 
 
 class TaskHeaders:
-    """A task's headers, which go to its own origin only, over those of each host's rules."""
+    """Sends a task's headers to its own origin only, over those of each host's rules."""
 
     def __init__(
         self,

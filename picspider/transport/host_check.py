@@ -1,4 +1,4 @@
-"""Asking a host for a URL that has worked, to tell a bad URL from a bad host."""
+"""Asks a host for a URL that has worked, to tell a bad URL from a bad host."""
 
 import asyncio
 import uuid

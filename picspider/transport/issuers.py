@@ -1,4 +1,4 @@
-"""Fetching the certificates that a server left out, from the "CA Issuers" addresses in its own."""
+"""Fetches the certificates that a server left out, from the "CA Issuers" addresses in its own."""
 
 import asyncio
 import logging

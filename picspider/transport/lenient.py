@@ -1,4 +1,4 @@
-"""Reading a response's head as Chromium does, to give aiohttp's stricter parser a clean one."""
+"""Reads a response's head as Chromium does, to give aiohttp's stricter parser a clean one."""
 
 import re
 
@@ -22,7 +22,7 @@ _CHUNKED = b"\r\nTransfer-Encoding: chunked"
 
 
 class ResponseHead:
-    """A head without its faults, and what it says of the body's end."""
+    """Holds a head without its faults, and what it says of the body's end."""
 
     def __init__(self, head: bytes) -> None:
         parts = _STATUS_LINE.match(head)

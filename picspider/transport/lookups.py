@@ -1,4 +1,4 @@
-"""How many names a worker asks its resolver for at once.
+"""Limits how many names a worker asks its resolver for at once.
 
 A home router, or dnsmasq, takes a fixed number of queries and drops or refuses the rest. The DNS
 library asks again after a while, so a dropped query shows as an answer that comes late.
@@ -28,7 +28,7 @@ IS_URGENT: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 @dataclass(slots=True)
 class Lookup:
-    """One name that is being looked up. Its caller says how it ended."""
+    """Stands for one name that is being looked up. Its caller says how it ended."""
 
     is_answered: bool = False  # with an address, or with "no such name"
     is_refused: bool = False

@@ -1,4 +1,4 @@
-"""A request and a response, as the client takes and gives them."""
+"""Defines a request and a response, as the client takes and gives them."""
 
 import base64
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from picspider.contract.urls import Url
 
 
 class HttpRequest(NamedTuple):
-    """One request, as it goes on the wire."""
+    """Holds one request, as it goes on the wire."""
 
     method: str
     url: Url
@@ -17,7 +17,7 @@ class HttpRequest(NamedTuple):
 
 
 class HttpResponse(NamedTuple):
-    """One response, with its body decompressed."""
+    """Holds one response, with its body decompressed."""
 
     status: int
     headers: tuple[tuple[bytes, bytes], ...]

@@ -1,4 +1,4 @@
-"""Whether it is this machine's resolver or uplink that is down, rather than a site."""
+"""Finds out whether it is this machine's resolver or uplink that is down, rather than a site."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ _REFUSING_WITNESSES, _REFUSING_SECONDS = 3, 3
 
 
 class NetworkOutage(NamedTuple):
-    """What is down, and since when."""
+    """Says what is down, and since when."""
 
     part: str  # `resolver` or `uplink`
     since: float

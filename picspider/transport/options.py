@@ -1,4 +1,4 @@
-"""How one request is to be fetched."""
+"""Defines how one request is to be fetched."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Conditions(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class FetchOptions:
-    """What the download handler is told, and tells, in `request.meta["fetch"]`."""
+    """Holds what the download handler is told, and tells, in `request.meta["fetch"]`."""
 
     target: Url | None = None  # with the credentials that `request.url` leaves out
     route: Route = UNDECIDED

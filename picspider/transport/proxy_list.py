@@ -1,4 +1,4 @@
-"""Lists of proxies, one a line."""
+"""Reads a list of proxies, which has one on each line."""
 
 import logging
 from pathlib import Path
@@ -11,7 +11,7 @@ MAX_LIST_BYTES = 8 * 1024 * 1024
 
 
 class ProxyListError(Exception):
-    """A list of proxies that could not be read."""
+    """A list of proxies could not be read."""
 
 
 def is_vendor(source: str) -> bool:

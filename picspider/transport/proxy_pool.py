@@ -1,4 +1,4 @@
-"""The operator's proxies: taken in turn, rested when they fail, probed until they return."""
+"""Takes the operator's proxies in turn, rests those that fail, and probes them till they return."""
 
 import asyncio
 import logging

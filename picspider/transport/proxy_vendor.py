@@ -1,4 +1,4 @@
-"""Fetching a list of proxies from a vendor's URL."""
+"""Fetches a list of proxies from a vendor's URL."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Asking for the rest of a body that was cut off, without ever joining two versions of it."""
+"""Asks for the rest of a body that was cut off, without ever joining two versions of it."""
 
 import re
 import time
@@ -16,7 +16,7 @@ _UNCHANGED_SECONDS = 60
 
 
 class Resumption:
-    """One version of a file, by a validator that changes with its every byte (RFC 9110, 8.8)."""
+    """Names one version of a file, by a validator that changes with every byte (RFC 9110, 8.8)."""
 
     def __init__(self, header: bytes, validator: bytes, size: int | None) -> None:
         self._header = header

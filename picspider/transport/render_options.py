@@ -1,4 +1,4 @@
-"""What a request asks of the browser, and gets. Apart from browser/, which loads Playwright."""
+"""Defines what a request asks of the browser, and gets, without loading Playwright."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from picspider.queues.page_kinds import PageKinds
 
 
 class RenderOptions(NamedTuple):
-    """How a page is rendered. A request without these is fetched as usual."""
+    """Says how a page is rendered. A request without these is fetched as usual."""
 
     fragment: str = ""  # never sent to a site, but pages route by it
     charset: str | None = None
@@ -35,7 +35,7 @@ class RenderOptions(NamedTuple):
 
 @dataclass(slots=True)
 class RenderResult:
-    """What a render brought besides the page's HTML."""
+    """Holds what a render brought besides the page's HTML."""
 
     action_results: list[Any] = field(default_factory=list)
     failure: TaskError | None = None  # of a step

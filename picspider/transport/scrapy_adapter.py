@@ -1,4 +1,4 @@
-"""All that picspider uses of Scrapy's private or undocumented parts, and of pydispatch's."""
+"""Holds all that picspider uses of Scrapy's private or undocumented parts, and of pydispatch's."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any

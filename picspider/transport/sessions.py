@@ -1,4 +1,4 @@
-"""The connection pools. Every socket to an address that a task chose is opened past the guard."""
+"""Keeps the connection pools. Every socket to a task's address is opened past the guard."""
 
 import socket
 import ssl
@@ -53,7 +53,7 @@ class GuardedResolver(AbstractResolver):
 
 
 class ConnectionPools:
-    """A worker's aiohttp sessions, with their resolver, TLS policy and guard."""
+    """Holds a worker's aiohttp sessions, with their resolver, TLS policy and guard."""
 
     def __init__(self, config: Config, lookups: LookupWindow | None = None) -> None:
         install_lenient_parser()

@@ -1,4 +1,4 @@
-"""Scrapy's signals about a transfer. Only those that something listens to are put together."""
+"""Sends Scrapy's signals about a transfer, but builds only those that something listens to."""
 
 from typing import Any
 

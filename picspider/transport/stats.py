@@ -1,4 +1,4 @@
-"""Scrapy's usual stats. Its own components for them took a tenth of a picture worker's time."""
+"""Keeps Scrapy's usual stats. Its own components took a tenth of a picture worker's time."""
 
 from typing import Self
 
@@ -14,13 +14,13 @@ from scrapy.utils.python import global_object_name
 
 
 class FastStatsCollector(MemoryStatsCollector):
-    """Without the check of every call for a deprecated argument."""
+    """Collects stats as Scrapy does, but checks no call for a deprecated argument."""
 
     __getattribute__ = object.__getattribute__
 
 
 class RunStats(CoreStats):
-    """The times and the finish reason. UsualCounts has the rest."""
+    """Notes a run's times and its finish reason. UsualCounts has the rest."""
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -31,7 +31,7 @@ class RunStats(CoreStats):
 
 
 class UsualCounts:
-    """What CoreStats and DownloaderStats count, unless the user has added those."""
+    """Counts what CoreStats and DownloaderStats count, unless the user has added those."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, settings = crawler, crawler.settings

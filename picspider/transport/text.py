@@ -1,4 +1,4 @@
-"""A response's body as text."""
+"""Decodes a response's body into text."""
 
 import re
 

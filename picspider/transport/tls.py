@@ -1,4 +1,4 @@
-"""What TLS is spoken with each host: versions, ciphers, and whom to trust."""
+"""Decides what TLS is spoken with each host: versions, ciphers, and whom to trust."""
 
 import logging
 import re
@@ -28,7 +28,7 @@ _MAX_INTERMEDIATES = 1000
 
 
 class TlsProfile(NamedTuple):
-    """How a host's connections differ from the usual."""
+    """Says how a host's connections differ from the usual."""
 
     unverified: bool = False
     legacy: bool = False

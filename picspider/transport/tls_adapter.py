@@ -1,4 +1,4 @@
-"""pyOpenSSL behind the part of the `ssl` module's interface that event loops use.
+"""Puts pyOpenSSL behind the part of the `ssl` module's interface that event loops use.
 
 `ssl` has the OpenSSL that Python was built with. That is often 3.0, whose handshake costs several
 times that of the current one, which the `cryptography` wheel brings. Nor does `ssl` show the
@@ -24,7 +24,7 @@ _CODES = SSL.X509VerificationCodes
 
 
 class CertificateError(ssl.SSLCertVerificationError):
-    """A certificate that did not verify, with the chain that the server sent."""
+    """A certificate did not verify. The error has the chain that the server sent."""
 
     def __init__(self, code: int, depth: int, chain: list[crypto.X509]) -> None:
         message = _FFI.string(_LIB.X509_verify_cert_error_string(code)).decode()
@@ -66,7 +66,7 @@ class TlsContext(ssl.SSLContext):
 
 
 class TlsObject:
-    """One connection's TLS, in place of an `ssl.SSLObject`."""
+    """Speaks one connection's TLS, in place of an `ssl.SSLObject`."""
 
     def __init__(
         self, connection: SSL.Connection, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO

@@ -1,4 +1,4 @@
-"""The transfers and lookups that a worker has under way, and what they are doing."""
+"""Tracks the transfers and lookups that a worker has under way, and what they are doing."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _by_crawler: WeakKeyDictionary[Crawler, "Traffic"] = WeakKeyDictionary()
 
 
 class Survey(NamedTuple):
-    """What the transfers are doing at one moment."""
+    """Says what the transfers are doing at one moment."""
 
     active: int  # those that are not just waiting for their hosts
     lingering: int  # of those, the ones whose bodies have been coming for a while

@@ -1,1 +1,1 @@
-"""One worker's life: taking tasks from the queue, holding them, and concluding each once."""
+"""Takes tasks from the queue, holds them, and concludes each once."""

@@ -1,4 +1,4 @@
-"""Sending callbacks. It has connections and slots of its own, so it holds up no download."""
+"""Sends callbacks. It has connections and slots of its own, so it holds up no download."""
 
 import asyncio
 import base64
@@ -31,7 +31,7 @@ _LOG_AGAIN_SECONDS = 60
 
 
 class CallbackSender:
-    """Every worker and gateway runs one. They share the callbacks through Redis."""
+    """Sends the callbacks that wait in Redis. Every worker and gateway runs one."""
 
     def __init__(self, scripts: QueueScripts, results: Store) -> None:
         self._scripts = scripts

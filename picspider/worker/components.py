@@ -1,4 +1,4 @@
-"""Calling Scrapy's three chains of components, with the signals that its engine would send.
+"""Calls Scrapy's three chains of components, with the signals that its engine would send.
 
 The engine forgets a request whose item is dropped, so it can't be trusted to end a task.
 """
@@ -38,7 +38,7 @@ _FOR_ITEMS = " (it got the whole task; name it in the spider's custom_settings t
 
 
 class ScrapyComponents:
-    """A crawler's downloader middlewares, spider middlewares and item pipelines."""
+    """Calls a crawler's downloader middlewares, spider middlewares and item pipelines."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler

@@ -1,4 +1,4 @@
-"""Telling the queue what became of a task. Only the runner calls this."""
+"""Tells the queue what became of a task. Only the runner calls this."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""The rule by which a worker finds how many downloads its link and its core can carry.
+"""Finds how many downloads a worker's link and its core can carry.
 
 While bodies arrive promptly, the limit grows whenever it is reached. Once they linger, either the
 hosts are slow or the link is full. More downloads then bring more bytes only in the first case, so
@@ -22,7 +22,7 @@ _BUSY_LAG, _HARMFUL_LAG = 0.05, 0.75
 
 
 class Reading(NamedTuple):
-    """What a worker measures, a few times a second."""
+    """Holds what a worker measures, a few times a second."""
 
     now: float
     transfers: Survey
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
 
 class DownloadLimit:
-    """The number of downloads that may be active, below a ceiling."""
+    """Adjusts the number of downloads that may be active, below a ceiling."""
 
     def __init__(self, ceiling: int, cores: int) -> None:
         self._ceiling = ceiling

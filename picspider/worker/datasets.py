@@ -1,4 +1,4 @@
-"""A fleet worker's part in datasets: knowing those of its tasks, and taking its turn at packing."""
+"""Has a fleet's worker open the datasets of its tasks, and take its turn at packing them."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ _LOOK_SECONDS, _AGAIN_SECONDS, _LOG_AGAIN_SECONDS = 0.5, 2, 60
 
 
 class WorkerDatasets:
-    """The datasets below PICSPIDER_DATASETS. One worker at a time packs each."""
+    """Opens the datasets below PICSPIDER_DATASETS. One worker at a time packs each."""
 
     def __init__(self, queue: RedisQueue, root: WatchedStore, results: ResultStore) -> None:
         self._queue = queue

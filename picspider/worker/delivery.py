@@ -1,4 +1,4 @@
-"""A task in a worker's hands."""
+"""Defines a delivery, which is one worker's go at one task."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -42,7 +42,7 @@ class CheckedPicture(NamedTuple):
 
 @attrs.define(eq=False, repr=False)
 class AttemptFacts:
-    """What is known of the attempt that a delivery makes."""
+    """Holds what is known of the attempt that a delivery makes."""
 
     has_begun: bool = False
     began: float = 0  # by the monotonic clock
@@ -61,7 +61,7 @@ class AttemptFacts:
 
 @attrs.define(eq=False, repr=False)
 class StoreEntry:
-    """A picture's place in the store, and what is there already."""
+    """Holds a picture's place in the store, and what is there already."""
 
     stem: str = ""  # its name without the extension
     name: str = ""  # of the picture that is stored there
@@ -73,7 +73,7 @@ class StoreEntry:
 # No dataclass, since `dataclasses.asdict(item)` would go into it.
 @attrs.define(eq=False, repr=False, kw_only=True)
 class Delivery:
-    """What the steps share about one claimed task. It is `meta["job"]`, and on its item."""
+    """Holds what the steps share about one claimed task. It is `meta["job"]`, and on its item."""
 
     ticket: Ticket
     echo: EchoedFields

@@ -1,4 +1,4 @@
-"""What a worker has and does because it is one of a fleet that shares a Redis."""
+"""Gives a worker what it needs to be one of a fleet that shares a Redis."""
 
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class FleetMember:
-    """A worker's queue in Redis, and its share of the fleet's chores."""
+    """Holds a worker's queue in Redis, and does its part of the fleet's chores."""
 
     takes_tasks = True
     keeps_records = True

@@ -1,4 +1,4 @@
-"""Scrapy's `spider_idle`. Its engine would never send it, since a worker's `start` lasts."""
+"""Sends `spider_idle`, which Scrapy's engine never would, since a worker's `start` lasts."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The loop that keeps a worker fed, and its lease alive."""
+"""Keeps a worker fed with tasks, and its lease alive."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ _REFILL_SECONDS = 0.05
 
 
 class Consumer(Protocol):
-    """What the intake feeds: the worker."""
+    """Defines what the intake asks of the worker that it feeds."""
 
     def room(self) -> Capacity | None:
         """Return how many tasks the worker can take, or None while it takes nothing at all."""

@@ -1,4 +1,4 @@
-"""The item that every task becomes, whether it succeeded or not."""
+"""Defines the item that every task becomes, whether it succeeded or not."""
 
 from collections.abc import Iterator, KeysView
 from dataclasses import dataclass, field, fields
@@ -14,7 +14,7 @@ from picspider.worker.delivery import Delivery
 
 @dataclass(slots=True, kw_only=True)
 class TaskItem:
-    """A task on its way through the pipelines. docs/extending.md says when each field is set."""
+    """Carries a task through the pipelines. docs/extending.md says when each field is set."""
 
     task_id: str
     bucket: str

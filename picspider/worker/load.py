@@ -1,4 +1,4 @@
-"""Measuring a worker's load, and holding its downloads to what it can carry."""
+"""Measures a worker's load, and holds its downloads to what it can carry."""
 
 import asyncio
 import math

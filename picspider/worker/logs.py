@@ -1,4 +1,4 @@
-"""Quiet logs: a progress line now and then, and never a line, a header or a body per task."""
+"""Keeps logs quiet: a progress line now and then, and no line, header or body for a task."""
 
 import asyncio
 import logging
@@ -54,7 +54,7 @@ class QuietLogFormatter(LogFormatter):
 
 
 class ProgressLog:
-    """An extension that logs a line of totals now and then."""
+    """Logs a line of totals now and then, as a Scrapy extension."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._worker = Worker.of(crawler)

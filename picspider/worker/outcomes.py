@@ -1,4 +1,4 @@
-"""The three ways in which a delivery ends."""
+"""Defines the three ways in which a delivery ends."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A fleet worker's turn at packing a dataset: from spooled samples to committed shards."""
+"""Packs a dataset's spooled samples into shards and commits them, in a fleet's worker."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class _Sorted(NamedTuple):
-    """What became of some spooled samples. The others stay on their list."""
+    """Says what became of some spooled samples. The others stay on their list."""
 
     done: list[SpooledSample]  # They are in a shard, or are not wanted.
     lost: list[SpooledSample]

@@ -1,4 +1,4 @@
-"""A worker's part in telling placeholders: watching what hosts send, and probing the suspect."""
+"""Watches what hosts send a worker, and probes those that seem to send placeholders."""
 
 import asyncio
 import hashlib

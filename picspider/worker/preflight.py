@@ -1,4 +1,4 @@
-"""What is checked before any worker starts."""
+"""Checks the settings, and any scrapyd egg, before any worker starts."""
 
 import difflib
 import json

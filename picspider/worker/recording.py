@@ -1,4 +1,4 @@
-"""From a task's item to its record."""
+"""Builds a task's record from its item, and writes it."""
 
 import asyncio
 import logging

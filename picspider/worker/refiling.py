@@ -1,4 +1,4 @@
-"""Moving a task that was handed out from another host's line, or another batch's, than its own.
+"""Moves a task that was handed out from another host's line, or another batch's, than its own.
 
 Sorting places a message where its task belongs, so this is left with three cases:
 

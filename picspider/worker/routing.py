@@ -1,4 +1,4 @@
-"""The one place where a request's route is decided: direct, or through which proxy."""
+"""Decides each request's route: direct, or through which proxy. Nothing else does."""
 
 import logging
 import urllib.request
@@ -29,7 +29,7 @@ _RULED_DIRECT = "A site rule has `proxy: 0` for its host, so `proxyInfo` was not
 
 
 class Need(Enum):
-    """How much a request needs a proxy."""
+    """Says how much a request needs a proxy."""
 
     NONE = auto()
     IF_SET = auto()  # by default: it goes direct if there is none
@@ -37,7 +37,7 @@ class Need(Enum):
 
 
 class _Asker(NamedTuple):
-    """Whose request it is. A route that held the delivery itself would make a cycle."""
+    """Says whose request it is. A route that held the delivery itself would make a cycle."""
 
     task: Task | None
     ticket: Ticket | None

@@ -1,4 +1,4 @@
-"""The one path of every task: from its claim, through Scrapy's components, to its conclusion."""
+"""Takes every task from its claim, through Scrapy's components, to its conclusion."""
 
 import asyncio
 import logging
@@ -42,7 +42,7 @@ _MAX_STALLS = 3
 
 
 class TaskSpider(Protocol):
-    """What the runner asks of a spider."""
+    """Defines what the runner asks of a spider."""
 
     def request_from(self, message: bytes) -> Request:
         """Return the request for a message. Its `meta["task"]` is the task."""
@@ -52,7 +52,7 @@ class TaskSpider(Protocol):
 
 @runtime_checkable
 class ParsingSpider(Protocol):
-    """A spider with callbacks. Its middlewares get what those yield, and not the task's item."""
+    """Defines a spider with callbacks. Its middlewares get their output, not the task's item."""
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
         """Fill a task's item. This is also called for a failed task, which may have an errback."""

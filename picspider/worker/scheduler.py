@@ -1,4 +1,4 @@
-"""Scrapy's scheduler, with nothing left to decide."""
+"""Replaces Scrapy's scheduler with one that has nothing left to decide."""
 
 from collections import deque
 

@@ -1,4 +1,4 @@
-"""Requests that added components make beside the tasks, as Scrapy's ImagesPipeline does.
+"""Fetches what added components request beside the tasks, as Scrapy's ImagesPipeline does.
 
 They pass no queue, so they get their route here, and wait here for their site's limits.
 """

@@ -1,4 +1,4 @@
-"""How many more tasks a worker can start, in all and for each host."""
+"""Counts how many more tasks a worker can start, in all and for each host."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Scrapy's settings that do nothing here, and what to use instead."""
+"""Warns of Scrapy's settings that do nothing here, and says what to use instead."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""One spider's process: its queue, its stores, and the tasks that it holds."""
+"""Runs one spider's process, with its queue, its stores, and the tasks that it holds."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""What a failed write means for its task."""
+"""Decides what a failed write means for its task."""
 
 import errno
 

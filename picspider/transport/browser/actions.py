@@ -1,4 +1,4 @@
-"""The steps that a task takes in its page, under the attempt's one deadline."""
+"""Takes the steps that a task asks for in its page, under the attempt's one deadline."""
 
 import asyncio
 import inspect

@@ -1,4 +1,4 @@
-"""Refusing a task's selectors and keys that Chromium can't read, before it loads the page."""
+"""Refuses a task's selectors and keys that Chromium can't read, before it loads the page."""
 
 from collections.abc import Awaitable, Iterator
 

@@ -1,4 +1,4 @@
-"""`engine: auto`: whether a page that was fetched plainly has to be rendered too."""
+"""Decides for `engine: auto` whether a page that was fetched plainly has to be rendered too."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

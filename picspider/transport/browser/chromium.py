@@ -1,4 +1,4 @@
-"""One Chromium and its Playwright driver, run by scrapy-playwright."""
+"""Runs one Chromium and its Playwright driver, through scrapy-playwright."""
 
 import asyncio
 import logging
@@ -51,7 +51,7 @@ Visitor = Callable[[Page], Awaitable[Response]]
 
 
 class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
-    """One running browser, which gives each page a context of its own."""
+    """Runs one browser, and gives each page a context of its own."""
 
     def __init__(self, crawler: Crawler, program: str, *, images: bool = False) -> None:
         super().__init__(crawler)

@@ -1,4 +1,4 @@
-"""Lending a task's cookie jar to a browser context."""
+"""Lends a task's cookie jar to a browser context."""
 
 import asyncio
 from collections.abc import AsyncIterator

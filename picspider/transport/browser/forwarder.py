@@ -1,4 +1,4 @@
-"""A SOCKS5 server (RFC 1928) for one render. WebSockets and event streams leave through it."""
+"""Serves SOCKS5 (RFC 1928) for one render. WebSockets and event streams leave through it."""
 
 import asyncio
 import socket

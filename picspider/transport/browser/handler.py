@@ -1,4 +1,4 @@
-"""The `html` spider's download handler: the usual one, plus a browser for requests that ask."""
+"""Extends the usual download handler with a browser, for the requests that ask for one."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""The limit on a page's memory. V8's own covers neither buffers nor the DOM."""
+"""Limits a page's memory. V8's own covers neither buffers nor the DOM."""
 
 import asyncio
 import itertools

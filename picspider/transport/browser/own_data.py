@@ -1,4 +1,4 @@
-"""Telling the requests that bring a page's own content from those that only keep it busy.
+"""Tells the requests that bring a page's own content from those that only keep it busy.
 
 Adverts, analytics, polling and streams may never end, so they get only a short wait. All else is
 the page's own, and is waited for as long as the task's time allows.
@@ -41,7 +41,7 @@ _RETRIES = 3
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class _Series:
-    """The requests that are the same but for their numbers."""
+    """Tracks the requests that are the same but for their numbers."""
 
     answered: set[int] = field(default_factory=set)  # a hash of each question
     answers: int = 0
@@ -65,7 +65,7 @@ class _Series:
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class OpenRequest:
-    """A request that the page has made, and that has no answer yet."""
+    """Describes a request that the page has made, and that has no answer yet."""
 
     url: Url
     browser_url: str  # as Chromium spells it

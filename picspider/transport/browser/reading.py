@@ -1,4 +1,4 @@
-"""What is taken from a page once it has settled: its HTML, its frames, its pictures, its looks."""
+"""Takes a page's HTML, frames, pictures and screenshot, once it has settled."""
 
 import asyncio
 import json

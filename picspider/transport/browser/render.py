@@ -1,4 +1,4 @@
-"""One page, from navigation through its steps until it is read."""
+"""Renders one page, from navigation through its steps until it is read."""
 
 import asyncio
 from typing import Any

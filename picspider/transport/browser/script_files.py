@@ -1,4 +1,4 @@
-"""For `engine: auto`: the script files of a page, as the site serves them now."""
+"""Fetches a page's script files for `engine: auto`, as the site serves them now."""
 
 import asyncio
 import hashlib
@@ -27,7 +27,7 @@ _MAX_AGE = re.compile(rb"\bmax-age=(\d{1,10})")
 
 
 class ScriptFile(NamedTuple):
-    """What matters of one file."""
+    """Holds what `engine: auto` needs to know of one script file."""
 
     digest: str
     asks_for_data: bool

@@ -1,4 +1,4 @@
-"""An open page: calling into it, and waiting until it has nothing left to do."""
+"""Calls into an open page, and waits until it has nothing left to do."""
 
 import asyncio
 import json
@@ -62,7 +62,7 @@ def has_moved_on(error: PlaywrightError) -> bool:
 
 
 class _Traffic:
-    """The page's open requests. These events keep their order with the page's own answers."""
+    """Tracks the page's open requests. Their events keep their order with the page's answers."""
 
     def __init__(self, page: Page) -> None:
         self._page = page
@@ -117,7 +117,7 @@ class _Traffic:
 
 
 class OpenPage:
-    """A page in the browser, with what tells when it has settled."""
+    """Calls into a page in the browser, and tells when it has settled."""
 
     def __init__(
         self,
