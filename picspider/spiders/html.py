@@ -14,6 +14,7 @@ from picspider.contract.cookies import CookieJar
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.pages import typed_values
 from picspider.contract.tasks import HtmlTask
+from picspider.imaging.formats import recognise
 from picspider.pages.documents import check_selector, documents_in, parse_html
 from picspider.pages.opt_outs import headers_opt_out, markup_opts_out
 from picspider.pages.pictures import FoundPicture, find_pictures
@@ -119,7 +120,7 @@ class HtmlSpider(TextSpider[HtmlTask]):
         assert task.pictures
         columns = {}
         if task.pictures.main:
-            known = None if options.rendered else options.subject
+            known = None if options.rendered or recognise(response.body) else options.subject
             subject = known or await in_one_thread(_subject_of, task, response)
             found, columns = subject.pictures, {"title": subject.title, "sku": subject.sku}
         else:
@@ -188,10 +189,18 @@ def _captured(responses: list[Response]) -> list[dict[str, Any]]:
     ]
 
 
+def _page_as_picture(task: HtmlTask, response: Response) -> list[FoundPicture]:
+    """Return the task's own URL if it has brought a picture, which is all that a browser shows."""
+    is_picture = recognise(response.body)
+    return [FoundPicture(url=task.url.strip(), alt="", referrer=None)] if is_picture else []
+
+
 def _pictures_in(
     task: HtmlTask, response: Response, rendered: RenderResult | None
 ) -> list[FoundPicture]:
     assert task.pictures
+    if itself := _page_as_picture(task, response):
+        return itself
     documents = (
         rendered.documents
         if rendered and "rendered" in response.flags
@@ -204,6 +213,8 @@ def _pictures_in(
 
 def _subject_of(task: HtmlTask, response: Response) -> Subject:
     assert task.pictures
+    if itself := _page_as_picture(task, response):
+        return Subject(pictures=itself, title=None, sku=None, is_in_markup=True)
     charset = "utf-8" if "rendered" in response.flags else task.charset
     return subject_of(
         parse_html(text_of(response, charset) or ""),

@@ -129,6 +129,25 @@ def test_a_page_becomes_its_main_pictures(caller, site, name):
     assert sorted(names) == ["S-1_1.jpg", "S-1_2.jpg", "manifest.csv"]
 
 
+def test_a_picture_that_failed_beside_a_page_is_stored_when_both_come_back(caller, site, name):
+    picture = site.serve("/own.jpg", in_turn(reply(status=404), reply(JPEG)))
+    shoe = site.serve("/shoe", in_turn(reply(status=404), page('<main><img src="/shoe.jpg">')))
+    caller.upload(name, f"sku,url\nA,{picture}\n", bucket=name)
+    caller.upload(name, f"sku,url\nB,{shoe}\n", bucket=name, pages=1, engine="http")
+    assert caller.finished(name)["failed"] == 2
+    caller.upload(f"{name}-2", caller.get(f"/batches/{name}/failures.csv").body)
+    caller.finished(f"{name}-2")
+    names = caller.archive(f"{name}-2", "{sku}_{n}.{ext}").namelist()
+    assert sorted(names) == ["A_1.jpg", "B_1.jpg", "manifest.csv"]
+
+
+@pytest.mark.parametrize("engine", ["http", "browser"])
+@pytest.mark.parametrize("choice", [True, {"main": True}])
+def test_a_page_that_is_a_picture_queues_itself(gateway, site, engine, choice):
+    answer = gateway.act("html", url=site.url(), engine=engine, pictures=choice)
+    assert [one["url"] for one in answer["pictures"]] == [site.url()]
+
+
 def test_a_list_that_can_not_be_read_whole_queues_nothing(caller, site, name):
     rows = "".join(f"{site.url(f'/{number}.jpg')}\n" for number in range(5000))
     answer = caller.upload(name, gzip.compress(rows.encode())[:-200], "list.txt.gz", bucket=name)
