@@ -2,13 +2,16 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlsplit
 
 import pytest
 
 from tests.support.callers import OPERATORS_TOKEN, Caller, add_team
 from tests.support.pictures import JPEG, jpeg
-from tests.support.processes import fetch, outcome, picture_tasks, wait_for
+from tests.support.placeholder_web import GUILTY
+from tests.support.processes import ROOT, fetch, outcome, picture_tasks, wait_for
+from tests.support.route_parts import MEDIA_PIPELINES
 from tests.support.site import Site, page, reply
 
 SECRET = "only-red-knows"
@@ -185,6 +188,59 @@ def test_what_is_fetched_beside_a_teams_task_has_no_secret_of_a_site_rule(deploy
     assert beside > {site.url("/robots.txt")}
     sent = {(visit.headers["Referer"], visit.headers["X-Partner"]) for visit in site.visits}
     assert sent == {("https://shop.example/", None)}
+
+
+def test_what_a_pipeline_fetches_for_a_page_has_the_headers_of_that_pages_team(deployment, site):
+    gateway = deployment.serve(
+        *(f"--set={kind}_STORE={deployment.folder / kind}" for kind in ("IMAGES", "FILES")),
+        f"--set=ITEM_PIPELINES={json.dumps(MEDIA_PIPELINES)}",
+        spiders="plain",
+        PICSPIDER_TOKEN=OPERATORS_TOKEN,
+        PYTHONPATH=ROOT,
+        SPIDER_MODULES="tests.support.route_parts",
+    )
+    operator, red = Caller(gateway, OPERATORS_TOKEN), add_team(deployment, gateway, "red")
+    operator.call("PUT", f"/sites/{site.host}", {"header": {"X-Key": SECRET}})
+    for caller, bucket, sent in ((operator, "any", SECRET), (red, "red", None)):
+        item = json.dumps({"item": {"file_urls": [site.url(f"/{bucket}.pdf")]}})
+        url = site.serve(f"/{bucket}", reply(item, headers={"Content-Type": "application/json"}))
+        caller.post("/queues/plain", {"url": url, "bucket": bucket, "engine": "http"})
+        caller.finished(bucket)
+        assert [visit.headers["X-Key"] for visit in site.visits_to(f"/{bucket}.pdf")] == [sent]
+
+
+def test_a_teams_own_proxy_can_not_make_a_picture_a_placeholder(service, site, make_proxy):
+    real, dead = ([site.url(path) for path in paths] for paths in GUILTY["answers_200"](site))
+
+    def results(caller, bucket, **fields):
+        task = {"bucket": bucket, "key": "k", "real": 1, **fields}
+        replies = [caller.post("/picture_download", task | {"url": url}) for url in real + dead]
+        return {outcome(one.json)[1] for one in replies}
+
+    assert results(service.blue, "blue-proxied", proxyInfo=make_proxy().url) == {None}
+    assert results(service.blue, "blue-direct") == {None, "placeholder"}
+
+
+def test_neither_uploads_at_once_nor_a_retry_take_a_team_past_its_limit(service, site):
+    team = add_team(service.deployment, service.gateway, "grey", "--max-pending", 5)
+    site.default = reply(status=404)
+    team.call("PUT", "/batches/grey", {})
+    team.post("/batches/grey/pause")
+
+    def upload(name):
+        rows = "\n".join(site.url(f"/{name}{number}.jpg") for number in range(3))
+        return team.upload("grey", rows, bucket="grey").status
+
+    with ThreadPoolExecutor() as threads:
+        assert sorted(threads.map(upload, "ab")) == [202, 429]
+    team.post("/batches/grey/resume")
+    team.finished("grey")
+    choice = {"spider": "picture_download", "reason": "status", "code": "404"}
+    assert team.post("/dashboard/failures/retry", choice).json["retried"] == 3
+    team.finished("grey")
+    assert upload("c") == 202
+    assert team.finished("grey")["failed"] == 6
+    assert team.post("/dashboard/failures/retry", choice).status == 429
 
 
 def test_a_link_needs_no_token_until_it_expires_and_can_not_be_changed(service):
