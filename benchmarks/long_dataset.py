@@ -1,7 +1,6 @@
-"""Times a million rows through `download --dataset`, then a rerun, an edit and a removal."""
+"""Times a million rows to shards, with kills, and then a rerun, an edit and a removal."""
 
 import argparse
-import os
 import select
 import socket
 import sqlite3
@@ -45,27 +44,29 @@ def _count_names(folder: Path) -> tuple[int, int]:
     return names.execute("SELECT count(*), count(DISTINCT name) FROM names").fetchone()
 
 
+def _kill_workers(folder: Path, command: psutil.Process, marks: range, began: float) -> None:
+    """Kill one of the command's workers whenever the dataset reaches one of these sizes."""
+    for rows in marks:
+        while not (folder / f"set/{rows // _SHARD - 1:05}.tar").exists():
+            if command.status() == psutil.STATUS_ZOMBIE:
+                raise SystemExit("It ended early.")
+            time.sleep(0.2)
+        seconds = time.monotonic() - began
+        print(f"{rows:,} rows after {seconds:.0f} s: {_memory_of(command)}", flush=True)
+        max(command.children(), key=lambda child: child.memory_info().rss).kill()
+
+
 def _first_run(folder: Path, count: int) -> None:
-    began = time.monotonic()
+    """Fetch the list, with a worker killed at each tenth of it, and the command itself halfway."""
+    began, tenths = time.monotonic(), range(count // 10, count, count // 10)
     with running(_DOWNLOAD, folder) as process:
-        command = psutil.Process(process.pid)
-        for rows in (count // 10, count // 2, count * 95 // 100):
-            while not (folder / f"set/{rows // _SHARD - 1:05}.tar").exists():
-                if process.poll() is not None:
-                    raise SystemExit("It ended early.")
-                time.sleep(0.2)
-            seconds = time.monotonic() - began
-            print(f"{rows:,} rows after {seconds:.0f} s: {_memory_of(command)}", flush=True)
-        # Without reaping it, so that its own CPU time can still be read.
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        cpu_seconds = sum(command.cpu_times()[:2])
+        _kill_workers(folder, psutil.Process(process.pid), tenths[:5], began)
+        process.kill()
+    with running(_DOWNLOAD, folder) as process:
+        _kill_workers(folder, psutil.Process(process.pid), tenths[5:], began)
         if process.wait():
             raise SystemExit("Some rows failed.")
-    print(
-        f"{count:,} rows and their manifest after {time.monotonic() - began:.0f} s; the command's "
-        f"own CPU was {cpu_seconds / count * 1e6:.0f} microseconds a row",
-        flush=True,
-    )
+    print(f"{count:,} rows and their manifest after {time.monotonic() - began:.0f} s", flush=True)
 
 
 def _time_change(what: str, command: list[object], folder: Path) -> None:
@@ -95,6 +96,7 @@ def main() -> None:
             urls = [f"--url=http://127.0.0.1:{port}/a.jpg?{n}" for n in range(0, count, count // 5)]
             remove = [BIN / "picspider", "dataset", "remove", "set", "--yes", *urls]
             _time_change("five samples removed", remove, folder)
+            _time_change("checked", [BIN / "picspider", "dataset", "check", "set"], folder)
             if select.select([silent_site], [], [], 0)[0]:
                 raise SystemExit("A later run made a request.")
         if (found := _count_names(folder / "set")) != (count - 5, count - 5):
