@@ -143,9 +143,11 @@ def test_a_picture_that_failed_beside_a_page_is_stored_when_both_come_back(calle
 
 @pytest.mark.parametrize("engine", ["http", "browser"])
 @pytest.mark.parametrize("choice", [True, {"main": True}])
-def test_a_page_that_is_a_picture_queues_itself(gateway, site, engine, choice):
-    answer = gateway.act("html", url=site.url(), engine=engine, pictures=choice)
-    assert [one["url"] for one in answer["pictures"]] == [site.url()]
+def test_a_page_that_is_a_picture_queues_itself(caller, site, name, engine, choice):
+    task = {"url": site.url(), "bucket": name, "engine": engine, "pictures": choice}
+    caller.post("/queues/html", task)
+    assert caller.finished(name)["succeeded"] == 2
+    assert caller.archive(name, "{n}.{ext}").read("1.jpg") == JPEG
 
 
 def test_a_list_that_can_not_be_read_whole_queues_nothing(caller, site, name):

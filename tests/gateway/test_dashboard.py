@@ -14,7 +14,15 @@ from playwright.sync_api import expect, sync_playwright
 from picspider.transport.browser.chromium import find_program
 from tests.support.callers import OPERATORS_TOKEN, add_team, rows_in
 from tests.support.pictures import JPEG, noise, saved
-from tests.support.processes import ROOT, Process, free_port, is_listening, picture_tasks, wait_for
+from tests.support.processes import (
+    ROOT,
+    Process,
+    fetch,
+    free_port,
+    is_listening,
+    picture_tasks,
+    wait_for,
+)
 from tests.support.site import page, reply
 
 MARKUP = "<img src=x onerror=alert(1)><b>粗</b>"
@@ -436,11 +444,16 @@ def test_the_api_page_has_contents_the_codes_and_examples_that_run(shared, gatew
         if line.startswith(("curl", "printf"))
     ]
     assert len(commands) == 20
+
+    def busy_batches():
+        batches = fetch(f"{gateway.url}/batches?limit=100").json["batches"]
+        return {batch["name"] for batch in batches if batch["pending"]}
+
+    of_other_tests = busy_batches()
     for command in commands:
         command = command.replace("http://127.0.0.1:9001", gateway.url)
         subprocess.run(command, shell=True, check=True, capture_output=True, cwd=shared.folder)
-        for spider in ("html", "picture_download", "interface"):
-            shared.wait_until_drained(spider)
+        wait_for(lambda: busy_batches() <= of_other_tests)
     assert shared.run("site", "unset", "example.org").returncode == 0
     assert zipfile.ZipFile(shared.folder / "autumn.zip").read("A-1_1.jpg") == JPEG
     assert len(zipfile.ZipFile(shared.folder / "shoes.zip").namelist()) == 2
