@@ -1,5 +1,6 @@
 PYTHON ?= python3
 CONDA ?= micromamba
+ROUNDS ?= 3
 BIN := .venv/bin
 # `make UV=uv` installs with uv, in a tenth of the time.
 install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install) --quiet
@@ -45,7 +46,6 @@ test-programs:
 	@touch $@
 
 # Each takes up to two hours, on a machine that does nothing else. PICTURES is a folder of photographs.
-ROUNDS ?= 3
 bench: setup .venv/.installed-cluster
 	@test -d "$(PICTURES)" || { echo "Name a folder of photographs: make bench PICTURES=DIR" >&2; exit 1; }
 	@$(NEED) chromium nginx nginx-echo dnsmasq nft tc

@@ -10,9 +10,7 @@ from picspider.contract.tasks import PictureTask, Task
 from picspider.contract.teams import scoped
 from picspider.contract.urls import MAX_URL_BYTES, parse_url
 from picspider.lists.entries import ListEntry, refused_entry
-from picspider.lists.rows import (
-    ListOptions,
-)
+from picspider.lists.rows import ListOptions
 
 # The fields that differ from row to row in any list, and that are quick to check.
 _OWN_FIELDS = frozenset(("url", "key", "bucket", "meta", "name_fields"))

@@ -118,9 +118,14 @@ class HtmlSpider(TextSpider[HtmlTask]):
         self, item: TaskItem, task: HtmlTask, response: Response, options: FetchOptions
     ) -> None:
         assert task.pictures
-        columns = {}
-        if task.pictures.main:
-            known = None if options.rendered or recognise(response.body) else options.subject
+        columns: dict[str, str | None] = {}
+        if recognise(response.body):
+            # The URL has brought a picture, which is then all that a browser shows.
+            found = [FoundPicture(url=task.url.strip(), alt="", referrer=None)]
+            if task.pictures.main or not self.worker.role.keeps_records:
+                columns = {"title": None, "sku": None}
+        elif task.pictures.main:
+            known = None if options.rendered else options.subject
             subject = known or await in_one_thread(_subject_of, task, response)
             found, columns = subject.pictures, {"title": subject.title, "sku": subject.sku}
         else:
@@ -189,18 +194,10 @@ def _captured(responses: list[Response]) -> list[dict[str, Any]]:
     ]
 
 
-def _page_as_picture(task: HtmlTask, response: Response) -> list[FoundPicture]:
-    """Return the task's own URL if it has brought a picture, which is all that a browser shows."""
-    is_picture = recognise(response.body)
-    return [FoundPicture(url=task.url.strip(), alt="", referrer=None)] if is_picture else []
-
-
 def _pictures_in(
     task: HtmlTask, response: Response, rendered: RenderResult | None
 ) -> list[FoundPicture]:
     assert task.pictures
-    if itself := _page_as_picture(task, response):
-        return itself
     documents = (
         rendered.documents
         if rendered and "rendered" in response.flags
@@ -213,8 +210,6 @@ def _pictures_in(
 
 def _subject_of(task: HtmlTask, response: Response) -> Subject:
     assert task.pictures
-    if itself := _page_as_picture(task, response):
-        return Subject(pictures=itself, title=None, sku=None, is_in_markup=True)
     charset = "utf-8" if "rendered" in response.flags else task.charset
     return subject_of(
         parse_html(text_of(response, charset) or ""),
