@@ -286,7 +286,8 @@ def as_damage(name: str, max_pixels: int) -> Iterator[None]:
     except (Image.DecompressionBombError, MemoryError):
         raise _too_many_pixels(f"declares more than the {max_pixels:,}") from None
     except Exception as error:  # Decoders raise nearly every built-in kind on bad bytes.
-        cause = "its header is broken" if isinstance(error, UnidentifiedImageError) else error
+        # As text: a variable that kept the error would form a cycle with its traceback.
+        cause = "its header is broken" if isinstance(error, UnidentifiedImageError) else str(error)
         raise TaskError(
             Reason.DAMAGED,
             f"The file starts like a {name.upper()} but is not a whole one ({cause}); "

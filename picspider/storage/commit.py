@@ -1,5 +1,6 @@
 """Puts a group of files on a local disk. It flushes their data, names them, and flushes again."""
 
+import copy
 import ctypes
 import errno
 import itertools
@@ -43,6 +44,7 @@ def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
     together = _syncfs is not None and len(writes) >= _SYNCFS_FROM
     start = f"{root}/{TEMPORARY_FOLDER}/{writer_name(os.getpid())}-"
     temporary = {index: f"{start}{next(_serial_numbers)}" for index in range(len(writes))}
+    # An error is copied in without its traceback, which would hold this list and all the data.
     outcomes: list[bool | OSError] = [False] * len(writes)
 
     def discard(index: int) -> None:
@@ -54,7 +56,7 @@ def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
             try:
                 outcomes[index] = step(path, writes[index])
             except OSError as error:
-                outcomes[index] = error
+                outcomes[index] = copy.copy(error)
                 discard(index)
 
     try:
@@ -68,7 +70,7 @@ def commit(root: str, writes: list[FileWrite]) -> list[bool | OSError]:
             _flush_folders(root, (writes[index].name for index in temporary))
     except OSError as error:
         for index in list(temporary):
-            outcomes[index] = error
+            outcomes[index] = copy.copy(error)
             discard(index)
     return outcomes
 

@@ -1,6 +1,7 @@
 """Bounds the bytes that a worker holds, whatever the number of its tasks."""
 
 import asyncio
+import gc
 from collections import deque
 
 _MIB = 1024 * 1024
@@ -9,6 +10,7 @@ _MIB = 1024 * 1024
 # outgrows its size only ever waits for bodies that will not wait again.
 _SMALL, _MEDIUM = _MIB // 4, 4 * _MIB
 _MEDIUM_POOL, _LARGE_POOL = 192 * _MIB, 256 * _MIB
+_COLLECT_EVERY = 512 * _MIB
 
 
 class BytePool:
@@ -47,6 +49,16 @@ class ByteBudget:
     def __init__(self) -> None:
         self.medium = BytePool(_MEDIUM_POOL)
         self.large = BytePool(_LARGE_POOL)
+        self._uncollected = 0
+
+    def note_released(self, size: int) -> None:
+        """Count a finished body's bytes, and run the garbage collector after enough of them."""
+        # An added component may leave a body in a reference cycle. Python's own schedule counts
+        # objects and not bytes, so it would let gigabytes gather.
+        self._uncollected += size
+        if self._uncollected >= _COLLECT_EVERY:
+            self._uncollected = 0
+            gc.collect()
 
 
 class ByteReservation:
@@ -80,5 +92,7 @@ class ByteReservation:
             self.size = size
 
     def release(self) -> None:
+        if self._pool:
+            self._budget.note_released(self.size)
         self.shrink_to(0)
         self._pool, self.size = None, _SMALL

@@ -13,6 +13,7 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
 from picspider.config import Config
+from picspider.contract.outcomes import TaskError
 from picspider.contract.urls import Url
 from picspider.transport import bot_checks
 from picspider.transport.attempt import Attempt, Route
@@ -91,10 +92,7 @@ class HttpClient:
             attempt.note_detour().refused_hosts.add(url.host)
             raise
         except _FAILURES as error:
-            failure = classify(error, url, route.proxy, attempt.http_code)
-            if route.only_allowed and isinstance(failure, FetchError) and failure.is_unknown_name:
-                raise ProxyNotSet(url.host) from None
-            raise failure from None
+            raise _failure_of(error, url, route, attempt) from None
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -225,6 +223,14 @@ class HttpClient:
     def _note_retry(self, why: str, url: Url) -> None:
         logger.debug("Asking for %s again, within its attempt: %s", url.href, why)
         self._on_retry(why)
+
+
+def _failure_of(error: Exception, url: Url, route: Route, attempt: Attempt) -> TaskError:
+    """Return the task's error for a library's exception."""
+    failure = classify(error, url, route.proxy, attempt.http_code)
+    if route.only_allowed and isinstance(failure, FetchError) and failure.is_unknown_name:
+        return ProxyNotSet(url.host)
+    return failure
 
 
 def _options(request: HttpRequest, route: Route, attempt: Attempt) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from picspider.contract.outcomes import TaskError
 from picspider.transport.scrapy_adapter import SlotlessDownloader, call_handler
 from picspider.transport.signals import send_signal
 from picspider.transport.stats import UsualCounts
@@ -34,6 +35,9 @@ class DirectDownloader(SlotlessDownloader):
             response = await call_handler(crawler, request)
         except Exception as error:
             self._counts.download(request, error)
+            if isinstance(error, TaskError):
+                # Streams and pages keep their errors, so its frames would be in a cycle.
+                raise error.detached() from None
             raise
         else:
             request.meta["download_latency"] = time.monotonic() - began

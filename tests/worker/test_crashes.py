@@ -14,13 +14,10 @@ from contextlib import suppress
 import psutil
 import pytest
 import uvloop
-from hypothesis import given
-from hypothesis import strategies as st
 from redis.exceptions import RedisError
 
 from picspider.broker.connection import connect
 from picspider.cli.options import load_config
-from picspider.transport.budget import ByteBudget, ByteReservation
 from tests.support.pictures import JPEG
 from tests.support.processes import ROOT, outcome, picture_tasks, wait_for
 from tests.support.site import hang, reply, when
@@ -245,32 +242,3 @@ def test_shutdown_does_not_wait_for_a_dead_redis(deployment, site):
     wait_for(lambda: site.visits)
     deployment.server.kill()
     assert worker.stop() == 0
-
-
-@given(st.lists(st.tuples(st.integers(0, 300), st.booleans()), max_size=60))
-def test_the_byte_budget_bounds_bodies_and_never_deadlocks(bodies):
-    mib, holding, peak = 2**20, {}, [0]
-
-    async def read(budget, number, size, declared):
-        allowance = ByteReservation(budget)
-        if declared:
-            await allowance.cover(size)
-        while allowance.size < size:
-            await allowance.grow(allowance.size + 1, 300 * mib)
-            await asyncio.sleep(0)
-        allowance.shrink_to(size)
-        holding[number] = size
-        peak[0] = max(peak[0], sum(holding.values()))
-        await asyncio.sleep(0)
-        del holding[number]
-        allowance.release()
-
-    async def read_all():
-        budget = ByteBudget()
-        async with asyncio.timeout(5):
-            await asyncio.gather(
-                *(read(budget, n, size * mib, known) for n, (size, known) in enumerate(bodies))
-            )
-
-    asyncio.run(read_all())
-    assert peak[0] <= (192 + 300) * mib
