@@ -13,8 +13,7 @@ from functools import partial
 from typing import Any
 
 from picspider.broker.queue import RedisQueue
-from picspider.broker.scripts import QueueScripts
-from picspider.broker.sorting import ADMIT_AT_ONCE
+from picspider.broker.scripts import ADD_AT_ONCE, QueueScripts
 from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.placement import placement_of
 from picspider.contract.records import Record, today
@@ -82,7 +81,7 @@ class ChildTasks:
                     worker=self._queue.worker_id,
                     parent=record["task_id"],
                     date=today(),
-                    ids=ids[: ADMIT_AT_ONCE // 2],
+                    ids=ids[: ADD_AT_ONCE // 2],
                 )
                 del ids[: await self._queue.until_answered(step)]
 
@@ -91,7 +90,7 @@ def _in_steps(children: Sequence[ChildTask]) -> Iterator[Sequence[ChildTask]]:
     """Split children into groups that are each small enough not to hold Redis up."""
     start = 0
     while start < len(children):
-        sizes = (len(child.message) for child in children[start : start + ADMIT_AT_ONCE])
+        sizes = (len(child.message) for child in children[start : start + ADD_AT_ONCE])
         count = sum(total <= 2 * MAX_TASK_BYTES for total in itertools.accumulate(sizes)) or 1
         yield children[start : start + count]
         start += count

@@ -18,7 +18,7 @@ from picspider.broker.presence import Presence
 from picspider.broker.receipts import acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
-from picspider.broker.sorting import ADMIT_AT_ONCE, sort_some
+from picspider.broker.sorting import SORT_AT_ONCE, sort_some
 from picspider.concurrency.cancelling import cancel_all
 from picspider.concurrency.grouping import Grouper
 from picspider.contract.sites import SiteRules
@@ -79,7 +79,7 @@ class RedisQueue:
         # With slots free, what is sorted can't start now, and it must not hide what could.
         if (window := self._config.lookahead) and not (has_free_slots or claim.must_admit):
             # Wait until a whole batch fits rather than admit one by one.
-            wanted = min(claim.unadmitted, ADMIT_AT_ONCE, max(1, window // 100))
+            wanted = min(claim.unadmitted, SORT_AT_ONCE, max(1, window // 100))
             if window - claim.admitted < wanted:
                 return False
         is_past_window = has_free_slots and claim.admitted >= window
@@ -94,7 +94,7 @@ class RedisQueue:
                     lookahead=None if is_past_window else window or None,
                 )
                 admitted += more
-                if more < ADMIT_AT_ONCE:
+                if more < SORT_AT_ONCE:
                     break
         return admitted > 0
 

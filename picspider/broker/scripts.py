@@ -20,6 +20,8 @@ from picspider.contract.tasks import TASK_TYPES, Task
 
 logger = logging.getLogger(__name__)
 
+# Redis serves nobody else during a script, so one adds only a few milliseconds' worth of tasks.
+ADD_AT_ONCE = 200
 # A full Redis refuses new tasks, but the scripts that empty it must go on.
 _ADDS_TASKS = ("submit", "retry")
 _LOG_AGAIN_SECONDS = 60

@@ -15,8 +15,9 @@ from picspider.contract.messages import MAX_TASK_BYTES
 from picspider.contract.placement import placement_of
 from picspider.contract.records import today
 
-# Redis serves nobody else during a script, so each takes only a few milliseconds' work.
-ADMIT_AT_ONCE = 200
+# A step costs a busy worker two turns of its event loop, so a smaller one would slow the sorting.
+# A larger one would keep Redis from its other callers for too long.
+SORT_AT_ONCE = 400
 
 
 async def sort_some(
@@ -35,7 +36,7 @@ async def sort_some(
     found = await scripts.run(
         "show_unsorted",
         needs_memory=needs_memory,
-        count=ADMIT_AT_ONCE,
+        count=SORT_AT_ONCE,
         worker=worker,
         lookahead=lookahead,
         up_to_seal=up_to_seal,
@@ -49,7 +50,7 @@ async def sort_some(
         await scripts.run("adopt_backlog", needs_memory=needs_memory, ids=ids, batches=batches)
         return len(ids)
     ends = await _admit(scripts, "admit", messages, seal=seal, needs_memory=needs_memory)
-    for end in ends if len(messages) == ADMIT_AT_ONCE else ():
+    for end in ends if len(messages) == SORT_AT_ONCE else ():
         await _sort_newcomers(scripts, *end, needs_memory=needs_memory)
     return len(messages)
 

@@ -21,7 +21,7 @@ from picspider.archive.batch_archive import DEFAULT_NAME, write_archive
 from picspider.archive.batch_failures import write_failures
 from picspider.archive.listings import STATE_FOLDER
 from picspider.broker.client import new_ticket
-from picspider.broker.sorting import ADMIT_AT_ONCE
+from picspider.broker.scripts import ADD_AT_ONCE
 from picspider.config import ConfigError
 from picspider.contract.batches import BatchChanges
 from picspider.contract.problems import describe_problems
@@ -193,7 +193,7 @@ async def _queue_all(
     cancelled, queued = await services.batches.last_cancelled(batch), 0
     with tasks.open("rb") as file:
         try:
-            while lines := list(itertools.islice(file, ADMIT_AT_ONCE)):
+            while lines := list(itertools.islice(file, ADD_AT_ONCE)):
                 parts = (line.rstrip().split(b"\t", 1) for line in lines)
                 tickets = [
                     new_ticket(message, from_json(host), batch=batch) for host, message in parts

@@ -15,7 +15,7 @@ from picspider.broker.client import QueueClient
 from picspider.broker.connection import connect
 from picspider.broker.pending import find_pending
 from picspider.broker.scripts import QueueScripts
-from picspider.broker.sorting import ADMIT_AT_ONCE, sort_some
+from picspider.broker.sorting import SORT_AT_ONCE, sort_some
 from picspider.config import Config
 from picspider.contract.batches import BatchChanges
 from picspider.contract.messages import MAX_TASK_BYTES
@@ -144,7 +144,7 @@ def messages(batch, count, **fields):
 @pytest.mark.parametrize("is_sealed", [False, True])
 @pytest.mark.parametrize("kind", ["list", "set", "zset"])
 def test_sorters_that_race_sort_each_message_once_and_in_order(with_queue, kind, is_sealed):
-    pushed = messages("b", 3 * ADMIT_AT_ONCE + 5)
+    pushed = messages("b", 3 * SORT_AT_ONCE + 5)
 
     async def test(queue):
         if kind == "zset":
@@ -210,14 +210,14 @@ def test_a_dead_sorter_of_an_unknown_queue_keeps_no_batch_from_being_done(with_q
 
 def test_a_small_batch_at_the_end_of_a_long_list_is_sorted_at_once(with_queue):
     async def test(queue):
-        await queue.redis.rpush(START, *messages("big", 1000), *messages("small", 10))
+        await queue.redis.rpush(START, *messages("big", 5 * SORT_AT_ONCE), *messages("small", 10))
         await queue.sort_with(lambda: sort_some(queue.scripts), "admit_newcomers")
         assert await queue.line_of("small") == messages("small", 10)
         # More than a few, and the end of a batch that has begun, wait their turn.
         for later in (messages("middling", 101), messages("big", 5, late=True)):
             await queue.redis.rpush(START, *later)
             await sort_some(queue.scripts)
-        assert await queue.line_of("big") == messages("big", 4 * ADMIT_AT_ONCE)
+        assert await queue.line_of("big") == messages("big", 4 * SORT_AT_ONCE)
         assert await queue.batches.get("middling") is None
 
     with_queue(test)
