@@ -19,6 +19,7 @@ class Arrangement(NamedTuple):
     drop_similar: bool = False
 
     def flags(self) -> list[str]:
+        """Return the command-line flags that would ask for this arrangement."""
         given = {name.replace("_", "-"): value for name, value in self._asdict().items() if value}
         return [
             f"--{name}" if value is True else f"--{name} {value}" for name, value in given.items()

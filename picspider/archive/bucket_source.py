@@ -30,7 +30,10 @@ _MANIFEST_ROWS_AT_ONCE = 1000
 
 
 class BucketSource:
-    """Reads the rows of a manifest, or those that the bucket's lists still have, or all."""
+    """Reads the rows of a manifest, or those that the bucket's lists still have, or all.
+
+    It implements `sources.Source`, which describes its methods.
+    """
 
     def __init__(
         self,

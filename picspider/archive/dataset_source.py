@@ -28,6 +28,7 @@ class DatasetSource:
     """Reads the samples that meet an SQL condition. It has to be closed.
 
     An export takes them in any order, so all but those in a local tar are first copied to `folder`.
+    It implements `sources.Source`, which describes its methods.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class DatasetSource:
         self._db.execute("CREATE TABLE samples (name PRIMARY KEY, file, start, info)")
 
     def close(self) -> None:
+        """Close its temporary database."""
         self._db.close()
 
     async def rows(self) -> AsyncIterator[StoredRow]:

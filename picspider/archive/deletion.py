@@ -45,6 +45,7 @@ class Deletion:
         )
 
     async def plan(self) -> DeletionCounts:
+        """List the files that would be deleted, and return how many there are of each kind."""
         await self._find_records()
         folder = self._bucket if self._key is None else f"{self._bucket}/{escape(self._key)}"
         for kind in self._stores.keys() - {"records"}:
@@ -56,6 +57,7 @@ class Deletion:
         return DeletionCounts(*(counts.get(kind, 0) for kind in DeletionCounts._fields))
 
     async def carry_out(self, unindex: Callable[[list[str]], Awaitable[None]]) -> None:
+        """Delete the planned files. `unindex` takes records' names out of the index."""
         for kind, store in self._stores.items():
             for names in self._planned(kind):
                 # Before, or an interruption would leave them in an index and nowhere else; and
@@ -72,6 +74,7 @@ class Deletion:
             )
 
     def close(self) -> None:
+        """Close the database that holds the plan."""
         self._db.close()
 
     async def _find_records(self) -> None:

@@ -56,6 +56,7 @@ class IndexThread:
             ) from None
 
     async def close(self) -> None:
+        """Close the index, and end its thread."""
         if self._index:
             await self(RecordIndex.close)
         self._thread.shutdown()
@@ -100,6 +101,7 @@ class RecordFinder:
             await self._scan()
 
     async def close(self) -> None:
+        """Close the threads that read and write the index."""
         await self.ask.close()
         await self._write.close()
 
@@ -120,6 +122,7 @@ class RecordFinder:
         )
 
     def lines_of_batch(self, batch: str, *, failed: bool) -> AsyncIterator[bytes]:
+        """Yield a batch's records as JSON Lines, or with `failed` only its failures."""
         return self._lines(
             lambda index, last: index.of_batch(
                 batch, failed=failed, after=last.id if last else 0, limit=_PAGE
@@ -127,6 +130,7 @@ class RecordFinder:
         )
 
     def lines_in_folder(self, folder: str) -> AsyncIterator[bytes]:
+        """Yield the records in one folder as JSON Lines, in the order of their names."""
         return self._lines(
             lambda index, last: index.in_folder(
                 folder, after=last.name.rpartition("/")[2] if last else "", limit=_PAGE

@@ -69,10 +69,12 @@ class RecordIndex:
 
     @staticmethod
     def path_for(folder: str, results_location: str) -> Path:
+        """Return the file in a folder that holds the index of one place's records."""
         digest = hashlib.sha256(results_location.encode()).hexdigest()[:16]
         return Path(folder, f"{digest}-{_FORMAT}.sqlite")
 
     def close(self) -> None:
+        """Close the database."""
         self._db.close()
 
     # Keeping it up.
@@ -84,6 +86,7 @@ class RecordIndex:
             self._db.executemany(f"INSERT OR IGNORE INTO records VALUES (NULL{', ?' * 11})", rows)
 
     def remove(self, names: Sequence[str]) -> None:
+        """Take the records with these names out of the index."""
         with self._db:
             self._db.executemany("DELETE FROM records WHERE name = ?", zip(names, strict=True))
 
@@ -93,6 +96,7 @@ class RecordIndex:
         return found[0] if found else None
 
     def save_place(self, place: bytes) -> None:
+        """Note how far Redis's stream of finished tasks has been indexed."""
         with self._db:
             self._db.execute("REPLACE INTO state (rowid, place) VALUES (1, ?)", [place])
 
@@ -178,6 +182,7 @@ class RecordIndex:
         return self._entries("name > ? AND name < ? ORDER BY name LIMIT ?", *bounds, limit)
 
     def has_more_than(self, count: int, folder: str) -> bool:
+        """Return whether a folder has more than so many records, without counting them all."""
         query = "SELECT 1 FROM records WHERE name > ? AND name < ? LIMIT 1 OFFSET ?"
         return bool(self._db.execute(query, (f"{folder}/", f"{folder}0", count)).fetchone())
 

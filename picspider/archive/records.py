@@ -32,6 +32,7 @@ class RecordReader:
                         yield names
 
     async def below(self, bucket_folder: str = "", since: str = "") -> AsyncIterator[Record]:
+        """Yield the records of one bucket, or of all, from the day `since` on."""
         async for names in self.names_below(bucket_folder, since):
             async for _, record in self.named(names):
                 yield record

@@ -62,6 +62,7 @@ class SampleIndex:
         self.columns: list[str] = []  # of the first row that has any
 
     def add(self, stored: StoredRow) -> None:
+        """Add a stored row, and its picture."""
         *picture, (row,) = stored.picture
         self._db.execute(_ADD_PICTURE, (stored.stem, stored.time, *picture))
         if stored.is_opted_out:
@@ -93,6 +94,7 @@ class SampleIndex:
         )
 
     def formats(self) -> list[str]:
+        """Return the formats that its pictures have."""
         return [name for (name,) in self._db.execute("SELECT DISTINCT format FROM pictures")]
 
     def largest_first(self) -> Iterator[Sample]:
@@ -124,6 +126,7 @@ class SampleIndex:
             yield Sample._make((*rows[0][1:7], [self._source_row(*row[7:]) for row in rows]))
 
     def close(self) -> None:
+        """Close the database."""
         self._db.close()
 
     def _source_row(self, key: str, url: str, encoded_meta: str) -> SourceRow:

@@ -35,6 +35,7 @@ class Batches:
         self._redis: Any = client.redis
 
     async def get(self, name: str) -> Batch | None:
+        """Return a batch's state and counts, or None if there is no such batch."""
         found = await self._run("show_batches", names=[name])
         return Batch.model_validate_json(found[0][1]) if found else None
 

@@ -54,10 +54,12 @@ class SharedBloom:
         return [member not in absent for member in members]
 
     async def add(self, members: Sequence[str]) -> None:
+        """Set the bits of some members."""
         for key, group in self._by_key(members).items():
             await self._set(key, [self._offsets(member) for member in group])
 
     async def is_complete(self) -> bool:
+        """Return whether the filter has been filled with all that is stored."""
         return all([await self._has_flag(key, _COMPLETE_BIT) for key in self.keys])
 
     async def fill(self, everything_stored: AsyncIterable[str]) -> None:
@@ -76,6 +78,7 @@ class SharedBloom:
                 await self._set(key, [[_COMPLETE_BIT]])
 
     async def clear(self) -> None:
+        """Delete the filter from Redis."""
         await self._redis.unlink(*self.keys)
 
     async def share_of_bits_set(self) -> float:

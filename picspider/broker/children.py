@@ -71,6 +71,7 @@ class ChildTasks:
         return bool(await self._queue.until_answered(step))
 
     async def queue_listed(self, record: Record) -> None:
+        """Queue the staged children that a finished page's record lists."""
         for field, scripts in self._queues.items():
             ids = _ids_in(record["data"].get(field))
             while ids:

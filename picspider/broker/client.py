@@ -103,10 +103,12 @@ class QueueClient:
         await listen(self.redis, keys.REPLIES, self._wake_caller)
 
     async def undelivered_reply(self, task_id: str) -> bytes | None:
+        """Return the reply that a task's caller has not collected, if Redis still has it."""
         reply = await self.redis.get(keys.REPLY + task_id)
         return reply if isinstance(reply, bytes) else None
 
     async def forget_reply(self, task_id: str) -> None:
+        """Delete a reply that its caller has received."""
         with suppress(RedisError):  # It expires in any case.
             await self.redis.unlink(keys.REPLY + task_id)
 

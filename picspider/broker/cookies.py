@@ -19,6 +19,7 @@ class CookieSession:
         self._id = hashlib.sha256(to_json([bucket, name])).hexdigest()[:32]
 
     async def load(self) -> CookieJar:
+        """Return the session's cookies, and keep it alive for longer."""
         stored = await self._scripts.run("cookies", session=self._id, seconds=SESSION_IDLE_SECONDS)
         return CookieJar(Cookie(*from_json(cookie)) for cookie in stored)
 

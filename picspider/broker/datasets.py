@@ -74,6 +74,7 @@ class PackingPlan(NamedTuple):
 
 
 async def datasets_due(scripts: QueueScripts) -> list[str]:
+    """Return the ids of the datasets that workers have to attend to."""
     redis: Any = scripts.redis
     return [name.decode() for name in await redis.smembers(keys.DATASETS_DUE)]
 
@@ -95,6 +96,7 @@ class DatasetQueue:
             )
 
     async def describe(self) -> tuple[str, DatasetSpec] | None:
+        """Return the dataset's name and spec, or None if Redis does not know it."""
         name, spec = await self._redis.hmget(keys.DATASET + self.id, "name", "spec")
         return (name.decode(), DatasetSpec.model_validate_json(spec)) if spec else None
 

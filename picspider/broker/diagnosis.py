@@ -28,10 +28,12 @@ _CLIENT_DUMP = re.compile(r"<redis\..*?\)> - (?:\w+:\w+: )?")
 
 
 def describe(config: Config) -> str:
+    """Return Redis's address as a message may show it, with no password or options."""
     return without_password(config.redis_url.partition("?")[0])
 
 
 def is_on_this_machine(config: Config) -> bool:
+    """Return whether Redis, or its first Sentinel, is at a loopback address."""
     if names_sentinels(config.redis_url):
         hostname = SentinelUrl.parse(config.redis_url).sentinels[0][0]
     else:

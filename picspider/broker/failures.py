@@ -30,6 +30,7 @@ class KeptFailure(NamedTuple):
     fields: dict[bytes, bytes]
 
     def text(self, name: str) -> str:
+        """Return one of its fields as text, or "" if it lacks that field."""
         return self.fields.get(name.encode(), b"").decode()
 
     @property
@@ -57,6 +58,7 @@ class FailureFilter:
     team: str | None = None
 
     def matches(self, failure: dict[bytes, bytes]) -> bool:
+        """Return whether a kept failure meets every condition that is set."""
         if self.team and unscoped(failure.get(b"batch", b"").decode())[0] != self.team:
             return False
         return all(
@@ -74,6 +76,7 @@ def new_attempt(scripts: QueueScripts, message: bytes, host: str, failed_id: str
 
 
 async def newest_failure(scripts: QueueScripts) -> str | None:
+    """Return the stream id of the queue's latest failure, or None if it keeps none."""
     newest: Any = await scripts.redis.xrevrange(scripts.keys.failed, count=1)
     return newest[0][0].decode() if newest else None
 

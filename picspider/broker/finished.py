@@ -51,6 +51,7 @@ class FinishedTasks:
         return [fields for _, fields in entries]
 
     async def newest(self) -> bytes | None:
+        """Return the stream id of the task that finished last, or None if there is none."""
         newest = await self._redis.xrevrange(keys.FINISHED, count=1)
         return newest[0][0] if newest else None
 
@@ -60,6 +61,7 @@ class FinishedTasks:
         self._peeked = await self.newest() or await self._redis.xadd(keys.FINISHED, {"r": ""})
 
     def advance(self) -> None:
+        """Move past the entries that were last read."""
         self._place = self._peeked
 
     async def has_lost_its_place(self) -> bool:
@@ -67,6 +69,7 @@ class FinishedTasks:
         return not await self._redis.xrange(keys.FINISHED, self._place, self._place)
 
     async def save(self) -> None:
+        """Keep the reader's place in Redis, for the next reader to start from."""
         with suppress(ResponseError):  # Redis is full. The next reader will only repeat some names.
             await self._redis.set(self._bookmark, self._place, ex=_BOOKMARK_SECONDS)
 

@@ -13,7 +13,10 @@ from picspider.queues.verdicts import (
 
 
 class SharedHealth:
-    """Sends one worker's reports on hosts. Good answers wait here for its next call to Redis."""
+    """Sends one worker's reports on hosts. Good answers wait here for its next call to Redis.
+
+    It implements `queues.verdicts.HostJudge`, which describes its methods.
+    """
 
     def __init__(self, scripts: QueueScripts) -> None:
         self._scripts = scripts

@@ -9,7 +9,10 @@ from picspider.queues.page_kinds import PAGES_BETWEEN_CHECKS, REMEMBERED_SECONDS
 
 
 class SharedPageKinds:
-    """Remembers, for an hour, what rendering added to each kind of page. Without Redis, nothing."""
+    """Remembers, for an hour, what rendering added to each kind of page. Without Redis, nothing.
+
+    It implements `queues.page_kinds.PageKinds`, which describes its methods.
+    """
 
     def __init__(self, scripts: QueueScripts) -> None:
         self._scripts = scripts

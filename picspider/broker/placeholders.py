@@ -21,6 +21,7 @@ class SharedVerdicts:
         self._redis = redis
 
     async def add(self, verdict: Verdict) -> None:
+        """Tell the other workers of a verdict, if Redis can be reached."""
         with suppress(RedisError):
             await self._redis.xadd(keys.PLACEHOLDERS, {"line": as_lines([verdict])}, maxlen=_KEPT)
 

@@ -36,11 +36,15 @@ T = TypeVar("T")
 
 
 def worker_id_prefix(pid: int) -> str:
+    """Return what the id of a worker starts with, given its process on this machine."""
     return f"{socket.gethostname()}:{pid}:"
 
 
 class RedisQueue:
-    """Hands a worker its tasks. Concluding one waits out an outage; others raise RedisError."""
+    """Hands a worker its tasks. Concluding one waits out an outage; others raise RedisError.
+
+    It implements `queues.interface.Queue`, which describes its methods.
+    """
 
     def __init__(self, scripts: QueueScripts) -> None:
         self.scripts = scripts
@@ -202,9 +206,11 @@ class RedisQueue:
         return bool(await redis.exists(key))
 
     def until_answered(self, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Repeat a call through an outage of Redis, unless the worker has stopped waiting."""
         return until_answered(call, unless=lambda: not self._patient)
 
     def stop_waiting_for_redis(self) -> None:
+        """Let calls fail during an outage from now on, so that the worker can stop."""
         self._patient = False
 
     async def _finish_all(self, receipts: list[Receipt]) -> list[None]:

@@ -27,6 +27,7 @@ class ReplicatedRedis(Redis):
     _asked_at = float("-inf")
 
     async def execute_command(self, *words: Any, **options: Any) -> Any:
+        """Run a command. If it must survive a failover, wait until a replica has it."""
         if words[0] not in _MUST_SURVIVE or not await self._expects_replica():
             return await super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
         async with self.pipeline(transaction=False) as pipeline:

@@ -21,6 +21,7 @@ class SentinelRedis(ReplicatedRedis):
 
     @classmethod
     def at(cls, url: SentinelUrl, **options: Any) -> "SentinelRedis":
+        """Return a client of whichever server the Sentinels name as the primary."""
         sentinel = Sentinel(url.sentinels, sentinel_kwargs=_sentinel_options(url))
         primary: SentinelRedis = sentinel.master_for(
             url.service, cls, _Pool, **options | url.primary_options
@@ -28,6 +29,7 @@ class SentinelRedis(ReplicatedRedis):
         return primary
 
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
+        """Close the connections to the primary and to the Sentinels."""
         await super().aclose(close_connection_pool)
         await self._pool.sentinel_manager.aclose()
 
@@ -51,6 +53,7 @@ class BlockingSentinelClient:
 
     @staticmethod
     def from_url(url: str, **options: Any) -> Any:
+        """Return a blocking client of the primary that a Sentinel URL leads to."""
         parsed = SentinelUrl.parse(url)
         sentinel = redis.sentinel.Sentinel(
             parsed.sentinels, sentinel_kwargs=_sentinel_options(parsed)

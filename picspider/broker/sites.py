@@ -29,9 +29,11 @@ class SiteRuleStore:
         self._redis: Any = redis
 
     async def all(self) -> dict[str, SiteRule]:
+        """Return every rule, by its pattern."""
         return _parsed(await self._redis.hgetall(keys.SITES))
 
     async def put(self, pattern: str, rule: SiteRule) -> SiteRule:
+        """Set a pattern's rule in the place of any that it had, and return the rule."""
         refuse_shared_credentials(pattern, rule.header or ())
         return await self._change(pattern, lambda _: rule)
 
@@ -54,6 +56,7 @@ class SiteRuleStore:
         return await self._change(pattern, edited)
 
     async def remove(self, pattern: str) -> bool:
+        """Delete a pattern's rule, and return whether it had one."""
         async with self._redis.pipeline() as transaction:
             transaction.hdel(keys.SITES, pattern).set(keys.SITES_VERSION, uuid.uuid4().hex)
             was_there = bool((await transaction.execute())[0])
@@ -95,11 +98,13 @@ class RulesInForce(NamedTuple):
 
     @classmethod
     def of(cls, config: Config, version: str, rules: Mapping[str, SiteRule]) -> Self:
+        """Return the rules of one version, together with the limits that the settings add."""
         has_slots = any(rule.concurrency for rule in rules.values())
         return cls(version, SiteRules(rules), _limits(config, rules), has_slots)
 
     @classmethod
     async def read(cls, redis: Redis, config: Config) -> Self:
+        """Return the rules that Redis has now."""
         async with redis.pipeline() as transaction:
             transaction.get(keys.SITES_VERSION)
             transaction.hgetall(keys.SITES)

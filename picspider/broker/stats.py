@@ -42,6 +42,7 @@ class QueueStats:
 
 
 async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -> QueueStats:
+    """Return one queue's sizes, workers, results and waiting hosts, from one script."""
     (
         backlog,
         in_flight,
@@ -106,6 +107,7 @@ async def queue_stats(scripts: QueueScripts, *, pace_slots: int = _RATE_SLOTS) -
 async def all_queue_stats(
     queues: Mapping[str, QueueScripts], *, pace_slots: int = _RATE_SLOTS
 ) -> dict[str, QueueStats]:
+    """Return the stats of each spider's queue."""
     return {
         spider: await queue_stats(scripts, pace_slots=pace_slots)
         for spider, scripts in queues.items()

@@ -23,6 +23,7 @@ class BatchRound:
 
     @classmethod
     async def begin(cls, batches: Batches, batch: Batch) -> Self:
+        """Start following a batch from its present counts."""
         return cls(batches, batch, await batches.last_cancelled(batch.kept_name))
 
     async def wait_until_done(self, queue: QueueScripts) -> Batch:

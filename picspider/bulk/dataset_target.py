@@ -49,7 +49,10 @@ def has_work_under_way(state: Path, spec: DatasetSpec) -> bool:
 
 
 class DatasetTarget:
-    """Makes a dataset follow a list. It leaves the table `changed`, with a row for each change."""
+    """Makes a dataset follow a list. It leaves the table `changed`, with a row for each change.
+
+    It implements `targets.Target`, which describes its methods.
+    """
 
     def __init__(
         self,

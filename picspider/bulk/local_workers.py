@@ -18,7 +18,10 @@ _MOST_URLS_IN_DOUBT = 2_000_000
 
 
 class LocalWorkers:
-    """Reads the list here, and fetches with a process for each core. Each round has a pool."""
+    """Reads the list here, and fetches with a process for each core. Each round has a pool.
+
+    It implements `workers.Workers`, which describes its methods.
+    """
 
     def __init__(self, run: RunParts) -> None:
         self._run = run

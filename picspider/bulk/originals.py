@@ -27,7 +27,10 @@ from picspider.storage.tables import Tables
 
 
 class Originals:
-    """Gives each picture and each record a file. The ledger says which rows have them."""
+    """Gives each picture and each record a file. The ledger says which rows have them.
+
+    It implements `targets.Target`, which describes its methods.
+    """
 
     dataset = None
     needs_every_row = False

@@ -93,6 +93,7 @@ def _as_row(row: Any) -> Any:
 
 
 def as_arguments(flags: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the command-line arguments that stand for a function's keyword arguments."""
     values: list[Any]
     for name, given in flags.items():
         flag = "--set" if name == "setting" else f"--{name.replace('_', '-')}"

@@ -27,6 +27,7 @@ _NAMED_AT_ONCE = 100
 
 
 def shaping_option(text: str, *names: str, default: str | bool = True, **more: Any) -> Any:
+    """Return a typer option that the help shows under "The dataset"."""
     return typer.Option(
         *names, help=text, show_default=default, rich_help_panel="The dataset", **more
     )
@@ -166,6 +167,7 @@ def drops_of(*, identical: bool, similar: bool) -> types.Drops:
 
 
 def location_of(destination: object) -> str:
+    """Return a dataset's absolute path or S3 address. Raises ConfigError."""
     try:
         return resolved_location(str(destination))
     except ValueError as error:
@@ -173,6 +175,7 @@ def location_of(destination: object) -> str:
 
 
 def check_location(location: str, config: Config) -> None:
+    """Raise ConfigError if a location is a file, or inside the pictures or the records."""
     if Path(location).is_file():
         raise ConfigError(f"{location} is a file; name a folder.")
     for other in filter(None, (config.store, config.backup, config.results)):

@@ -196,6 +196,7 @@ def _url_template(text: str) -> Template:
 
 
 def parse_headers(lines: Sequence[str] | None) -> dict[str, str]:
+    """Return the headers that `--header` options give. Raises ConfigError."""
     parts = [line.partition(":") for line in lines or ()]
     try:
         if all(colon for _, colon, _ in parts):
@@ -207,6 +208,7 @@ def parse_headers(lines: Sequence[str] | None) -> dict[str, str]:
 
 @contextmanager
 def naming(source: ListSource) -> Iterator[None]:
+    """Turn a ListError into a ConfigError that starts with the list's name."""
     try:
         yield
     except ListError as error:

@@ -72,6 +72,7 @@ def validated(model: type[Model], **flags: Any) -> Model:
 
 
 def batch_name(name: str | None) -> str | None:
+    """Return a batch's name as it is, or raise ConfigError if it is empty or too long."""
     try:
         return name if name is None else within_name_limit(name)
     except ValueError:
@@ -87,10 +88,12 @@ def is_confirmed(question: str) -> bool:
 
 
 def first_day(since: datetime | None) -> str:
+    """Return the day of `--since` as YYYY-MM-DD, or "" if it is not given."""
     return since.date().isoformat() if since else ""
 
 
 def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -> dict[str, str]:
+    """Return the settings that `-s` and `--output` give. Raises ConfigError."""
     overrides = {"PICSPIDER_OUTPUT": str(output)} if output else {}
     for option in options or ():
         name, equals, value = option.partition("=")
@@ -101,11 +104,13 @@ def parse_overrides(options: Sequence[str] | None, output: Path | None = None) -
 
 
 def settings_module() -> ModuleType:
+    """Import the module that SCRAPY_SETTINGS_MODULE names, which is ours by default."""
     with _needing_modules_of("SCRAPY_SETTINGS_MODULE"):
         return import_module(os.environ.setdefault("SCRAPY_SETTINGS_MODULE", "picspider.settings"))
 
 
 def load_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
+    """Return the defaults, overlaid by the project's settings and then the overrides."""
     return {**vars(defaults), **vars(settings_module()), **overrides}
 
 
@@ -203,6 +208,7 @@ async def _warn_of_foreign_redis(redis: Redis, config: Config) -> None:
 
 
 def known_spider(name: str) -> str:
+    """Return a spider's name as it is, or raise ConfigError if there is no such spider."""
     if name not in TASK_TYPES:
         raise ConfigError(
             f"{name!r} is not a spider; choose from {', '.join(TASK_TYPES)}. "

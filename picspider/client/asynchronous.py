@@ -27,6 +27,7 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close the connections to the gateway."""
         await self._http.aclose()
 
     async def submit(
@@ -36,34 +37,42 @@ class AsyncClient:
         batch: str | None = None,
         spider: str = "picture_download",
     ) -> Submission:
+        """Queue tasks, as `Client.submit` does."""
         return await self._run(self._exchanges.submit(tasks, batch, spider))
 
     async def download(self, url: str, *, bucket: str, key: str, **fields: Any) -> Record:
+        """Fetch one picture and return its record, as `Client.download` does."""
         task = {"url": url, "bucket": bucket, "key": key, **fields}
         return await self._run(self._exchanges.download(task))
 
     async def batch(self, name: str) -> Batch:
+        """Return a batch's state and counts."""
         return await self._run(self._exchanges.batch(name))
 
     async def configure(
         self, name: str, *, priority: int | None = None, callback: str | None = None
     ) -> Batch:
+        """Set a batch's priority or callback, as `Client.configure` does."""
         changes = {"priority": priority, "callback": callback}
         return await self._run(self._exchanges.configure(name, changes))
 
     async def steer(self, name: str, action: BatchAction) -> Batch:
+        """Take an action on a batch, such as `pause` or `cancel`, and return the batch."""
         return await self._run(self._exchanges.steer(name, action))
 
     async def wait(self, name: str, *, close: bool = True, timeout: float | None = None) -> Batch:
+        """Return a batch once it is done, as `Client.wait` does."""
         return await self._run(self._exchanges.wait(name, close=close, timeout=timeout))
 
     async def find(
         self, *, bucket: str = "", key: str = "", url: str = "", task_id: str = ""
     ) -> list[Record]:
+        """Return the records that match, as `Client.find` does."""
         wanted = {"bucket": bucket, "key": key, "url": url, "task_id": task_id}
         return await self._run(self._exchanges.find(wanted))
 
     async def records(self, name: str, *, failed: bool = False) -> AsyncIterator[Record]:
+        """Yield a batch's records, or with `failed` only its failures."""
         await self._run(self._exchanges.until_indexed())
         path, buffer = f"{protocol.batch_path(name)}/records", bytearray()
         try:

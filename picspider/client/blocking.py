@@ -27,6 +27,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections to the gateway."""
         self._http.close()
 
     def submit(
@@ -45,6 +46,7 @@ class Client:
         return self._run(self._exchanges.download(task))
 
     def batch(self, name: str) -> Batch:
+        """Return a batch's state and counts."""
         return self._run(self._exchanges.batch(name))
 
     def configure(
@@ -55,6 +57,7 @@ class Client:
         return self._run(self._exchanges.configure(name, changes))
 
     def steer(self, name: str, action: BatchAction) -> Batch:
+        """Take an action on a batch, such as `pause` or `cancel`, and return the batch."""
         return self._run(self._exchanges.steer(name, action))
 
     def wait(self, name: str, *, close: bool = True, timeout: float | None = None) -> Batch:

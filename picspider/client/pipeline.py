@@ -33,9 +33,11 @@ class ImagesPipeline:
         return cls(crawler)
 
     async def close_spider(self) -> None:
+        """Close the connections to the gateway."""
         await self._client.aclose()
 
     async def process_item(self, item: Any) -> Any:
+        """Have picspider store each of an item's URLs, and list the stored ones in the item."""
         fields = ItemAdapter(item)
         urls = fields.get(self._urls_field) or []
         if not isinstance(urls, list | tuple):

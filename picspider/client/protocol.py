@@ -49,6 +49,7 @@ class GatewayError(Exception):
 
     @classmethod
     def of(cls, cause: httpx.Response | httpx.TransportError) -> "GatewayError":
+        """Return the error for a refusal by the gateway, or for a call that got no answer."""
         if isinstance(cause, httpx.TransportError):
             is_unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
             reason = "unreachable" if is_unsent else "no_answer"
@@ -79,6 +80,7 @@ class Exchanges:
     def submit(
         self, tasks: Iterable[Mapping[str, Any]], batch: str | None, spider: str
     ) -> Exchange[Submission]:
+        """Post tasks in arrays that the gateway accepts, and add up its answers."""
         submission, named = Submission(), {"batch": batch} if batch else {}
         for array in _arrays(_encoded({**task, **named}) for task in tasks):
             call = Call("POST", f"queues/{quote(spider, safe='')}", array)
@@ -94,6 +96,7 @@ class Exchanges:
         return submission
 
     def download(self, task: Mapping[str, Any]) -> Exchange[Record]:
+        """Post a real-time task and return its record, polling if the gateway stops waiting."""
         # Sent twice, it would only find the picture stored.
         response = yield from self._send(
             Call("POST", "picture_download", _encoded({"real": 1, **task}))
@@ -107,16 +110,20 @@ class Exchanges:
         return record
 
     def batch(self, name: str) -> Exchange[Batch]:
+        """Get a batch's state and counts."""
         return (yield from self._batch(Call("GET", batch_path(name))))
 
     def configure(self, name: str, changes: Mapping[str, Any]) -> Exchange[Batch]:
+        """Send the changes to a batch that are not None."""
         given = {field: value for field, value in changes.items() if value is not None}
         return (yield from self._batch(Call("PUT", batch_path(name), to_json(given))))
 
     def steer(self, name: str, action: BatchAction) -> Exchange[Batch]:
+        """Post an action on a batch."""
         return (yield from self._batch(Call("POST", f"{batch_path(name)}/{action}")))
 
     def wait(self, name: str, *, close: bool, timeout: float | None) -> Exchange[Batch]:
+        """Poll a batch until it is done. Raises TimeoutError."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         batch = yield from self.steer(name, "close") if close else self.batch(name)
         # Another caller may have opened it again, and may never close it.
@@ -132,6 +139,7 @@ class Exchanges:
         return batch
 
     def find(self, wanted: Mapping[str, str | None]) -> Exchange[list[Record]]:
+        """Get up to 1,000 records that have the wanted fields."""
         query = {field: text for field, text in wanted.items() if text}
         response = yield from self._send(Call("GET", "records", query=query | {"limit": 1000}))
         records: list[Record] = _json_in(response)["records"]
@@ -159,6 +167,7 @@ class Exchanges:
 
 
 def connection_options(url: str, token: str | None) -> dict[str, Any]:
+    """Return the arguments of an httpx client for a gateway."""
     headers = {"Content-Type": "application/json"}
     return {
         "base_url": url,
@@ -169,6 +178,7 @@ def connection_options(url: str, token: str | None) -> dict[str, Any]:
 
 
 def batch_path(name: str) -> str:
+    """Return the path of a batch's routes, with its name escaped."""
     # The dots too, or `..` would be taken for a step up.
     return f"batches/{quote(name, safe='').replace('.', '%2E')}"
 

@@ -66,6 +66,7 @@ class Division(NamedTuple):
         return cls(parts, placed, sharing, config)
 
     def part_of(self, host: str, request: str) -> int:
+        """Return the part that fetches a request. A large host's are spread over several."""
         if not (places := self.large_hosts.get(host)):
             # Hosts that share the rate of one pattern go together.
             group, most = self.sharing.group_of(host, self.config)

@@ -63,6 +63,7 @@ class Job:
         self.put(_STATE, _STOPPING)
 
     def remove(self) -> None:
+        """Delete the job's folder wherever it has one."""
         for store in map(BlockingStore, self.places):
             if store.sizes_in(self.folder):
                 store.delete_folder(self.folder)
@@ -78,12 +79,15 @@ class Job:
             return ConfigError(str(error))
 
     def put(self, name: str, data: bytes) -> None:
+        """Write one of the job's files, encrypted."""
         self.store.put(f"{self.folder}/{name}", self._encrypted(data))
 
     def get(self, name: str) -> bytes | None:
+        """Return the contents of one of the job's files, or None if it does not exist."""
         return self.get_all([name])[0]
 
     def get_all(self, names: Sequence[str]) -> list[bytes | None]:
+        """Return the contents of several files, with None for each that does not exist."""
         found = self.store.get_all([f"{self.folder}/{name}" for name in names])
         return [data and self._decrypted(data) for data in found]
 
@@ -94,6 +98,7 @@ class Job:
         return data
 
     def names_in(self, folder: str) -> set[str]:
+        """Return the names of the files in one of the job's folders."""
         return set(self.store.sizes_in(f"{self.folder}/{folder}"))
 
     def put_sections(self, name: str, sections: Sequence[bytes]) -> None:
@@ -104,6 +109,7 @@ class Job:
         self.store.put(f"{self.folder}/{name}", b"".join([*bounds, *pieces]))
 
     def get_section(self, name: str, number: int) -> bytes:
+        """Return one numbered section of a file, without reading the others."""
         name, at = f"{self.folder}/{name}", number * _BOUNDS.size
         start, end = _BOUNDS.unpack(self.store.get_range(name, at, at + _BOUNDS.size))
         return self._decrypted(self.store.get_range(name, start, end)) if start < end else b""

@@ -19,7 +19,10 @@ _RETRIES = {"max_retries": 5, "retry_exceptions": True}
 
 
 class RayEngine:
-    """Runs each call as a Ray task with one CPU."""
+    """Runs each call as a Ray task with one CPU.
+
+    It implements `engines.Engine`, which describes its methods.
+    """
 
     def __init__(self) -> None:
         self._calls: list[Any] = []

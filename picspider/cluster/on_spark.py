@@ -22,7 +22,10 @@ _LINGER_SECONDS = 0.3
 
 
 class SparkEngine:
-    """Runs the calls as the partitions of an RDD."""
+    """Runs the calls as the partitions of an RDD.
+
+    It implements `engines.Engine`, which describes its methods.
+    """
 
     def __init__(self, session: Any) -> None:
         self._context = session.sparkContext

@@ -47,7 +47,10 @@ class _Chunk(NamedTuple):
 
 
 class ClusterWorkers:
-    """Has a cluster read a list, divide its rows, fetch them, and join the short shards."""
+    """Has a cluster read a list, divide its rows, fetch them, and join the short shards.
+
+    It implements `bulk.workers.Workers`, which describes its methods.
+    """
 
     def __init__(self, engine: Engine, run: RunParts) -> None:
         self._engine = engine

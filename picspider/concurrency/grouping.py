@@ -23,6 +23,7 @@ class GroupGate:
         self._timer: asyncio.TimerHandle | None = None
 
     def join(self) -> asyncio.Future[None]:
+        """Return a future that is done once the group is full, or its time is up."""
         loop = asyncio.get_running_loop()
         self._waiting.append(departure := loop.create_future())
         if len(self._waiting) >= self._size:
@@ -58,6 +59,7 @@ class Grouper(Generic[Item, Answer]):
         self._runner: asyncio.Task[None] | None = None
 
     def submit(self, item: Item) -> asyncio.Future[Answer]:
+        """Add an item to the next group, and return a future of its answer."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Answer] = loop.create_future()
         self._waiting.append((item, answer))

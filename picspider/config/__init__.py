@@ -215,6 +215,7 @@ class Config(BaseModel):
         return self.public_url or DEFAULT_PUBLIC_URL
 
     def start_key(self, spider: str) -> str:
+        """Return the Redis key that a spider's messages are pushed onto."""
         return START_KEYS.get(spider, self.start_key_pattern).replace("%(name)s", spider)
 
     @field_validator("redis_url")

@@ -8,6 +8,7 @@ from picspider.config import ConfigError
 
 @contextmanager
 def needing_extra(feature: str, library: str) -> Iterator[None]:
+    """Turn a failed import into a ConfigError that says what to install."""
     try:
         yield
     except ModuleNotFoundError:

@@ -27,18 +27,21 @@ _NAMESERVER = re.compile(r"[\d.]+(:\d+)?|[\da-fA-F:]+|\[[\da-fA-F:]+\]:\d+")
 
 
 def as_list(value: Any) -> Any:
+    """Return a setting as a list. Text is split at its commas."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value or []
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host is `localhost` or a loopback address, with no lookup."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
 
 
 def resolved_location(location: str) -> str:
+    """Return a folder as an absolute path, or an S3 address tidied. Raises ValueError."""
     if "://" not in location:
         return str(Path(location).expanduser().absolute())
     if not _S3_LOCATION.fullmatch(location.rstrip("/")):
@@ -52,6 +55,7 @@ def as_dict(value: Any) -> Any:
 
 
 def none_if_blank(value: Any) -> Any:
+    """Return None for an empty setting, and any other as it is."""
     return None if value == "" else value
 
 
@@ -70,18 +74,22 @@ def added_pipelines(value: Any) -> tuple[str, ...]:
 
 
 def says_direct(value: Any) -> bool:
+    """Return whether PICSPIDER_PROXIES is the one word `direct`."""
     return [str(word).lower() for word in as_list(value)] == ["direct"]
 
 
 def proxies_in(value: Any) -> Any:
+    """Return the entries of PICSPIDER_PROXIES, of which `direct` has none."""
     return [] if says_direct(value) else as_list(value)
 
 
 def proxy_or_source(text: str) -> Proxy | str:
+    """Return a proxy, or for an entry that starts with `@` the file or URL of a list."""
     return text[1:] if text.startswith("@") else parse_proxy(text)
 
 
 def host_rate(text: str) -> tuple[str, float]:
+    """Return the pattern and the rate in `host=requests-a-second`. Raises ValueError."""
     parts = _RATE.fullmatch(text)
     if not parts or float(parts[2]) == 0:
         raise ValueError(f"{text!r} is not host=requests-a-second, such as *.example.org=5")
@@ -97,12 +105,14 @@ def _host_pattern(text: str) -> str:
 
 
 def nameserver(text: str) -> str:
+    """Return a nameserver's address as it is, or raise ValueError if it is not one."""
     if not _NAMESERVER.fullmatch(text):
         raise ValueError(f"{text!r} is not an IP address with an optional port")
     return text
 
 
 def signing_key(text: str) -> bytes:
+    """Return the bytes of a callback secret, which is given in base64. Raises ValueError."""
     try:
         encoded = str(text).removeprefix("whsec_")
         return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)

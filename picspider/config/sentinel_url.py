@@ -10,6 +10,7 @@ _DEFAULT_PORT = 26379
 
 
 def names_sentinels(url: str) -> bool:
+    """Return whether a Redis URL leads to Sentinels rather than to a server."""
     return url.startswith(_SCHEMES)
 
 

@@ -38,6 +38,7 @@ class Cookie(NamedTuple):
         return 0 <= self.expires <= time.time()
 
     def goes_to(self, url: Url) -> bool:
+        """Return whether the cookie is to be sent with a request for a URL."""
         is_safe = url.is_secure or not self.secure
         is_in_scope = _covers(self.domain, url) and _is_below(_path_of(url), self.path)
         return is_in_scope and is_safe and not self.has_expired
@@ -97,9 +98,11 @@ class CookieJar:
         return [cookie for cookie in self._cookies.values() if not cookie.has_expired]
 
     def add(self, cookie: Cookie) -> None:
+        """Keep a cookie, in the place of any with its name, domain and path."""
         self._cookies[cookie.identity] = cookie
 
     def remove(self, cookie: Cookie) -> None:
+        """Forget the cookie that has this one's name, domain and path."""
         self._cookies.pop(cookie.identity, None)
 
     def add_given(self, cookies: Mapping[str, str], url: Url) -> None:
@@ -116,6 +119,7 @@ class CookieJar:
                 self.add(cookie)
 
     def for_url(self, url: Url) -> list[Cookie]:
+        """Return the cookies to send to a URL, longest path first, and note their use."""
         found = [cookie for cookie in self._cookies.values() if cookie.goes_to(url)]
         self.used.update(cookie.identity for cookie in found)
         return sorted(found, key=lambda cookie: -len(cookie.path))
@@ -131,10 +135,12 @@ class CookieJar:
 
 
 def host_of(url: Url) -> str:
+    """Return a URL's host as a cookie's domain has it, with no port."""
     return f"[{url.hostname}]" if ":" in url.hostname else url.hostname
 
 
 def is_same_site(one: Url, other: Url) -> bool:
+    """Return whether two URLs have the same registrable domain."""
     return _site_of(one.hostname) == _site_of(other.hostname)
 
 

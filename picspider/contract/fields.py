@@ -64,6 +64,7 @@ def _pairs_in(value: Any) -> Iterable[tuple[str, Any]]:
 
 
 def as_headers(value: Any) -> dict[str, str]:
+    """Return a task's `header` as names and values that HTTP allows. Raises ValueError."""
     headers = {}
     for name, content in _pairs_in(value):
         # A bad name may be a whole pasted line, secret included, so it is not repeated.
@@ -100,18 +101,21 @@ def _as_proxy(value: Any) -> Proxy:
 
 
 def within_url_limit(url: str) -> str:
+    """Return a URL as it is, or raise ValueError if it is too long."""
     if len(url.encode()) > MAX_URL_BYTES:
         raise ValueError("is over 16 KiB long")
     return url
 
 
 def within_name_limit(name: str) -> str:
+    """Return a name as it is, or raise ValueError if it is empty or too long."""
     if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
         raise ValueError(f"must be 1 to {MAX_NAME_BYTES:,} bytes long")
     return name
 
 
 def as_callback_url(url: str) -> str:
+    """Return a callback's URL as it is, or raise ValueError if it can't be called."""
     try:
         parse_url(within_url_limit(url))
     except TaskError:

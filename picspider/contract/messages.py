@@ -42,6 +42,7 @@ def decode_message(message: bytes) -> Fields | str:
 
 
 def decode_json(text: bytes) -> Any:
+    """Return the value in a message of JSON. Raises TaskError."""
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError as error:
@@ -52,6 +53,7 @@ def decode_json(text: bytes) -> Any:
 
 
 def trimmed(message: bytes) -> bytes:
+    """Return a message without its byte order mark and the white space around it."""
     return message.removeprefix(codecs.BOM_UTF8).strip()
 
 

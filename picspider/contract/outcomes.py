@@ -17,6 +17,7 @@ class Result(IntEnum):
     SAVE_ERROR = 2001
 
     def message(self, http_code: int = 0) -> str:
+        """Return the text that a record has in `message` for this result."""
         return _MESSAGES[self].format(status=http_code)
 
 

@@ -42,6 +42,7 @@ class ParsedTask(HtmlTask):
 
     @classmethod
     def named(cls, spider: str, defaults: Fields) -> type[Self]:
+        """Return the task type of a user's spider, which has its name and its defaults."""
         kind = create_model(cls.__name__, __base__=cls, bucket=(Name, spider))
         kind.spider = kind.platform = spider
         kind.defaults = defaults

@@ -38,6 +38,7 @@ class EchoedFields(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> Self:
+        """Return what a valid task's record repeats of it, with the URL's secrets masked."""
         url = shown_url(task.url)
         return cls(
             bucket=task.bucket,
@@ -103,6 +104,7 @@ def build_record(
     error: TaskError | None = None,
     result: Result = Result.SUCCESSFUL,
 ) -> Record:
+    """Return the record of a task that ends now. An `error` decides its result."""
     ended = time.time()
     used = max(0.0, ended - history.started)
     end_time, offset = _local_time(int(ended))
@@ -159,6 +161,7 @@ def encode(value: Any) -> bytes:
 
 
 def today() -> str:
+    """Return the local date, as the folders of records are named."""
     return time.strftime("%Y-%m-%d")
 
 

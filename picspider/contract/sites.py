@@ -44,6 +44,7 @@ class SiteRule(BaseModel):
     paused: bool | None = Field(None, description="Its tasks wait.")
 
     def shown(self, pattern: str) -> dict[str, Any]:
+        """Return the rule as the API shows it, with its headers' values hidden."""
         hidden = {"header": dict.fromkeys(self.header, HIDDEN)} if self.header else {}
         return {"pattern": pattern, **self.model_dump(exclude_none=True), **hidden}
 
@@ -106,6 +107,7 @@ def _without_shared_credentials(pattern: str, rule: SiteRule) -> SiteRule:
 
 
 def closest_first(patterns: Iterable[str]) -> list[str]:
+    """Return patterns from the most specific to the least: plain hosts, then longer ones."""
     return sorted(patterns, key=lambda one: ("*" in one, -len(one.replace("*", "")), one))
 
 
@@ -135,6 +137,7 @@ class SiteRules:
         return dict(by_name.values())
 
     def proxy_for(self, host: str) -> int | None:
+        """Return the `proxy` of the closest rule that sets one for a host, or None."""
         return next((rule.proxy for rule in self._matching(host) if rule.proxy is not None), None)
 
     def _matching(self, host: str) -> list[SiteRule]:

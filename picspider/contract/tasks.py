@@ -78,6 +78,7 @@ class Task(BaseModel):
 
     @classmethod
     def from_message(cls, message: bytes) -> Self:
+        """Return the task in a message, which is JSON or a bare URL. Raises TaskError."""
         decoded = decode_message(message)
         return cls.from_fields(cls.bare_fields(decoded) if isinstance(decoded, str) else decoded)
 
@@ -357,10 +358,12 @@ START_KEYS: dict[str, str] = {}
 
 
 def default_bucket(spider: str) -> str:
+    """Return the bucket of a spider's tasks that name none."""
     return DEFAULT_BUCKET if spider == PictureTask.spider else spider
 
 
 def key_from_url(url: str) -> str:
+    """Return the key of a task that has none, which is a hash of its URL."""
     return hashlib.sha256(url.strip().encode()).hexdigest()[:32]
 
 
@@ -388,6 +391,7 @@ def refuse_browser_fields(names: Sequence[str]) -> None:
 
 
 def url_in(fields: Fields) -> Any:
+    """Return a message's URL, which may be inside `queueItem`. It is not checked."""
     queue_item = fields.get("queueItem")
     return (isinstance(queue_item, dict) and queue_item.get("url")) or fields.get("url")
 

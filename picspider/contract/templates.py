@@ -18,4 +18,5 @@ class Template:
         self.fields = tuple(dict.fromkeys(part[1] for part in parts if part[1]))
 
     def filled(self, value_of: Callable[[str], str]) -> str:
+        """Return the text with each field replaced by what `value_of` gives for its name."""
         return _PART.sub(lambda part: value_of(part[1]) if part[1] else part[0][0], self.text)

@@ -42,6 +42,7 @@ class Url(NamedTuple):
 
 
 def parse_url(text: str, *, base: Url | None = None) -> Url:
+    """Read an http(s) URL as a browser does, relative to any `base`. Raises TaskError."""
     try:
         canonical = ada_url.join_url(base.href, text) if base else ada_url.normalize_url(text)
     except ValueError:
@@ -74,6 +75,7 @@ def host_of(text: str) -> str:
 
 
 def without_password(url: str) -> str:
+    """Return a URL without the password of its login, even if it is no valid URL."""
     return _PASSWORD.sub(r"\1@", with_readable_logins(url)) if "@" in url else url
 
 

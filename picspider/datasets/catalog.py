@@ -57,6 +57,7 @@ class ListState(BaseModel):
     finished: frozenset[int] = frozenset()
 
     def with_finished(self, parts: Iterable[int]) -> "ListState":
+        """Return this state with another set of finished parts."""
         return ListState(parts=self.parts, spread=self.spread, finished=frozenset(parts))
 
     @property
@@ -113,6 +114,7 @@ class Catalog:
 
     @property
     def columns(self) -> DatasetColumns:
+        """Return the dataset's columns, with types that fit every list and shard."""
         if not self._columns:
             needs = (shard.columns for shard in self.shards.values())
             self._columns = DatasetColumns(list(self.list_columns.values()), needs)

@@ -58,6 +58,7 @@ class Leftovers:
             self.remove([name])
 
     def remove(self, names: Collection[str]) -> None:
+        """Delete the named leftovers, each with its log."""
         self._store.delete(*(f"{FOLDER}/{name}{end}" for name in names for end in (".log", ".tar")))
 
     def remove_blocked(self, blocks: Collection[str]) -> None:

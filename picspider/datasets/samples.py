@@ -89,6 +89,7 @@ class StepInputs(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the inputs that a JSON array holds."""
         return cls(*from_json(text))
 
     def are_in(self, cells: Mapping[str, Any] | None) -> bool:

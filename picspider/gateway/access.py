@@ -24,6 +24,7 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 def check_exposure(config: Config, host: str) -> None:
+    """Raise ConfigError if the gateway would be open to anyone beyond this machine."""
     if not (is_loopback(host) or config.token or config.trusted_clients):
         raise ConfigError(
             f"Listening on {host} would let anyone fetch through this machine. Set "

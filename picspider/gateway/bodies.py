@@ -54,10 +54,12 @@ async def read_model(request: Request, model: type[Model]) -> Model:
 
 
 def is_array(body: bytes) -> bool:
+    """Return whether a request's body holds a JSON array of tasks."""
     return body.startswith(b"[")
 
 
 def split_array(body: bytes) -> list[bytes]:
+    """Return each task in a JSON array as a message of its own. Raises TaskError."""
     tasks = decode_json(body)
     if len(tasks) > MAX_ARRAY_TASKS:
         raise TaskError(

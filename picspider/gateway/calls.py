@@ -75,6 +75,7 @@ async def refuse(
 async def call_and_wait(
     request: Request, task: Task, message: bytes, respond: Callable[[Record], Awaitable[Response]]
 ) -> Response:
+    """Queue an awaited task and respond with its record, or with a 504 if it takes long."""
     services = Services.of(request)
     ticket = new_ticket(message, task.target.host, fast=True, batch=task.batch_name)
     reply = await services.client.call(task.spider, ticket, Caller.of(request).team)

@@ -24,17 +24,20 @@ _HEADERS = {
 @router.get("/")
 @for_teams
 def dashboard() -> Response:
+    """Serve the dashboard's page."""
     return static("dashboard.html")
 
 
 @router.get("/docs")
 @for_teams
 def docs() -> Response:
+    """Serve the page that documents the API."""
     return static("docs.html")
 
 
 @router.get("/static/{name:path}")
 def static(name: str) -> Response:
+    """Serve one of the pages' scripts, styles or icons."""
     path, found = _FILES.lookup_path(name) if all(map(is_segment, name.split("/"))) else ("", None)
     if not (found and stat.S_ISREG(found.st_mode)):
         return problem(404, "not_found", "No such file.")

@@ -202,6 +202,7 @@ def answers(*problems: int, **models: Any) -> dict[int | str, dict[str, Any]]:
 
 
 def json_lines(*problems: int) -> dict[int | str, dict[str, Any]]:
+    """Return OpenAPI's responses for a route that streams records, one to a line."""
     content = {
         kind: {"schema": {"type": "string"}} for kind in ("application/x-ndjson", "text/plain")
     }

@@ -99,6 +99,7 @@ class Services:
 
     @staticmethod
     def of(request: Request) -> "Services":
+        """Return the services of the app that a request came to."""
         services: Services = request.app.state.services
         return services
 
@@ -109,6 +110,7 @@ async def read_file(store: Store, *segments: str) -> StoredFile | None:
 
 
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Return a JSON response. Bytes are taken to be JSON already."""
     body = value if isinstance(value, bytes) else encode(value)
     return Response(body, status, headers, media_type="application/json")
 

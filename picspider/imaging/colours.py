@@ -123,6 +123,7 @@ def _effective(colours: bytes | ColourSpace) -> Colours:
 
 
 def is_profile(data: bytes) -> bool:
+    """Return whether bytes have the signature of an ICC profile."""
     return data[36:40] == b"acsp"
 
 

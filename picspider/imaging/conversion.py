@@ -43,6 +43,7 @@ class Conversion(NamedTuple):
 
     @classmethod
     def of(cls, shaping: Shaping, max_pixels: int) -> Self:
+        """Return the conversion that a dataset's shaping asks for."""
         return cls(
             format=shaping.picture_format,
             quality=shaping.quality,

@@ -68,6 +68,7 @@ class PictureHeader(NamedTuple):
 
 
 def format_of(data: bytes) -> str:
+    """Return a picture's format, or raise a TaskError that says what the bytes are instead."""
     if name := recognise(data):
         return name
     if kind := recognise_document(data):
@@ -125,6 +126,7 @@ def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
 
 
 def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:
+    """Decode a picture's frames to prove that it is whole. Raises TaskError."""
     with as_damage(header.format, max_pixels):
         if header.format == "jpeg" and jpeg_pixels(data, header, 8, in_colour=False) is not None:
             return
@@ -279,6 +281,7 @@ def _too_many_pixels(amount: str) -> TaskError:
 
 @contextmanager
 def as_damage(name: str, max_pixels: int) -> Iterator[None]:
+    """Turn whatever a decoder raises into a TaskError."""
     try:
         yield
     except TaskError:

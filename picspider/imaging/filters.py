@@ -53,6 +53,7 @@ def apply_filters(
 
 
 def check_md5(data: bytes, expected: str | None) -> None:
+    """Raise TaskError if an MD5 is expected and the bytes have another."""
     if expected and (found := hashlib.md5(data, usedforsecurity=False).hexdigest()) != expected:
         raise TaskError(
             Reason.HASH_MISMATCH,

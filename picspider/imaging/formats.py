@@ -40,6 +40,7 @@ _HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 
 
 def recognise(data: bytes) -> str | None:
+    """Return the picture format that bytes start like, or None."""
     signature = _SIGNATURES.match(data)
     if not signature or signature.lastgroup != "box":
         return signature and signature.lastgroup

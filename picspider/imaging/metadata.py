@@ -20,6 +20,7 @@ _LONGEST_VALUE = 1000
 
 
 def parsed_exif(block: bytes) -> Image.Exif:
+    """Return the tags in a block of EXIF."""
     exif = Image.Exif()
     exif.load(block)
     return exif
@@ -34,6 +35,7 @@ def orientation_in(exif: bytes | None) -> int:
 
 
 def exif_in_jpeg(data: bytes) -> bytes | None:
+    """Return a JPEG's block of EXIF, or None if it has none."""
     for kind, start, end in _segments(data):
         if kind == 0xE1 and (found := data.find(b"Exif\0\0", start, start + 16)) > 0:
             return data[found:end]
@@ -41,6 +43,7 @@ def exif_in_jpeg(data: bytes) -> bytes | None:
 
 
 def end_of_jpeg_header(data: bytes) -> int:
+    """Return the position after the last segment of a JPEG's header."""
     return max((end for _, _, end in _segments(data)), default=2)
 
 

@@ -58,6 +58,7 @@ class Pixels(NamedTuple):
         return self.array.shape[1], self.array.shape[0]
 
     def resized(self, size: tuple[int, int], box: Box) -> Self:
+        """Return the area in `box`, scaled to a size, with four channels."""
         has_three = self.array.shape[2] == 3
         if size == self.size == box[2:] and not has_three:
             return self
@@ -70,6 +71,7 @@ class Pixels(NamedTuple):
         return self._replace(array=_as_array(data, *size))
 
     def in_srgb(self) -> Self:
+        """Return the pixels converted from their colour space to sRGB."""
         if not self.colours:
             return self
         return self._replace(array=in_srgb(self.array, self.colours), colours=None)
@@ -89,6 +91,7 @@ class Pixels(NamedTuple):
         return self._replace(array=canvas, has_alpha=True)
 
     def upright(self, orientation: int) -> Self:
+        """Return the pixels turned and mirrored as an EXIF orientation says."""
         is_mirrored, turns = _TURNS.get(orientation, (0, 0))
         if not (is_mirrored or turns):
             return self
@@ -96,6 +99,7 @@ class Pixels(NamedTuple):
         return self._replace(array=numpy.ascontiguousarray(turned))
 
     def padded(self, side: int) -> Self:
+        """Return the pixels in the middle of a square, which is white or else transparent."""
         width, height = self.size
         square = numpy.full((side, side, 4), 255, numpy.uint8)
         if self.has_alpha:
@@ -105,6 +109,7 @@ class Pixels(NamedTuple):
         return self._replace(array=square)
 
     def on_white(self) -> "Pixels":
+        """Return the pixels with any transparency flattened onto white."""
         if not self.has_alpha:
             return self
         flat, image = Image.new("RGB", self.size, "white"), Image.fromarray(self.array)
@@ -112,10 +117,12 @@ class Pixels(NamedTuple):
         return Pixels.of(flat)
 
     def as_image(self) -> Image.Image:
+        """Return the pixels as a Pillow image in RGB or RGBA."""
         image = Image.fromarray(self.array)
         return image if self.has_alpha else image.convert("RGB")
 
     def encoded(self, format: Target, quality: int) -> bytes:
+        """Return the pixels as a file of a format."""
         if format == "jpeg":
             return bytes(simplejpeg.encode_jpeg(self.on_white().array, quality, "RGBX", "420"))
         self.as_image().save(file := io.BytesIO(), format, quality=quality)

@@ -32,6 +32,7 @@ class ColumnRoles(NamedTuple):
 
 
 def find_roles(sample: list[Row], options: ListOptions, roles: Sequence[str]) -> ColumnRoles:
+    """Decide from the flags and a list's first rows which columns hold URLs and task fields."""
     names = list(dict.fromkeys(name for row in sample for name in row.cells))
     known, named = set(map(folded, names)), options.named
     flagged = [*named.items(), *(("url", name) for name in options.more_url_columns)]
@@ -95,6 +96,7 @@ def _columns_by_convention(
 
 
 def is_meant_as_url(cell: Any) -> bool:
+    """Return whether a cell looks like an attempt at a URL, valid or not."""
     return isinstance(cell, str) and bool(_MEANT_AS_URL.match(cell))
 
 
@@ -189,6 +191,7 @@ def _refuse_same_names(names: list[str], row: Row) -> None:
 
 
 def columns_are(names: Sequence[str]) -> str:
+    """Return the words that name a list's columns in a message."""
     return f"its columns are {_quoted(names)}"
 
 

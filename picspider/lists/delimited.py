@@ -30,6 +30,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TASK_BYTES))
 def delimited_rows(
     lines: Iterator[NumberedLine], named_as: str, options: ListOptions, columns: ColumnWatch
 ) -> Iterator[Row]:
+    """Yield the rows of CSV or its like, with the delimiter that its first lines show."""
     start = list(itertools.islice(lines, SAMPLE_ROWS))
     sample, lines = [text for _, text in start if text], itertools.chain(start, lines)
     delimiter = find_delimiter(sample, named_as, options)

@@ -14,6 +14,7 @@ _LARGEST_VALUE_BYTES = 8 * 1024 * 1024
 
 
 def line_rows(lines: Iterable[NumberedLine]) -> Iterator[Row]:
+    """Yield a row for each line of JSON Lines. One that can't be read says why."""
     for number, text in lines:
         if text is None:
             yield Row(number, {}, TOO_LONG)
@@ -55,12 +56,14 @@ def parsed(chunks: Iterable[bytes], make_parser: Callable[[list[Any]], Any]) -> 
 
 
 def broken(where: str, error: Exception) -> ListError:
+    """Return the error for a JSON list that can't be read any further."""
     cause = str(error).partition("\n")[0].rstrip(".")
     hint = " JSON has no NaN; write null instead." if "NaN" in str(error) else ""
     return ListError(f"The JSON is broken{where} ({cause}).{hint}")
 
 
 def as_row(number: int, value: Any) -> Row:
+    """Return the row that a JSON object or a bare URL stands for."""
     if isinstance(value, str):
         return Row(number, {"url": value})
     if isinstance(value, dict):

@@ -111,6 +111,7 @@ class ListOptions:
 
 
 def is_url(cell: Any) -> bool:
+    """Return whether a cell is a URL that a task may have."""
     return isinstance(cell, str) and (_URL.match(cell) is not None or is_data_url(cell))
 
 

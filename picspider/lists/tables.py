@@ -35,6 +35,7 @@ class Line(NamedTuple):
 
 
 def table_rows(lines: Iterable[Line], options: ListOptions) -> Iterator[Row]:
+    """Yield a table's lines as rows, with cells named by its header or by `--columns`."""
     filled = (line for line in map(_trimmed, lines) if line.cells or line.problem)
     sample = list(itertools.islice(filled, SAMPLE_ROWS))
     header_at = _find_header(sample, options)

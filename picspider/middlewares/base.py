@@ -31,5 +31,6 @@ class WorkerMiddleware:
 
 
 def delivery_of(request: Request) -> Delivery | None:
+    """Return a request's delivery, or None if the request is no task's own."""
     delivery: Delivery | None = request.meta.get("job")
     return delivery

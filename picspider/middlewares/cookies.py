@@ -21,6 +21,7 @@ class CookieMiddleware(WorkerMiddleware):
     """
 
     def process_request(self, request: Request) -> Awaitable[None] | None:
+        """Give the request a jar with its task's cookies and those of its session."""
         delivery = delivery_of(request)
         task = delivery.task if delivery else None
         has_any = request.cookies or (task and (task.cookies or task.session))
@@ -29,12 +30,14 @@ class CookieMiddleware(WorkerMiddleware):
     def process_response(
         self, request: Request, response: Response
     ) -> Response | Awaitable[Response | None]:
+        """Save the session's cookies."""
         session = self._session_of(request)
         return self._save(session, request, response) if session else response
 
     def process_exception(
         self, request: Request, exception: Exception
     ) -> Awaitable[Response | None] | None:
+        """Save the session's cookies after a failure too."""
         # A login may have worked before the page that it led to failed.
         session = self._session_of(request)
         return self._save(session, request, None) if session else None

@@ -15,6 +15,7 @@ class DeliveryMiddleware(WorkerMiddleware):
     """Passes on site rules, and stops a call that was sent before."""
 
     async def process_request(self, request: Request) -> None:
+        """Give the request its site's headers, and refuse a task that must not be sent."""
         delivery, options, task = (
             delivery_of(request),
             FetchOptions.of(request),
@@ -34,6 +35,7 @@ class DeliveryMiddleware(WorkerMiddleware):
             raise TaskError(Reason.PIPELINE, delivery.sample.dataset.refusal)
 
     def process_response(self, request: Request, response: Response) -> Response:
+        """Free the task's download slot."""
         # Before the spider, so that the next claim is on its way while it works.
         if delivery := delivery_of(request):
             self.worker.end_download(delivery)

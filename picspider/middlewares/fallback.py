@@ -23,6 +23,7 @@ class FallbackMiddleware(WorkerMiddleware):
     for_pictures = True
 
     def process_request(self, request: Request) -> Request | None:
+        """Replace the task's URL with the fallback whose turn it is."""
         delivery = delivery_of(request)
         if not (delivery and (tried := delivery.ticket.state.get("fallbacks"))):
             return None
@@ -37,6 +38,7 @@ class FallbackMiddleware(WorkerMiddleware):
         return request.replace(url=url.href, headers=headers)
 
     def process_response(self, request: Request, response: Response) -> Response | Request:
+        """Go on to the next fallback, if there is one and the response is no picture."""
         status, body = response.status, response.body
         if status == 304 or (status < 300 and (recognise(body) or recognise_document(body))):
             return response
@@ -44,6 +46,7 @@ class FallbackMiddleware(WorkerMiddleware):
         return self._next_address(request, is_lasting=is_lasting) or response
 
     def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        """Go on to the next fallback, if there is one."""
         if not isinstance(exception, TaskError) or isinstance(exception, GivenBack):
             return None
         return self._next_address(request, is_lasting=exception.reason in _LASTING)

@@ -47,6 +47,7 @@ class HostHealthMiddleware(WorkerMiddleware):
         self._last_proxied_answer = 0.0
 
     def process_request(self, request: Request) -> Request | None:
+        """Fail a task that the queue has given up on, unless it takes another route."""
         delivery = delivery_of(request)
         if not (delivery and delivery.task and delivery.notice) or delivery.notice.kind == "probe":
             return None
@@ -59,6 +60,7 @@ class HostHealthMiddleware(WorkerMiddleware):
         raise _not_tried(notice, delivery.host)
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
+        """Note a good answer, or have a refusal judged, which may put the task off."""
         if not (delivery := _judged(request)):
             return response
         status, proxied = response.status, delivery.attempt.proxy_used is not None
@@ -84,6 +86,7 @@ class HostHealthMiddleware(WorkerMiddleware):
         return delivery.put_off(request, terms if asked is None else terms._replace(delay=asked))
 
     async def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        """Put the task off if the fault is ours, the network's or its host's as a whole."""
         delivery = _judged(request)
         if not (delivery and delivery.task and isinstance(exception, FetchError)):
             return None

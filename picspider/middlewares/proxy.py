@@ -28,6 +28,7 @@ class ProxyMiddleware(WorkerMiddleware):
         self._pool = self.worker.proxies
 
     def process_request(self, request: Request) -> Request | Awaitable[Request | None] | None:
+        """Choose the task's route, once the pool of proxies has been read."""
         delivery = delivery_of(request)
         if not (delivery and delivery.task):
             return None
@@ -37,6 +38,7 @@ class ProxyMiddleware(WorkerMiddleware):
         return self._assign(delivery, request)
 
     def process_response(self, request: Request, response: Response) -> Response:
+        """Note that the proxy works."""
         if not (delivery := delivery_of(request)):
             return response
         _note_other_hops(delivery, request)
@@ -45,6 +47,7 @@ class ProxyMiddleware(WorkerMiddleware):
         return response
 
     async def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        """Rest a proxy that is at fault, and put the task off without spending an attempt."""
         if not ((delivery := delivery_of(request)) and isinstance(exception, FetchError)):
             return None
         _note_other_hops(delivery, request)

@@ -25,10 +25,12 @@ class RetryMiddleware(WorkerMiddleware):
     """Spends a task's attempts on the failures that are its own."""
 
     def process_request(self, request: Request) -> None:
+        """Note that an attempt has begun."""
         if delivery := delivery_of(request):
             delivery.attempt.has_begun, delivery.attempt.began = True, time.monotonic()
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
+        """Put the task off for another attempt, if it has one and the status may pass."""
         status = response.status
         if status < 400 or not (delivery := delivery_of(request)):
             return response
@@ -44,6 +46,7 @@ class RetryMiddleware(WorkerMiddleware):
         return delivery.put_off(request, PutOff(f"status_{status}", delay))
 
     def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        """Put the task off for another attempt, if it has one and the failure may pass."""
         delivery = delivery_of(request)
         if not delivery or not isinstance(exception, FetchError) or delivery.was_sent:
             return None

@@ -44,6 +44,7 @@ class RobotsMiddleware(WorkerMiddleware):
         )
 
     async def process_request(self, request: Request) -> None:
+        """Check the URL and its redirects against robots.txt, and keep its Crawl-delay."""
         if is_probe := PROBE_FOR in request.meta:
             route = route_named_in(request) or self.worker.side_requests.route_of_probe(request)
             FetchOptions.of(request).route = route

@@ -44,9 +44,11 @@ class RobotsFile(RobotParser):
         return cls(robotstxt_body)
 
     def allowed(self, url: str | bytes, user_agent: str | bytes) -> bool:
+        """Return whether the file lets a user agent fetch a URL."""
         return self._rules_for(user_agent).can_fetch(to_unicode(url), _ANYONE)
 
     def crawl_delay(self, user_agent: str | bytes) -> float | None:
+        """Return the seconds that the file asks a user agent to leave between requests."""
         return self._rules_for(user_agent).crawl_delay(_ANYONE)
 
     def _rules_for(self, user_agent: str | bytes) -> Protego:

@@ -19,6 +19,7 @@ class SendOnceMiddleware(WorkerMiddleware):
     """Marks a call in Redis before it is sent. It runs last, so that nothing comes between."""
 
     async def process_request(self, request: Request) -> Request | None:
+        """Mark a call that must not be repeated as sent, before it leaves."""
         delivery = delivery_of(request)
         if not delivery or not delivery.task:
             return None
@@ -33,6 +34,7 @@ class SendOnceMiddleware(WorkerMiddleware):
         return None
 
     def process_exception(self, request: Request, exception: Exception) -> None:
+        """Unmark a call that never left, and fail one that may have as `maybe_delivered`."""
         delivery = delivery_of(request)
         if not delivery or not delivery.was_sent or not isinstance(exception, TaskError):
             return

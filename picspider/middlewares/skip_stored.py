@@ -28,6 +28,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         self._dedup: BloomDedupPipeline | None = None
 
     async def process_request(self, request: Request) -> Response | None:
+        """Answer a task from the store, or have its site asked whether the picture changed."""
         delivery = delivery_of(request)
         if not delivery or not isinstance(delivery.task, PictureTask):
             return None
@@ -46,6 +47,7 @@ class SkipStoredMiddleware(WorkerMiddleware):
         return None
 
     def process_response(self, request: Request, response: Response) -> Response:
+        """Give a 304 the stored picture as its body."""
         if not ((delivery := delivery_of(request)) and delivery.entry.unconfirmed):
             return response
         copy, delivery.entry.unconfirmed = delivery.entry.unconfirmed, None

@@ -14,6 +14,7 @@ class UnescapeMiddleware(WorkerMiddleware):
     for_pictures = True
 
     def process_request(self, request: Request) -> Request | None:
+        """Write each `&amp;` as `&`, if the URL has been refused as it stood."""
         delivery = delivery_of(request)
         if not (delivery and delivery.ticket.state.get("unescaped") and "&amp;" in request.url):
             return None
@@ -24,6 +25,7 @@ class UnescapeMiddleware(WorkerMiddleware):
         return request.replace(url=url)
 
     def process_response(self, request: Request, response: Response) -> Response | Request:
+        """Put a task off for a second try, if its URL has `&amp;` and is refused."""
         is_refused = 400 <= response.status < 500 and response.status not in (408, 429)
         if not (is_refused and "&amp;" in request.url and (delivery := delivery_of(request))):
             return response

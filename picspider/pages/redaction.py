@@ -35,6 +35,7 @@ def redacted(value: Any, typed: Collection[str], passwords: Collection[str]) -> 
 
 
 def without(text: str, secrets: Collection[str]) -> str:
+    """Return a text with each of the secrets masked."""
     return re.sub(_any_of(secrets), HIDDEN, text)
 
 

@@ -23,9 +23,11 @@ class HostRows(NamedTuple):
 
     @classmethod
     def of(cls, host: str, rows: list[PartRow]) -> "HostRows":
+        """Return one host's rows in their encoded form."""
         return cls(host, marshal.dumps(rows))
 
     def decoded(self) -> list[PartRow]:
+        """Return the rows."""
         rows: list[PartRow] = marshal.loads(self.encoded)
         return rows
 

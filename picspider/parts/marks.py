@@ -39,6 +39,7 @@ class RowMarks:
                 state["group"] = 1 << mark[2] - 1
 
     def hold(self, number: int) -> None:
+        """Mark a row as being worked on."""
         os.pwrite(self._descriptor, _HELD, number * _WIDTH)
 
     def put_off(self, number: int) -> None:
@@ -47,6 +48,7 @@ class RowMarks:
         os.pwrite(self._descriptor, b"\0", (number + 1) * _WIDTH - 1)
 
     def finish(self, number: int) -> None:
+        """Mark a row as finished."""
         os.pwrite(self._descriptor, _FINISHED, number * _WIDTH)
 
     def _count_a_death(self) -> int:

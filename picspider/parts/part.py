@@ -109,9 +109,11 @@ class ListPart:
             file.write(b"\n" + as_lines([verdict]))
 
     async def open_dataset(self, location: str) -> OpenDataset | None:
+        """Return the run's one dataset, or None if it keeps originals."""
         return self._dataset
 
     async def close(self) -> None:
+        """Send the command the part's last status."""
         self._tell({})
 
     def _opened(self, spec: DatasetSpec, config: Config, write: SampleWriter) -> OpenDataset:

@@ -42,6 +42,7 @@ class ResultSender:
         self._sends = Grouper(self._send_all, most=16)
 
     async def send(self, request: str, outcome: Outcome, sample: Sequence[Any] | None) -> None:
+        """Report a request's outcome, together with others that end at the same time."""
         await self._sends.submit((request, tuple(outcome), sample or ()))
 
     async def _send_all(self, results: list[Any]) -> list[None]:

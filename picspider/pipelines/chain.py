@@ -26,6 +26,7 @@ class PipelineChain(PipelineManager):
     """Runs the pipelines that are meant for each item, and closes them after the last task."""
 
     async def process_item_async(self, item: Any) -> Any:
+        """Pass an item through the pipelines for its kind, and return what they make of it."""
         delivery = delivery_in(item)
         if not delivery:
             methods = self._for_other_items
@@ -73,6 +74,7 @@ class PipelineChain(PipelineManager):
         return [one for one in self.item_methods if one in own]
 
     async def close_spider_async(self) -> None:
+        """Wait for the worker's last tasks, and then close the pipelines."""
         if isinstance(worker := getattr(self.spider, "worker", None), Worker):
             await worker.drain()
         await super().close_spider_async()

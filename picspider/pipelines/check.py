@@ -35,6 +35,7 @@ class PictureCheckPipeline:
         return cls(Worker.of(crawler, for_pictures=True))
 
     async def process_item(self, item: Any) -> Any:
+        """Set the item's `picture` and `name`, or its `error` if it is not to be stored."""
         fields = ItemAdapter(item)
         delivery = fields["delivery"]
         admit = partial(self._admit, delivery, fields["body"], fields["final_url"])

@@ -42,9 +42,11 @@ class BloomDedupPipeline:
         return cls(worker)
 
     def might_be_stored(self, stem: str) -> asyncio.Future[bool]:
+        """Return a future of whether a picture may be in the store. False is certain."""
         return self._questions.submit(stem)
 
     async def process_item(self, item: Any) -> Any:
+        """Add the picture's name to the Bloom filter, if it may have been written."""
         fields = ItemAdapter(item)
         error = error_of(fields)
         if fields["delivery"].sink:

@@ -22,6 +22,7 @@ class JsonExportPipeline:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Record:
+        """Write the task's record, and pass that on in the place of the item."""
         fields = ItemAdapter(item)
         delivery = fields["delivery"]
         if isinstance(fields["error"], GivenBack):

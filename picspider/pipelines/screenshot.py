@@ -32,6 +32,7 @@ class ScreenshotPipeline:
         return cls(worker)
 
     async def process_item(self, item: Any) -> Any:
+        """Store the page's screenshot, if it has one, and put its URL in the record."""
         fields, delivery = ItemAdapter(item), delivery_in(item)
         if not (delivery and delivery.screenshot):
             return item

@@ -37,6 +37,7 @@ class ImageStoragePipeline:
         return cls(Worker.of(crawler, for_pictures=True))
 
     async def process_item(self, item: Any) -> Any:
+        """Write the picture to the store, unless it is there already or a sink takes it."""
         fields = ItemAdapter(item)
         # Again, since an added pipeline may have replaced the body.
         is_whole = await describe_body(fields, self._inspector)
@@ -62,6 +63,7 @@ class LocalBackupPipeline:
         return cls(worker.watched("PICSPIDER_BACKUP", worker.config.backup))
 
     async def process_item(self, item: Any) -> Any:
+        """Write the picture to the backup, unless it is there already or a sink takes it."""
         fields = ItemAdapter(item)
         error = error_of(fields)
         is_kept = fields["delivery"].checked and not fields["delivery"].sink

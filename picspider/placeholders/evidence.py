@@ -39,6 +39,7 @@ class HostEvidence:
         self.waiting: list[Suspect] = []
 
     def case_against(self, suspect: Suspect, *, replaces_another: bool = False) -> Case:
+        """Return the case for a trial: a suspect's sightings, and the host's other pictures."""
         others = [one for one in self.others if one.sha256 != suspect.sightings[0].sha256]
         return Case(self.name, list(suspect.sightings), others, replaces_another)
 
@@ -51,6 +52,7 @@ class Evidence:
         self._suspects: LRUCache[tuple[str, str], Suspect] = LRUCache(_PICTURES_KEPT)
 
     def host(self, name: str) -> HostEvidence:
+        """Return what has been seen of a host, which is nothing for a new one."""
         if not (host := self._hosts.get(name)):
             host = self._hosts[name] = HostEvidence(name)
         return host

@@ -64,6 +64,7 @@ class KnownPlaceholders:
         return iter(self._verdicts.values())
 
     def get(self, host: str, sha256: str) -> Verdict | None:
+        """Return the verdict on one of a host's pictures, or None if it has none."""
         return self._verdicts.get((host, sha256))
 
     def add(self, verdicts: Iterable[Verdict]) -> None:

@@ -112,7 +112,10 @@ class Health:
 
 
 class HostHealth:
-    """Tracks the health of the hosts that one worker fetches from."""
+    """Tracks the health of the hosts that one worker fetches from.
+
+    It implements `verdicts.HostJudge`, which describes its methods.
+    """
 
     def __init__(self, config: Config, on_answer: Callable[[str], None]) -> None:
         self.in_trouble: dict[str, Health] = {}

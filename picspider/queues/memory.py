@@ -24,7 +24,10 @@ _LOOK_AGAIN_MS, _SLOT_AGAIN_SECONDS = 1000, 0.02
 
 
 class MemoryQueue:
-    """Holds tasks for one worker. `sharing` says which part of each host's rate is its own."""
+    """Holds tasks for one worker. `sharing` says which part of each host's rate is its own.
+
+    It implements `interface.Queue`, which describes its methods.
+    """
 
     def __init__(self, config: Config, sharing: Sharing) -> None:
         self.hosts = HostHealth(config, self._note_answer)

@@ -22,7 +22,10 @@ class PageKinds(Protocol):
 
 
 class LocalPageKinds:
-    """Does in one worker's memory what broker/lua/page_kinds.lua does for a fleet."""
+    """Does in one worker's memory what broker/lua/page_kinds.lua does for a fleet.
+
+    It implements `PageKinds`, which describes its methods.
+    """
 
     def __init__(self) -> None:
         self._pages_left: TTLCache[str, int] = TTLCache(_KINDS_KEPT, REMEMBERED_SECONDS)

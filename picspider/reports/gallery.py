@@ -36,7 +36,10 @@ class Gallery(Protocol):
 
 
 class DatasetGallery:
-    """Shows the samples of a dataset, whose tables must be up to date."""
+    """Shows the samples of a dataset, whose tables must be up to date.
+
+    It implements `Gallery`, which describes its methods.
+    """
 
     def __init__(self, dataset: Dataset, tables: Tables) -> None:
         self._dataset = dataset
@@ -72,7 +75,10 @@ class DatasetGallery:
 
 
 class OriginalsGallery:
-    """Shows the pictures that the rows of the view `account` have in a store."""
+    """Shows the pictures that the rows of the view `account` have in a store.
+
+    It implements `Gallery`, which describes its methods.
+    """
 
     def __init__(self, tables: Tables, store: BlockingStore) -> None:
         self._tables = tables

@@ -39,6 +39,7 @@ class Backoff:
         self._wait = _FIRST_WAIT_SECONDS
 
     async def wait(self, fault: str) -> None:
+        """Wait twice as long as the last time, or raise ConfigError once the time is up."""
         if time.monotonic() >= self._give_up_at:
             raise ConfigError(f"{fault}. Run the command again to go on.")
         if self._wait == _FIRST_WAIT_SECONDS:

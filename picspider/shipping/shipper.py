@@ -31,6 +31,7 @@ class Shipper:
         self.reader = RecordReader(results)
 
     async def catch_up(self) -> None:
+        """Ship every stored record that the cluster lacks."""
         # Every day, since a task that finished just now may have been accepted long ago.
         async for names in self.reader.names_below(since=self._since):
             await self._ship(await self._indices.lacking(self._wanted(names)))

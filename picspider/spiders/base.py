@@ -53,6 +53,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
 
     @classmethod
     def update_settings(cls, settings: BaseSettings) -> None:
+        """Check the settings, point scrapy-redis at our Redis, and mask secrets in the log."""
         super().update_settings(settings)
         try:
             config = check_settings(settings)
@@ -113,6 +114,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         return self.request_for(cast(TaskT, self.task_type.from_message(data)))
 
     def request_for(self, task: TaskT) -> Request:
+        """Return the request for a task. A subclass may add to it."""
         options = FetchOptions(target=task.target, header_names=tuple(task.header))
         meta = {"task": task, "fetch": options, "verbatim_url": True}
         if task.timeout:
@@ -124,6 +126,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         raise NotImplementedError
 
     def request_from(self, message: bytes) -> Request:
+        """Return the one request for a message, with its task in `meta`. Raises TaskError."""
         made = self._made_from(message)
         # An override written for scrapy-redis may return nothing, a list, or a request of its own.
         requests = list(made) if isinstance(made, Iterable) else [made] if made else []
@@ -141,6 +144,7 @@ class QueueSpider(RedisSpider, Generic[TaskT]):  # type: ignore[misc]
         return request
 
     async def fill(self, item: TaskItem, response: Response) -> None:
+        """Copy a response into the task's item, and fail the item for a bad status."""
         item.http_code, item.final_url, item.body = response.status, response.url, response.body
         if not (200 <= response.status < 300 or (response.status == 304 and item.delivery.stored)):
             detail = describe_bot_check(response) or _status_advice(response.status)

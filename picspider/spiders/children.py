@@ -61,6 +61,7 @@ def _with_login(proxy: Proxy) -> str:
 
 
 async def stage(item: TaskItem, children: Sequence[ChildTask]) -> list[str]:
+    """Set a page's children aside until its record is written, and return their ids."""
     delivery = item.delivery
     ids = await delivery.needing_redis(delivery.children.stage(delivery.ticket, children))
     if ids is None:

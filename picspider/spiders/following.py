@@ -57,6 +57,7 @@ class LinkFollower:
         return False
 
     async def follow(self, requests: Sequence[Request]) -> None:
+        """Stage the wanted requests as tasks, and list them in the page's record."""
         wanted: dict[str, tuple[Request, ChildTask]] = {}
         size, policies = 0, self._referrer_policies() if requests else []
         for number, request in enumerate(requests):

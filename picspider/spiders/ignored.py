@@ -28,6 +28,7 @@ _ATTRIBUTES = {
 
 
 def warn_of_what_is_ignored(spider: Spider, base: type[Any]) -> None:
+    """Log each setting and attribute of a user's spider that has no effect here."""
     settings = spider.settings
     given = (
         one for one in settings if (settings.getpriority(one) or 0) > SETTINGS_PRIORITIES["addon"]

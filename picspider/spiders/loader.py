@@ -32,9 +32,11 @@ class ProjectSpiderLoader:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Self:
+        """Return a loader of the spiders that the settings name."""
         return cls(settings)
 
     def load(self, spider_name: str) -> type[Spider]:
+        """Return the spider of a name, and warn if it reads no queue. Raises KeyError."""
         if not (spider := self._spiders.get(spider_name)):
             raise KeyError(f"Spider not found: {spider_name}")
         if not issubclass(spider, QueueSpider):
@@ -46,7 +48,9 @@ class ProjectSpiderLoader:
         return spider
 
     def find_by_request(self, request: Request) -> list[str]:
+        """Return the names of the spiders that handle a request."""
         return [name for name, spider in self._spiders.items() if spider.handles_request(request)]
 
     def list(self) -> list[str]:
+        """Return the names of all spiders."""
         return [*self._spiders]

@@ -88,6 +88,7 @@ class PageSpider(HtmlSpider):
         return request
 
     async def parse_task(self, item: TaskItem, request: Request, response: Response | None) -> None:
+        """Run the task's callback or errback, and put what it yields in the item."""
         side_requests = self.worker.side_requests
         await PageParse(
             spider=self,

@@ -56,6 +56,7 @@ class PageParse:
         self._links = LinkFollower(spider, item, request, self._response)
 
     async def run(self) -> None:
+        """Run the callback or errback, and take in its items, requests and pictures."""
         item = self._item
         item.data["items"] = []
         try:
@@ -158,6 +159,7 @@ class PageParse:
 
 
 def is_handled(status: int, request: Request, spider: Spider) -> bool:
+    """Return whether a spider or its request has asked to see responses of a status."""
     statuses = getattr(spider, "handle_httpstatus_list", ())
     is_listed = status in request.meta.get("handle_httpstatus_list", statuses)
     return is_listed or bool(request.meta.get("handle_httpstatus_all"))

@@ -45,6 +45,7 @@ class TextSpider(QueueSpider[TextTaskT]):
 
 
 def body_fields(response: Response, charset: str | None) -> dict[str, str]:
+    """Return a record's fields for a body, which is in base64 if it is not text."""
     text = text_of(response, charset)
     if text is None:
         return {"responseBody": base64.b64encode(response.body).decode(), "encoding": "base64"}

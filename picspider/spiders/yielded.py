@@ -38,6 +38,7 @@ _UNUSED_META = {
 
 
 def as_json(value: Any, what: str) -> Any:
+    """Return a value in JSON's types, or raise a TaskError that names it as `what`."""
     try:
         return to_jsonable_python(value, fallback=lambda one: ItemAdapter(one).asdict())
     except (TypeError, ValueError):
@@ -88,6 +89,7 @@ def _translate_context(meta: Fields) -> None:
 
 
 def rebuild(request: Request, yielded: YieldedRequest, spider: Spider) -> Request:
+    """Return a task's request with the callbacks, `meta` and body that it was yielded with."""
     meta = request.meta | yielded.meta
     request.headers.update(yielded.headers)
     if yielded.page_methods:

@@ -51,14 +51,17 @@ def picture_stem(bucket: str, key: str, url: Url) -> str:
 
 
 def stem_of(picture_name: str) -> str:
+    """Return a picture's name without its extension."""
     return picture_name.rpartition(".")[0]
 
 
 def record_name(bucket: str, date: str, task_id: str) -> str:
+    """Return the name of a task's record, below the root of the results."""
     return f"{escape(bucket)}/{date}/{task_id}.json"
 
 
 def picture_url(base_url: str, name: str) -> str:
+    """Return the URL at which the gateway serves a stored picture."""
     return f"{base_url}/save/{quote(name)}"
 
 
@@ -68,4 +71,5 @@ def picture_name_in(src: str) -> str:
 
 
 def record_url(base_url: str, name: str) -> str:
+    """Return the URL at which the gateway serves a record."""
     return f"{base_url}/results/{quote(name)}"

@@ -6,6 +6,7 @@ from picspider.storage.store import Store
 
 
 def open_store(location: str) -> Store:
+    """Return the store at a folder's path or an `s3://` address."""
     if not location.startswith("s3://"):
         return LocalStore(location)
     with needing_extra("S3", "obstore"):

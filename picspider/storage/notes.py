@@ -31,6 +31,7 @@ class PictureNote(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the note that a stored text holds. What it lacks is empty."""
         url, date, etag = ("" if part == _NONE else part for part in f"{text}  ".split(" ")[:3])
         with suppress(ValueError, OverflowError, OSError):
             date = format_date_time(int(date))

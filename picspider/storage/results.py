@@ -23,10 +23,12 @@ _RECORDS_KEPT, _KEPT_SECONDS = 10_000, 2
 
 
 def open_results(location: str) -> "ResultStore":
+    """Return the store of records at a folder's path or an `s3://` address."""
     return ResultStore(open_store(location))
 
 
 def task_id_in(record_name: str) -> str:
+    """Return the task's id in a record's name, whether it is loose or packed."""
     packed = _PACKED_NAME.fullmatch(record_name)
     return packed[2] if packed else record_name.rpartition("/")[2].removesuffix(".json")
 
@@ -83,6 +85,7 @@ class ResultStore(Store):
                 yield [f"{folder}/{task}_{pack}.json" for task in await self._lines_of(name)]
 
     async def has_packs(self, folder: str) -> bool:
+        """Return whether any of a folder's records have been packed."""
         return bool(await self._files.page(f"{folder}/{_PACKS}", limit=1))
 
     async def delete(self, name: str) -> None:

@@ -324,6 +324,7 @@ def open_bucket(location: str, *, patient: bool = False) -> Bucket:
 
 
 def as_os_error(error: Exception, location: str) -> OSError:
+    """Return obstore's error as an OSError, with EAGAIN for one that may pass."""
     number = errno.EAGAIN if _IS_PASSING.search(str(error)) else errno.EIO
     return OSError(number, _in_brief(str(error)), location)
 

@@ -17,6 +17,7 @@ class S3Files:
         self._patient_bucket = open_bucket(self._location, patient=True)
 
     def size_of(self, name: str) -> int | None:
+        """Return a file's size, or None if it is missing or empty."""
         with self._request():
             try:
                 return self._bucket.head(name)["size"] or None  # Some servers have empty folders.
@@ -24,6 +25,7 @@ class S3Files:
                 return None
 
     def sizes_below(self, folder: str) -> dict[str, int]:
+        """Return the size of every file below a folder, by its name."""
         with self._request():
             return {
                 one["path"]: one["size"]
@@ -32,9 +34,11 @@ class S3Files:
             }
 
     def open(self, name: str, size: int, buffer_bytes: int) -> io.BufferedReader:
+        """Open a file of a known size for reading, a range at a time."""
         return io.BufferedReader(_RangeReader(self, name, size), buffer_bytes)
 
     def read(self, name: str, start: int, end: int) -> bytes:
+        """Return a file's bytes from `start` up to `end`."""
         with self._request():
             return bytes(self._patient_bucket.get_range(name, start=start, end=end))
 

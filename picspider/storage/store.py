@@ -53,7 +53,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    async def get(self, name: str) -> StoredFile | None: ...
+    async def get(self, name: str) -> StoredFile | None:
+        """Return a file, or None if it does not exist."""
 
     @abstractmethod
     async def find(self, stem: str) -> FileInfo | None:
@@ -64,7 +65,8 @@ class Store(ABC):
         """Return when a file was written, in seconds since the epoch."""
 
     @abstractmethod
-    async def delete(self, name: str) -> None: ...
+    async def delete(self, name: str) -> None:
+        """Delete a file, if it exists."""
 
     @abstractmethod
     async def folders(self, folder: str = "") -> list[str]:
@@ -160,11 +162,13 @@ class Store(ABC):
         return await asyncio.gather(*map(self.get, names))
 
     async def stems(self) -> AsyncIterator[str]:
+        """Yield the name of every file, without its extension."""
         async for names in self.walk():
             for name in names:
                 yield stem_of(name)
 
     async def is_empty(self) -> bool:
+        """Return whether the store has no file."""
         async for names in self.walk():
             if names:
                 return False

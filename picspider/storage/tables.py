@@ -66,6 +66,7 @@ class Tables:
         self.run_with(f"INSERT INTO {table} BY NAME FROM given", _as_text(columns))
 
     def close(self) -> None:
+        """Close the database, if it was ever opened."""
         if self._connection:
             self._connection.close()
 

@@ -35,9 +35,11 @@ class TaskFiles:
         return record
 
     async def find_picture(self, stem: str) -> FileInfo | None:
+        """Return the name and size of the picture with a stem, or None if there is none."""
         return await self._pictures.store.find(stem)
 
     async def read_picture(self, name: str) -> StoredFile | None:
+        """Return a stored picture, or None if it does not exist."""
         return await self._pictures.store.get(name)
 
     async def _record_in_the_way(self, name: str) -> Record:

@@ -52,12 +52,14 @@ class WatchedStore:
         return self._probes.submit(None)
 
     def complaint(self, error: OSError) -> str:
+        """Return the sentence that tells a user of a failed write, and what to check."""
         return (
             f"{self.store.location} could not be written ({error.strerror or error}); "
             f"check its space and permissions, or change {self.setting}."
         )
 
     async def run(self) -> None:
+        """Probe the store while it is down, and sweep its temporary files, until cancelled."""
         loop = asyncio.get_running_loop()
         next_sweep = loop.time()
         while True:

@@ -32,6 +32,7 @@ class ChildProcess:
         self.start()
 
     def start(self) -> None:
+        """Start the process, or take over one that was started ahead for this command."""
         self.started = time.monotonic()
         if spare := take_spare(self._command, self._environment):
             self.process = spare
@@ -51,6 +52,7 @@ class ChildProcess:
         return self.process.poll() is None
 
     def describe_exit(self) -> str:
+        """Return the words that say how the process ended."""
         status = self.process.returncode
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
@@ -67,6 +69,7 @@ class ChildProcess:
             self.process.wait()
 
     async def stop(self, seconds: float) -> None:
+        """Ask the process to end, and kill it if it has not within some seconds."""
         self.process.terminate()
         deadline = time.monotonic() + seconds
         try:

@@ -32,6 +32,7 @@ def start_durable(config: Config, *, lock: int) -> ChildProcess:
 
 
 async def wait_until_ready(child: ChildProcess, redis: Redis, folder: Path) -> None:
+    """Wait until a new Redis has loaded its data and answers. Raises ConfigError."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + _START_SECONDS
     while child.is_running and loop.time() < deadline:

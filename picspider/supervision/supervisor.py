@@ -61,6 +61,7 @@ class Supervisor:
         self._failed_starts: Counter[ChildProcess] = Counter()
 
     def add_workers(self, spider: str, count: int, overrides: Mapping[str, str]) -> None:
+        """Start some workers for a spider."""
         self._workers += [start_worker(spider, overrides) for _ in range(count)]
 
     async def watch(self, client: QueueClient) -> None:
@@ -74,9 +75,11 @@ class Supervisor:
             await cancel_all(keepers)
 
     async def stop_workers(self) -> None:
+        """Stop all the workers at once, and wait for them."""
         await asyncio.gather(*(worker.stop(_STOP_SECONDS) for worker in self._workers))
 
     async def stop(self) -> None:
+        """Stop the workers, and then Redis if it is ours."""
         try:
             # Workers first: they hand their tasks back to Redis as they go.
             await self.stop_workers()

@@ -48,11 +48,13 @@ class IdleConnections:
         return len(self._connections) >= self._limit
 
     def add(self, connection: ResponseHandler) -> None:
+        """Note that a connection is idle, and close the oldest if there are too many."""
         if self.is_full:
             self._connections.popitem(last=False)[0].close()
         self._connections[connection] = None
 
     def remove(self, connection: ResponseHandler) -> None:
+        """Note that a connection is no longer idle."""
         self._connections.pop(connection, None)
 
 
@@ -116,6 +118,7 @@ class DnsResolver(aiohttp.AsyncResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
+        """Look a name up when its turn comes, and tell the window how the resolver answered."""
         # c-ares keeps every answer for up to an hour, and pycares has no option to bound that.
         self._lookups += 1
         if self._lookups % _LOOKUPS_CACHED == 0:
@@ -170,6 +173,7 @@ class LenientParser(HttpResponseParser):
         self._chunks: ChunkCleaner | None = None
 
     def feed_data(self, data: bytes, *_: Any, **__: Any) -> Any:
+        """Parse some bytes. aiohttp gets each head in a clean form, and the body as it comes."""
         if self._body is not None:
             self._feed_body(self._body, data)
             return _NOTHING
@@ -191,6 +195,7 @@ class LenientParser(HttpResponseParser):
         return messages, False, b""
 
     def feed_eof(self) -> Any:
+        """Take in what is left when the connection ends."""
         if self._body is not None and self._body.exception():
             return None
         # If the connection ends while reading is paused, uvloop drops what it has not decrypted.

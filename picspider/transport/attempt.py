@@ -72,6 +72,7 @@ class Attempt:
         return self.detours
 
     def receive(self, size: int) -> None:
+        """Count some bytes of the body, and raise TaskError if they pass the size limit."""
         self.received += size
         if self.received > self.max_size:
             raise too_large(self.max_size, http_code=self.http_code)
@@ -84,6 +85,7 @@ class Attempt:
         self.end_in(left)
 
     def abandon(self) -> None:
+        """End the attempt now, because its worker is stopping."""
         self.end_in(0)
         self.abandoned = True
 

@@ -38,6 +38,7 @@ class BodyBuffer:
         return self._pieces.getvalue() if self._pieces else self._first
 
     async def read(self, response: aiohttp.ClientResponse) -> None:
+        """Add a response's body, waiting for memory as it grows. A cut one keeps what came."""
         attempt, stream = self._attempt, response.content
         if (declared := response.content_length or 0) > attempt.max_size:
             raise too_large(attempt.max_size, http_code=attempt.http_code)
@@ -72,6 +73,7 @@ class BodyBuffer:
         return self.data
 
     def clear(self) -> None:
+        """Drop the bytes so far, which then no longer count toward the size limit."""
         self._attempt.received -= self.size
         self._pieces, self._first, self.size = None, b"", 0
 

@@ -22,6 +22,7 @@ class BytePool:
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     async def take(self, amount: int) -> None:
+        """Wait until the pool has room for some bytes, and borrow them."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append((amount, turn))
         self.give_back(0)
@@ -32,6 +33,7 @@ class BytePool:
             raise
 
     def give_back(self, amount: int) -> None:
+        """Return some bytes, and let in those at the front of the line who now fit."""
         self._used -= amount
         while self._waiting:
             wanted, turn = self._waiting[0]
@@ -87,11 +89,13 @@ class ByteReservation:
         await self.cover(min(_MEDIUM, limit) if size_so_far <= _MEDIUM else limit)
 
     def shrink_to(self, size: int) -> None:
+        """Give back what was reserved beyond a body's real size."""
         if self._pool and size < self.size:
             self._pool.give_back(self.size - size)
             self.size = size
 
     def release(self) -> None:
+        """Give back all that was reserved."""
         if self._pool:
             self._budget.note_released(self.size)
         self.shrink_to(0)

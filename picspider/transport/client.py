@@ -95,6 +95,7 @@ class HttpClient:
             raise _failure_of(error, url, route, attempt) from None
 
     async def close(self) -> None:
+        """Close all its connections."""
         await self.sessions.close()
 
     async def _get(self, url: Url, attempt: Attempt) -> HttpResponse:

@@ -15,6 +15,7 @@ class DataUrlDownloadHandler(BaseDownloadHandler):
     lazy = True
 
     async def download_request(self, request: Request) -> Response:
+        """Return the bytes in a `data:` URL as a response. Raises TaskError."""
         body = content_of(FetchOptions.of(request).data_url or request.url)
         if len(body) > (limit := self.crawler.settings.getint("DOWNLOAD_MAXSIZE")):
             raise too_large(limit)

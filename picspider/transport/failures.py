@@ -69,6 +69,7 @@ class ProxyNotSet(TaskError):
 
 
 def timed_out(host: str, seconds: float, *, http_code: int = 0) -> FetchError:
+    """Return the error for an attempt that has run out of time."""
     return FetchError(
         Reason.TIMEOUT,
         f"{host} did not finish answering within {seconds:g} s; "
@@ -78,6 +79,7 @@ def timed_out(host: str, seconds: float, *, http_code: int = 0) -> FetchError:
 
 
 def too_large(limit: int, *, http_code: int = 0) -> TaskError:
+    """Return the error for a body over the size limit."""
     return TaskError(
         Reason.TOO_LARGE,
         f"The response is over {limit:,} bytes; raise DOWNLOAD_MAXSIZE if it is wanted.",
@@ -86,6 +88,7 @@ def too_large(limit: int, *, http_code: int = 0) -> TaskError:
 
 
 def bad_certificate(url: Url, why: str) -> FetchError:
+    """Return the error for an untrusted certificate, with the settings that would allow it."""
     if "too weak" in why:
         advice = "If it is an old server, name it in PICSPIDER_LEGACY_TLS_HOSTS."
     else:

@@ -46,6 +46,7 @@ class AddressGuard:
         self.permits = lru_cache(maxsize=4096)(self._permits)
 
     def check(self, address: str, *, name: str = "") -> None:
+        """Raise TaskError for an address that is not permitted. `name` is what led to it."""
         if not self.permits(address):
             raise self.refusal(address, name=name)
 
@@ -58,6 +59,7 @@ class AddressGuard:
 
     @staticmethod
     def refusal(address: str, *, name: str = "") -> TaskError:
+        """Return the error for a refused address, which says how to allow it."""
         network = ip_network(_destination(ip_address(address.partition("%")[0])))
         return TaskError(
             Reason.ADDRESS_REFUSED,

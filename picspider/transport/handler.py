@@ -63,6 +63,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
         return cast(Self, _handlers[cls, crawler])
 
     async def download_request(self, request: Request) -> Response:
+        """Make one attempt at a request, within its time and size limits. Raises TaskError."""
         meta, options = request.meta, FetchOptions.of(request)
         url = target_of(request)
         seconds = meta.get("download_timeout") or self.config.timeout
@@ -89,6 +90,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
             options.detours = attempt.detours
 
     async def fetch(self, request: Request, url: Url, attempt: Attempt) -> Response:
+        """Send a request, follow its redirects with their cookies, and return the last answer."""
         meta, options = request.meta, FetchOptions.of(request)
         task_headers = headers_of(request, url)
         method, body = request.method, request.body
@@ -131,6 +133,7 @@ class HttpDownloadHandler(BaseDownloadHandler):
                 task_headers.forget_body()
 
     async def close(self) -> None:
+        """Close the connections. Scrapy calls this once for each scheme."""
         if _handlers.pop((type(self), self.crawler), None):
             await self.client.close()
 
@@ -158,12 +161,14 @@ def route_named_in(request: Request) -> Route | None:
 
 
 def target_of(request: Request) -> Url:
+    """Return the parsed URL of a request."""
     target = FetchOptions.of(request).target
     # A middleware may have replaced the URL and kept the meta.
     return target if target and target.href == request.url else parse_url(request.url)
 
 
 def headers_of(request: Request, home: Url) -> TaskHeaders:
+    """Return a request's headers as its task spelt them. `home` is the site they are for."""
     options = FetchOptions.of(request)
     spelling = {name.title(): name for name in options.header_names}
     headers = {
@@ -174,6 +179,7 @@ def headers_of(request: Request, home: Url) -> TaskHeaders:
 
 
 def as_response(request: Request, url: Url, answer: HttpResponse) -> Response:
+    """Return our client's answer as a Scrapy response."""
     response = Response(url.href, answer.status, answer.headers, answer.body, request=request)
     # The body is already decoded, and a middleware must not decode it again.
     response.headers.pop("Content-Encoding", None)

@@ -40,6 +40,7 @@ class TaskHeaders:
         }
 
     def for_url(self, url: Url, defaults: Mapping[str, str]) -> dict[str, str]:
+        """Return the headers for one hop. Another site gets none of the task's credentials."""
         own = self._headers
         # An upgrade to https on the same host is still the same site.
         at_home = url.origin in (self._home.origin, f"https://{self._home.host}")
@@ -86,15 +87,18 @@ def add_cookies(headers: dict[str, str], received: list[str]) -> None:
 
 
 def is_redirect(answer: HttpResponse) -> bool:
+    """Return whether an answer is a redirect that says where to go."""
     return answer.status in _REDIRECT_STATUSES and any(answer.values(b"location"))
 
 
 def location_of(answer: HttpResponse) -> str:
+    """Return a redirect's `Location`, with the bytes beyond ASCII escaped."""
     # Whatever charset the site wrote the address in, it gets the same bytes back.
     return quote_from_bytes(max(answer.values(b"location"), key=bool), safe=_PRINTABLE_ASCII)
 
 
 def redirect_target(answer: HttpResponse, source: Url, redirects_so_far: int) -> Url:
+    """Return where a redirect leads, or raise TaskError if it must not be followed."""
     if redirects_so_far >= MAX_REDIRECTS:
         raise TaskError(
             Reason.TOO_MANY_REDIRECTS,

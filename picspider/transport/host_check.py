@@ -36,6 +36,7 @@ class HostChecker:
         self._running: dict[tuple[str, bool, bool], asyncio.Task[bool]] = {}
 
     async def answers(self, url: str, route: Route, *, past_caches: bool = False) -> bool:
+        """Return whether a host answers for a URL. `past_caches` asks for a made-up one too."""
         if not await self._shared(url, route, is_made_up=False):
             return False
         # A CDN serves what it has while its origin is down, but it can't have a random name.

@@ -24,6 +24,7 @@ class HttpResponse(NamedTuple):
     body: bytes
 
     def values(self, lower_case_name: bytes) -> list[bytes]:
+        """Return every value of a header."""
         return [value for name, value in self.headers if name.lower() == lower_case_name]
 
     def value(self, lower_case_name: bytes) -> bytes:
@@ -32,4 +33,5 @@ class HttpResponse(NamedTuple):
 
 
 def basic_auth(username: str, password: str) -> str:
+    """Return the value of an `Authorization` header for a login."""
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()

@@ -73,6 +73,7 @@ class NetworkMonitor:
         return self.outage is not None and self.outage.seconds > patience
 
     def note_answer(self, url: Url) -> None:
+        """Note that a site has answered, which shows that the network works."""
         self._last_answer = time.monotonic()
         self._witnesses[url.origin] = (url, self._last_answer)
 
@@ -92,6 +93,7 @@ class NetworkMonitor:
         return await self._checks.submit(failure) or began < self._excused_before
 
     async def close(self) -> None:
+        """Stop watching the network, and close the connections that it used."""
         await cancel_all([self._watcher] if self._watcher else [])
         if self._pools:
             await self._pools.close()

@@ -15,10 +15,12 @@ class ProxyListError(Exception):
 
 
 def is_vendor(source: str) -> bool:
+    """Return whether a list of proxies is at a URL rather than in a file."""
     return source.startswith(("http://", "https://"))
 
 
 def read_proxy_file(path: str) -> list[Proxy]:
+    """Return the proxies in a file. Raises ProxyListError."""
     try:
         with Path(path).expanduser().open("rb") as file:
             return parse_proxy_list(file.read(MAX_LIST_BYTES + 1), path)
@@ -27,6 +29,7 @@ def read_proxy_file(path: str) -> list[Proxy]:
 
 
 def parse_proxy_list(body: bytes, name: str) -> list[Proxy]:
+    """Return a list's proxies, one to a line. Bad lines are skipped, unless all are bad."""
     if len(body) > MAX_LIST_BYTES:
         raise ProxyListError(f"{name} is over 8 MiB")
     try:

@@ -63,6 +63,7 @@ class ProxyPool:
         return bool(wait) and since is not None and time.monotonic() - since > wait
 
     def pick(self, *, avoid: str | None = None) -> Proxy | None:
+        """Return the next healthy proxy, other than `avoid` if possible, or None."""
         if not self._rotation:
             self._down_since = self._down_since or time.monotonic()
             return None
@@ -70,6 +71,7 @@ class ProxyPool:
         return self._rotation[-1]
 
     def credit(self, proxy: Proxy) -> None:
+        """Note that a request through a proxy has been answered."""
         self._down_since = None
         if health := self._health.get(proxy):
             health.failures, health.last_success = 0, time.monotonic()
@@ -96,6 +98,7 @@ class ProxyPool:
         return await asyncio.shield(self._probe(proxy, health))
 
     async def run(self) -> None:
+        """Read the lists again from time to time, and revive resting proxies, until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._reread_lists())
             group.create_task(self._revive())

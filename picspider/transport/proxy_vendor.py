@@ -11,6 +11,7 @@ _VENDOR_SECONDS = 10
 
 
 async def fetch_proxy_list(source: str) -> list[Proxy]:
+    """Return the proxies that a vendor's URL lists. Raises ProxyListError."""
     # The rest of a vendor's URL usually holds an API key.
     name = f"the proxy list at {source.split('/')[2].rpartition('@')[2]}"
     try:

@@ -43,6 +43,7 @@ class Resumption:
         return cls(b"last-modified", modified, size) if is_strong else None
 
     def request_from(self, position: int, original: HttpRequest) -> HttpRequest:
+        """Return the request for the rest of the body, provided that it has not changed."""
         asked = {"Range": f"bytes={position}-", "If-Range": self._validator.decode()}
         return original._replace(headers={**original.headers, **asked})
 

@@ -29,6 +29,7 @@ class SlotlessDownloader(Downloader):
         return self.middleware.download_async(download, request)
 
     def needs_backout(self) -> bool:
+        """Return False, since the queue already limits how much is downloaded at once."""
         return False
 
     async def _enqueue_request(self, request: Request) -> Response:

@@ -42,6 +42,7 @@ class GuardedResolver(AbstractResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
+        """Return a name's permitted addresses, or raise TaskError if it has none."""
         found = await self._resolver.resolve(host, port, family)
         if permitted := [result for result in found if self._guard.permits(result["host"])]:
             return permitted
@@ -82,6 +83,7 @@ class ConnectionPools:
         return self._idle.is_full
 
     def tls_for(self, hostname: str, port: int) -> ssl.SSLContext:
+        """Return the TLS context for a host."""
         return self.tls_policy.context_for(hostname, port)
 
     def plain(self, route: Route) -> aiohttp.ClientSession:
@@ -105,6 +107,7 @@ class ConnectionPools:
 
     @asynccontextmanager
     async def socks(self, route: Route, proxy: Proxy) -> AsyncIterator[aiohttp.ClientSession]:
+        """Lend the session for a SOCKS5 route, which is made on first use."""
         if route not in self._socks:
             address = await self.address_of_proxy(route, proxy)
             if route not in self._socks:
@@ -132,6 +135,7 @@ class ConnectionPools:
                     await self._socks.pop(route).close()
 
     async def address_of_proxy(self, route: Route, proxy: Proxy) -> str:
+        """Return the IP address of a proxy. Raises ProxyFault."""
         try:
             found = await self.addresses(proxy.hostname, proxy.port, trusted=route.trusted)
         except OSError:
@@ -145,6 +149,7 @@ class ConnectionPools:
         return [result["host"] for result in sorted(found, key=lambda result: result["family"])]
 
     async def close(self) -> None:
+        """Close every pool, and the resolver."""
         for session in (self._guarded, self._only_allowed, self._trusted, *self._socks.values()):
             await session.close()
         await self._resolver.close()

@@ -14,6 +14,7 @@ from picspider.transport.scrapy_adapter import has_receivers
 
 
 def send_signal(crawler: Crawler, signal: object, **about: Any) -> list[tuple[Any, Any]]:
+    """Send a Scrapy signal if anything listens to it, and return the receivers' answers."""
     if not has_receivers(crawler, signal):
         return []
     return crawler.signals.send_catch_log(signal, spider=crawler.spider, **about)
@@ -28,13 +29,16 @@ class TransferSignals:
 
     @classmethod
     def if_wanted(cls, crawler: Crawler, request: Request) -> "TransferSignals | None":
+        """Return a sender for a request's transfer, or None if nothing listens."""
         wanted = (signals.headers_received, signals.bytes_received)
         return cls(crawler, request) if any(has_receivers(crawler, one) for one in wanted) else None
 
     def head_received(self, head: HttpResponse, length: int | None) -> None:
+        """Send Scrapy's `headers_received`."""
         self._send(signals.headers_received, headers=Headers(head.headers), body_length=length)
 
     def bytes_received(self, data: bytes) -> None:
+        """Send Scrapy's `bytes_received`."""
         self._send(signals.bytes_received, data=data)
 
     def _send(self, signal: object, **about: Any) -> None:

@@ -41,10 +41,12 @@ class UsualCounts:
         )
 
     def core(self, *names: str) -> None:
+        """Add one to some of CoreStats's counts, unless that extension is on."""
         for name in names if self._counts_core else ():
             self._crawler.stats.inc_value(name)
 
     def download(self, request: Request, result: Response | Exception) -> None:
+        """Count a request and its result as DownloaderStats would, unless that is on."""
         if not self._counts_downloads:
             return
         count = self._crawler.stats.inc_value

@@ -12,6 +12,7 @@ _NAMES_A_CHARSET = re.compile(r"^$|^text/|html|xml|charset=")
 
 
 def content_type(response: Response) -> str:
+    """Return a response's `Content-Type` in lower case, or "" if it has none."""
     return (response.headers.get("Content-Type") or b"").decode("latin-1").lower()
 
 

@@ -50,9 +50,11 @@ class TlsPolicy:
         self._intermediates: dict[bytes, crypto.X509] = {}
 
     def context_for(self, hostname: str, port: int) -> TlsContext:
+        """Return the TLS context that suits a host, by the settings and what was learnt of it."""
         return self._context(self._profile(hostname, port))
 
     def do_without_dhe(self, hostname: str, port: int) -> None:
+        """Stop offering DHE ciphers to a host whose DH key is too small."""
         self._learned[hostname, port] = self._profile(hostname, port)._replace(without_dhe=True)
 
     def complete_chain(

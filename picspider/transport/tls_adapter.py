@@ -59,6 +59,7 @@ class TlsContext(ssl.SSLContext):
         server_side: bool = False,
         server_hostname: str | None = None,
     ) -> "TlsObject":
+        """Return a client's connection that checks the host's name, as `ssl.SSLContext` does."""
         connection = SSL.Connection(self._context)
         _expect_host(connection, (server_hostname or "").rstrip("."))
         connection.set_connect_state()
@@ -79,6 +80,7 @@ class TlsObject:
         self._error: ssl.SSLError | None = None
 
     def do_handshake(self) -> None:
+        """Take the handshake as far as the received bytes allow. Raises the `ssl` errors."""
         self._feed()
         try:
             self._connection.do_handshake()
@@ -92,6 +94,7 @@ class TlsObject:
             self._flush()
 
     def read(self, size: int = 1024, buffer: memoryview | None = None) -> bytes | int:
+        """Return some decrypted bytes, or put them in `buffer` and return their number."""
         if not self._plain:
             self._decrypt()
         if not self._plain and not self._is_closed:
@@ -103,10 +106,12 @@ class TlsObject:
         return len(data)
 
     def pending(self) -> int:
+        """Return how many bytes can be read now. The stream's end counts as one."""
         # uvloop reads on only while something is pending, and must come to the end too.
         return len(self._plain) or self._is_closed
 
     def write(self, data: bytes) -> int:
+        """Encrypt some bytes, and return how many were taken."""
         try:
             return self._connection.send(data)
         except SSL.WantReadError:

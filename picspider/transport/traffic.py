@@ -52,9 +52,11 @@ class Traffic:
         return _by_crawler[crawler]
 
     def add(self, attempt: Attempt) -> None:
+        """Start watching an attempt's progress."""
         self.attempts[attempt] = _Progress()
 
     def remove(self, attempt: Attempt) -> None:
+        """Stop watching an attempt, and count its last bytes."""
         self._bytes += max(attempt.received - self.attempts.pop(attempt).received, 0)
         self.quiet.discard(attempt)
 

@@ -75,6 +75,7 @@ class ScrapyComponents:
     async def scrape(
         self, call_spider: SpiderCall, response: Response, request: Request
     ) -> list[Any]:
+        """Return what the spider and its middlewares make of a response, and report any error."""
         try:
             return await call_spider_middlewares(self._crawler, call_spider, response, request)
         except Exception:

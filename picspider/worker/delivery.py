@@ -131,6 +131,7 @@ class Delivery:
 
     @property
     def history(self) -> TaskHistory:
+        """Return what the record says of the task's course: its start, attempts and origin."""
         batch, is_named = self.ticket.state.get("batch"), self.task and self.task.batch
         return TaskHistory(
             task_id=self.task_id,

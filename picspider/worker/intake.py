@@ -28,9 +28,11 @@ class Consumer(Protocol):
     def room(self) -> Capacity | None:
         """Return how many tasks the worker can take, or None while it takes nothing at all."""
 
-    def report(self) -> Mapping[str, Any]: ...
+    def report(self) -> Mapping[str, Any]:
+        """Return the worker's state, which each heartbeat shows to operators."""
 
-    def start(self, ticket: Ticket) -> None: ...
+    def start(self, ticket: Ticket) -> None:
+        """Begin to deliver a claimed task."""
 
     async def connected(self) -> None:
         """Prepare for the first claim, and for the first after each outage."""
@@ -61,6 +63,7 @@ class Intake:
         return time.monotonic() - self._empty_since if self._empty_since else 0
 
     def wake(self) -> None:
+        """Have the queue asked for tasks now."""
         self._woken.set()
 
     def report_now(self) -> None:
@@ -80,6 +83,7 @@ class Intake:
         return [self._feed_through_outages(), self._queue.watch(self.wake)]
 
     async def heartbeat(self) -> None:
+        """Renew the worker's lease, and take back the tasks of dead workers."""
         # In the same loop as the claims, so that `held` is never behind what Redis has handed out.
         now = time.monotonic()
         self._next_heartbeat = now + self._heartbeat_seconds

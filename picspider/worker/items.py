@@ -39,6 +39,7 @@ class TaskItem:
 
     @classmethod
     def for_delivery(cls, delivery: Delivery) -> "TaskItem":
+        """Return a new item with the fields that are known before anything is fetched."""
         echo = delivery.echo
         return cls(
             task_id=delivery.task_id,

@@ -30,6 +30,7 @@ class LoadMeter:
 
     @property
     def is_busy(self) -> bool:
+        """Return whether the event loop has lately been using a large part of a core."""
         now = time.monotonic()
         if now - self._sampled_at >= _SAMPLE_SECONDS:
             cpu = time.thread_time()

@@ -38,17 +38,21 @@ class QuietLogFormatter(LogFormatter):
     """Logs no line for each task. Scrapy takes None for that, though its annotations don't."""
 
     def crawled(self, *args: Any, **kwargs: Any) -> Any:
+        """Log nothing for a response."""
         return None
 
     def scraped(self, *args: Any, **kwargs: Any) -> Any:
+        """Log nothing for an item."""
         return None
 
     def dropped(self, *args: Any, **kwargs: Any) -> Any:
+        """Log nothing for a dropped item."""
         return None  # Its record says why.
 
     def item_error(
         self, item: Any, exception: BaseException, response: Any, spider: Spider
     ) -> LogFormatterResult:
+        """Log the id of the task that a pipeline failed on, and not its whole item."""
         task_id = getattr(item, "task_id", "")
         return {"level": logging.ERROR, "msg": "A pipeline failed on task %s", "args": (task_id,)}
 

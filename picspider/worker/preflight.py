@@ -67,6 +67,7 @@ def _refuse_credentials_for_all(headers: str | Mapping[str, Any]) -> None:
 
 
 def warn_of_unknown_settings(settings: Mapping[str, Any]) -> None:
+    """Warn once of each name that looks like one of our settings and is not."""
     in_file = read_settings_file()
     # Scrapy and added components have settings of their own, so another name may be meant.
     doubtful = {

@@ -24,6 +24,7 @@ _WRITE_AGAIN_SECONDS = 1
 
 
 async def write_record(worker: Worker, fields: ItemAdapter) -> Done | PutOff:
+    """Give the picture to any sink, and write the record. A failed write puts the task off."""
     delivery, error = fields["delivery"], error_of(fields)
     data = fields["data"]
     if delivery.checked and not error:

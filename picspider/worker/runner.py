@@ -47,7 +47,8 @@ class TaskSpider(Protocol):
     def request_from(self, message: bytes) -> Request:
         """Return the request for a message. Its `meta["task"]` is the task."""
 
-    async def fill(self, item: TaskItem, response: Response) -> None: ...
+    async def fill(self, item: TaskItem, response: Response) -> None:
+        """Copy a response into the task's item."""
 
 
 @runtime_checkable
@@ -69,6 +70,7 @@ class DeliveryRunner:
         self._parser = spider if isinstance(spider, ParsingSpider) else None
 
     async def deliver(self, ticket: Ticket) -> None:
+        """Take a claimed task through all its steps, and tell the queue how it ended."""
         delivery, request = self._open(ticket)
         IS_URGENT.set(delivery.is_awaited)
         # This is the outcome if the worker stops first.

@@ -16,11 +16,14 @@ class FifoScheduler(BaseScheduler):
         self._requests: deque[Request] = deque()
 
     def has_pending_requests(self) -> bool:
+        """Return whether any request is waiting."""
         return bool(self._requests)
 
     def enqueue_request(self, request: Request) -> bool:
+        """Add a request to the end of the line. None is filtered out."""
         self._requests.append(request)
         return True
 
     def next_request(self) -> Request | None:
+        """Return the oldest request, or None if there is none."""
         return self._requests.popleft() if self._requests else None

@@ -55,9 +55,11 @@ class DownloadSlots:
         self._busy[host] += 1
 
     def end_side_request(self, host: str) -> None:
+        """Free the host's slot that a side request held."""
         _count_down(self._busy, host)
 
     def take(self, ticket: Ticket) -> None:
+        """Hold a claimed task, and give it a slot of the worker's and of its host's."""
         host, batch = ticket.state["host"], ticket.state.get("batch", "")
         self.held[ticket.task_id] = ticket
         self._downloading[ticket.task_id] = host, batch
@@ -85,6 +87,7 @@ class DownloadSlots:
         return True
 
     def drop(self, ticket: Ticket) -> None:
+        """Let go of a concluded task, and of any slot that it still has."""
         self.end_download(ticket)
         del self.held[ticket.task_id]
         self._suspects.pop(ticket.task_id, None)

@@ -129,6 +129,7 @@ class Worker:
         return worker
 
     def watched(self, setting: str, location: str) -> WatchedStore:
+        """Return the store that a setting names, which pauses the intake while it is down."""
         if setting not in self._stores:
             store = open_store(location)
             self._stores[setting] = WatchedStore(store, setting, self.intake.report_now)
@@ -172,17 +173,20 @@ class Worker:
         await cancel_all(self._deliveries)
 
     async def close(self) -> None:
+        """Drain the worker's tasks, stop its chores, and close its connections."""
         await self.drain()
         await cancel_all(self._background)
         await self.network.close()
         await self.role.close()
 
     def in_background(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a chore, which is cancelled when the worker closes."""
         return _start_in(self._background, chore)
 
     # What the intake asks of its consumer.
 
     def room(self) -> Capacity | None:
+        """Return how many tasks the worker can take, or None while it takes nothing at all."""
         is_paused = self._crawler.engine.paused or not self.role.takes_tasks
         if self.stopping or self.results.is_down or is_paused:
             return None
@@ -196,6 +200,7 @@ class Worker:
         )
 
     def report(self) -> dict[str, Any]:
+        """Return the worker's state, which each heartbeat shows to operators."""
         down = [store for store in self._stores.values() if store.is_down]
         outage = self.network.outage
         return {
@@ -210,12 +215,14 @@ class Worker:
         }
 
     def start(self, ticket: Ticket) -> None:
+        """Begin to deliver a claimed task."""
         # A claim that was under way when the stop came; the next heartbeat hands its tasks back.
         if not self.stopping:
             self.slots.take(ticket)
             _start_in(self._deliveries, self._on_ticket(ticket))
 
     async def connected(self) -> None:
+        """Join the fleet and call `on_connect`, at the start and after each outage."""
         if isinstance(self.role, FleetMember):
             await self.role.join(self.intake.heartbeat)
         for callback in self.on_connect:
@@ -224,11 +231,13 @@ class Worker:
     # What a task frees as it moves on.
 
     def end_download(self, delivery: Delivery) -> None:
+        """Free a task's download slot, and have it filled if more tasks are queued."""
         # With nothing queued, a claim would only delay this task. New tasks wake the intake.
         if self.slots.end_download(delivery.ticket) and self.intake.backlog > len(self.slots.held):
             self.intake.refill()
 
     def release(self, ticket: Ticket) -> None:
+        """Let go of a concluded task, and have its place filled."""
         self.slots.drop(ticket)
         self.intake.refill()
 

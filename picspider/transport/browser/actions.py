@@ -75,6 +75,7 @@ class StepRunner:
         self._attempt = attempt
 
     async def run(self, page_methods: Sequence[PageMethod]) -> None:
+        """Take the task's actions, then its PageMethods, and then scroll if it asks for that."""
         for number, action in enumerate(self._render.actions):
             result = await self.guarded(
                 self._name(number), partial(self._take, action), action.selector

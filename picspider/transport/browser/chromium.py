@@ -67,6 +67,7 @@ class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
         self.is_broken = False
 
     async def launch(self) -> None:
+        """Start the browser, in its sandbox if possible, and watch its memory. Raises TaskError."""
         self.config.launch_options = {
             "executable_path": find_program(self._program),
             "ignore_default_args": ["--disable-popup-blocking"],
@@ -105,6 +106,7 @@ class Chromium(ScrapyPlaywrightDownloadHandler):  # type: ignore[misc]
             await self._close_context(name)
 
     async def shut_down(self) -> None:
+        """Close the browser, or stop its driver if the browser does not answer."""
         await cancel_all(filter(None, [self._watching]))
         # Whatever went wrong with the browser, stopping its driver takes it down too.
         for step in (self.close, lambda: self.browser_provider.close()):

@@ -91,6 +91,8 @@ class RequestInterceptor:
         self.verdict: asyncio.Future[Response | Exception] = asyncio.Future()
 
     async def attach(self, session: CDPSession) -> None:
+        """Have Chromium pause each of a page's requests for this to answer."""
+
         def on_paused(paused: Paused) -> None:
             if not self.verdict.done():
                 task = asyncio.create_task(self._answer(session, paused))
@@ -101,6 +103,7 @@ class RequestInterceptor:
         await session.send("Fetch.enable")
 
     def close(self) -> None:
+        """Cancel the requests that are still being answered."""
         self.verdict.cancel()
         for task in self._answering:
             task.cancel()
@@ -299,6 +302,7 @@ def _is_download(response: Response) -> bool:
 
 
 def is_trouble(status: int) -> bool:
+    """Return whether a status means that a site is busy or failing."""
     return status in (408, 429) or status >= 500
 
 

@@ -24,6 +24,7 @@ class MemoryWatch:
         self._kills: list[float] = []
 
     async def run(self, browser: Browser) -> None:
+        """Kill each page's process that passes the limit, for as long as the browser runs."""
         renderers: dict[int, psutil.Process | None] = {}
         with suppress(PlaywrightError):  # The browser has gone.
             session = await browser.new_browser_cdp_session()

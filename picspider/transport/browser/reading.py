@@ -63,6 +63,7 @@ class PageReader:
         return wanted if isinstance(wanted, str) and wanted != "full" else None
 
     async def take_screenshot(self) -> None:
+        """Take the screenshot that the task asks for: of the window, the page or an element."""
         selector, clip = self.screenshot_selector, None
         if self._options.screenshot is not True:
             element = self._page.locator(f"css={selector}").first if selector else None

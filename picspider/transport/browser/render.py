@@ -47,6 +47,7 @@ class PageRender:
         self._steps: StepRunner | None = None
 
     async def run(self, page: Page) -> Response:
+        """Load the task's URL in a blank page, with its cookies, and return the result."""
         session = await page.context.new_cdp_session(page)
         await asyncio.gather(
             self._interceptor.attach(session), page.add_init_script(page_script(self._options.load))
@@ -170,6 +171,7 @@ class PageRender:
 
 
 def page_methods_of(request: Request) -> list[Any]:
+    """Return the PageMethods in a request's `meta`, where they may be a list or a dict."""
     methods = request.meta.get("playwright_page_methods") or ()
     return list(methods.values() if isinstance(methods, dict) else methods)
 

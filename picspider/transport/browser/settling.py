@@ -48,6 +48,7 @@ _POLL_SECONDS = 0.01
 
 
 def page_script(loaded: Collection[str]) -> str:
+    """Return the script that runs before a page's own, given the kinds of file that it loads."""
     return f"({_PAGE_SCRIPT})({json.dumps(list(loaded))}, {_MARKUP_SCRIPT})"
 
 
@@ -58,6 +59,7 @@ async def html_of(frame: Frame, with_shadow_roots: bool, limit: int) -> str | No
 
 
 def has_moved_on(error: PlaywrightError) -> bool:
+    """Return whether an error means only that the page has navigated."""
     return any(sign in error.message for sign in _PAGE_MOVED_ON)
 
 
