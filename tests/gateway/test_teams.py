@@ -10,9 +10,9 @@ import pytest
 from tests.support.callers import OPERATORS_TOKEN, Caller, add_team
 from tests.support.pictures import JPEG, jpeg
 from tests.support.placeholder_web import GUILTY
-from tests.support.processes import ROOT, fetch, outcome, picture_tasks, wait_for
-from tests.support.route_parts import MEDIA_PIPELINES
-from tests.support.site import Site, page, reply
+from tests.support.processes import fetch, outcome, picture_tasks, wait_for
+from tests.support.route_parts import WITH_MEDIA_PIPELINES, serve_with_media_stores
+from tests.support.site import Site, json_page, page, reply
 
 SECRET = "only-red-knows"
 ACT = {"role": "crawler.plugin.downloader"}
@@ -191,19 +191,13 @@ def test_what_is_fetched_beside_a_teams_task_has_no_secret_of_a_site_rule(deploy
 
 
 def test_what_a_pipeline_fetches_for_a_page_has_the_headers_of_that_pages_team(deployment, site):
-    gateway = deployment.serve(
-        *(f"--set={kind}_STORE={deployment.folder / kind}" for kind in ("IMAGES", "FILES")),
-        f"--set=ITEM_PIPELINES={json.dumps(MEDIA_PIPELINES)}",
-        spiders="plain",
-        PICSPIDER_TOKEN=OPERATORS_TOKEN,
-        PYTHONPATH=ROOT,
-        SPIDER_MODULES="tests.support.route_parts",
+    gateway = serve_with_media_stores(
+        deployment, WITH_MEDIA_PIPELINES, spiders="plain", PICSPIDER_TOKEN=OPERATORS_TOKEN
     )
     operator, red = Caller(gateway, OPERATORS_TOKEN), add_team(deployment, gateway, "red")
     operator.call("PUT", f"/sites/{site.host}", {"header": {"X-Key": SECRET}})
     for caller, bucket, sent in ((operator, "any", SECRET), (red, "red", None)):
-        item = json.dumps({"item": {"file_urls": [site.url(f"/{bucket}.pdf")]}})
-        url = site.serve(f"/{bucket}", reply(item, headers={"Content-Type": "application/json"}))
+        url = site.serve(f"/{bucket}", json_page(item={"file_urls": [site.url(f"/{bucket}.pdf")]}))
         caller.post("/queues/plain", {"url": url, "bucket": bucket, "engine": "http"})
         caller.finished(bucket)
         assert [visit.headers["X-Key"] for visit in site.visits_to(f"/{bucket}.pdf")] == [sent]

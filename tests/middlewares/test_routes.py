@@ -11,23 +11,22 @@ from picspider.contract.urls import parse_url
 from picspider.transport.guard import AllowedOnlyGuard
 from picspider.transport.hops import TaskHeaders
 from tests.support.pictures import JPEG
-from tests.support.processes import FORBIDDEN, ROOT, outcome, wait_for
-from tests.support.route_parts import MEDIA_PIPELINES
-from tests.support.site import page, redirect, reply, when
+from tests.support.processes import FORBIDDEN, outcome, wait_for
+from tests.support.route_parts import (
+    WITH_MEDIA_PIPELINES,
+    WITH_THESE_SPIDERS,
+    serve_with_media_stores,
+)
+from tests.support.site import json_page, page, redirect, reply, when
 
 GOOD, NO_PROXY, REFUSED = (1000, None), (1003, "proxy"), (1003, "address_refused")
 DIRECT = "127.0.0.1"
 LATE = {"tests.support.route_parts.LateMiddleware": 990}
 SCRAPYS = {"scrapy.downloadermiddlewares.httpproxy.HttpProxyMiddleware": 995}
-FILES = {"PYTHONPATH": ROOT, "SPIDER_MODULES": "tests.support.route_parts"}
 
 
 def exits(site, path):
     return [visit.client[0] for visit in site.visits_to(path)]
-
-
-def json_page(**content):
-    return reply(json.dumps(content), headers={"Content-Type": "application/json"})
 
 
 def test_a_demand_for_a_proxy_that_is_not_set_reaches_only_allowed_networks(
@@ -129,20 +128,9 @@ def test_a_middleware_may_name_a_proxy_but_cannot_undo_one(deployment, make_site
     assert [visit.headers["Proxy-Authorization"] for visit in secure.visits] == [None]
 
 
-@pytest.fixture
-def files(deployment):
-    """A service whose spiders have stores for Scrapy's ImagesPipeline and FilesPipeline."""
-
-    def serve(*arguments, spiders="files", **settings):
-        stores = [f"--set={kind}_STORE={deployment.folder / kind}" for kind in ("IMAGES", "FILES")]
-        return deployment.serve(*stores, *arguments, spiders=spiders, **FILES | settings)
-
-    return serve
-
-
-def test_what_a_page_gives_rise_to_takes_its_route(deployment, files, site, make_proxy):
+def test_what_a_page_gives_rise_to_takes_its_route(deployment, site, make_proxy):
     proxy, other = make_proxy(), make_proxy()
-    files(f"--set=ITEM_PIPELINES={json.dumps(MEDIA_PIPELINES)}", spiders="plain,picture_download")
+    serve_with_media_stores(deployment, WITH_MEDIA_PIPELINES, spiders="plain,picture_download")
 
     def listing(name, **more):
         item = {"image_urls": [site.url(f"/{name}.jpg")], "file_urls": [site.url(f"/{name}.pdf")]}
@@ -169,10 +157,10 @@ def test_what_a_page_gives_rise_to_takes_its_route(deployment, files, site, make
         assert seen == [[exit], [exit, exit], [exit]], name
 
 
-def test_a_pipelines_requests_obey_their_sites_rule(deployment, files, site, make_site):
+def test_a_pipelines_requests_obey_their_sites_rule(deployment, site, make_site):
     slow, released = make_site("127.0.0.2"), threading.Event()
     slow.default = when(released, reply(JPEG))
-    gateway = files(PICSPIDER_STALL_SECONDS=1, DOWNLOAD_TIMEOUT=2)
+    gateway = serve_with_media_stores(deployment, PICSPIDER_STALL_SECONDS=1, DOWNLOAD_TIMEOUT=2)
     gateway.put(f"/sites/{slow.host}", {"paused": True, "concurrency": 2, "rate": 10})
     # The page's own site has one slot, which the page must not keep from its file.
     gateway.put(f"/sites/{site.host}", {"concurrency": 1})
@@ -197,8 +185,8 @@ def test_a_pipelines_requests_obey_their_sites_rule(deployment, files, site, mak
 
 
 @pytest.mark.long
-def test_a_page_whose_pictures_wait_is_given_back_when_its_worker_stops(deployment, files, site):
-    gateway = files()
+def test_a_page_whose_pictures_wait_is_given_back_when_its_worker_stops(deployment, site):
+    gateway = serve_with_media_stores(deployment)
     gateway.put("/sites/paused.test", {"paused": True})
     item = {"image_urls": ["http://paused.test/a.jpg"]}
     deployment.push(site.serve("/", json_page(item=item)), spider="files")
@@ -221,10 +209,12 @@ def test_a_referer_of_the_tasks_own_site_is_cut_when_a_redirect_leaves_it():
 
 def test_a_spider_loses_none_of_its_pictures_and_no_field_in_silence(deployment, site):
     unused = json.dumps({"proxy": {"server": "http://127.0.0.1:1"}})
-    refusal = deployment.run("crawl", "files", "-s", f"PLAYWRIGHT_LAUNCH_OPTIONS={unused}", **FILES)
+    refusal = deployment.run(
+        "crawl", "files", "-s", f"PLAYWRIGHT_LAUNCH_OPTIONS={unused}", **WITH_THESE_SPIDERS
+    )
     assert (refusal.returncode, "PICSPIDER_PROXIES" in refusal.stderr) == (2, True)
 
-    deployment.crawl("files", **FILES)
+    deployment.crawl("files", **WITH_THESE_SPIDERS)
 
     def parsed(fields, **content):
         task = {"url": site.serve("/", json_page(**content)), **fields}

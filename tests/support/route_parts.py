@@ -1,5 +1,7 @@
 """Added components that choose, or try to undo, a request's route. Its query says what to do."""
 
+import json
+from pathlib import Path
 from typing import ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -11,6 +13,14 @@ MEDIA_PIPELINES = {
     "scrapy.pipelines.images.ImagesPipeline": 1,
     "scrapy.pipelines.files.FilesPipeline": 2,
 }
+WITH_THESE_SPIDERS = {"PYTHONPATH": Path(__file__).parents[2], "SPIDER_MODULES": __name__}
+WITH_MEDIA_PIPELINES = f"--set=ITEM_PIPELINES={json.dumps(MEDIA_PIPELINES)}"
+
+
+def serve_with_media_stores(deployment, *arguments, spiders="files", **settings):
+    """A service of this file's spiders, with stores for ImagesPipeline and FilesPipeline."""
+    stores = [f"--set={kind}_STORE={deployment.folder / kind}" for kind in ("IMAGES", "FILES")]
+    return deployment.serve(*stores, *arguments, spiders=spiders, **WITH_THESE_SPIDERS | settings)
 
 
 class LateMiddleware:

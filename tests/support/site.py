@@ -1,5 +1,6 @@
 """A web site on loopback that does whatever a test tells it to."""
 
+import json
 import socket
 import threading
 import time
@@ -34,6 +35,10 @@ def reply(body=b"", status=200, headers=(), delay=0):
 
 def page(html, status=200, headers=None):
     return reply(html, status, {"Content-Type": "text/html; charset=utf-8", **(headers or {})})
+
+
+def json_page(**content):
+    return reply(json.dumps(content), headers={"Content-Type": "application/json"})
 
 
 def redirect(location, status=302, headers=None):
