@@ -29,7 +29,7 @@ _OF_ONE_PICTURE = ["alt"]  # It must not pass to all the pictures of a page that
 
 
 def write_failures(output: Any, *, config: Config, batch: str, key_folder: Path) -> None:
-    """Write a row for each failure. If pages have failed, all the rows are pages."""
+    """Write a row for each failure. If a page has failed, a page's picture gives its page."""
     key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     asyncio.run(_write(output, config, batch, key_folder))
 
@@ -39,31 +39,48 @@ async def _write(output: Any, config: Config, batch: str, key_folder: Path) -> N
     async with opened_finder(config) as finder:
         columns, has_pages = dict.fromkeys(("url", "key", "bucket")), False
         async for record in records_of(finder, batch, failed=True):
-            has_pages |= record["spider_name"] == HtmlTask.spider
+            has_pages |= _is_page(record)
             if len(columns) < MOST_COLUMNS:
                 columns |= dict.fromkeys(masked(_cells_of(record, as_page=False)))
         names = [*columns, REASON_COLUMN, _DETAIL_COLUMN, LAYOUT_COLUMN]
         output.write(csv_line(names, is_first=True))
-        async for record in records_of(finder, batch, failed=True):
-            cells, error = _cells_of(record, as_page=has_pages), record["error"]
-            notes = record["meta"] or {}
-            if notes.get(SECRETS_NOTE):
-                with suppress(SecretsLost):  # Another gateway's key has encrypted them.
-                    cells = with_secrets(cells, str(notes[SECRETS_NOTE]), [key_folder])
-            layout = RowLayout(
-                urls=["url"],
-                typed=[name for name, cell in cells.items() if not isinstance(cell, str)],
-                gained=_OF_ONE_PICTURE if has_pages else [],
-                position=1 if has_pages else record["data"].get("position", 1),
-                md5_column="expected_md5" if "expected_md5" in columns else None,
-                secrets=encrypter.secrets_of(cells),
-            )
-            row = masked(cells) | {
-                REASON_COLUMN: cause_of(record, error),
-                _DETAIL_COLUMN: masked_text(str(notes.get(PROBLEM_NOTE, error["detail"]))),
-                LAYOUT_COLUMN: layout.model_dump(exclude_defaults=True),
-            }
-            output.write(csv_line(map(row.get, names)))
+        # Pages come first, since `download` goes by a list's first row.
+        for wants_pages in (True, False) if has_pages else (False,):
+            async for record in records_of(finder, batch, failed=True):
+                is_page = has_pages and (_is_page(record) or "parent" in record)
+                if is_page == wants_pages:
+                    layout = RowLayout(
+                        urls=["url"],
+                        gained=_OF_ONE_PICTURE if is_page else [],
+                        is_among_pages=has_pages and not is_page,
+                        position=1 if is_page else record["data"].get("position", 1),
+                        md5_column="expected_md5" if "expected_md5" in columns else None,
+                    )
+                    row = _row_of(record, layout, key_folder=key_folder, encrypter=encrypter)
+                    output.write(csv_line(map(row.get, names)))
+
+
+def _is_page(record: Record) -> bool:
+    return bool(record["spider_name"] == HtmlTask.spider)
+
+
+def _row_of(
+    record: Record, layout: RowLayout, *, key_folder: Path, encrypter: RowEncrypter
+) -> Fields:
+    """Return a failure's masked cells, its cause, and its layout with its types and secrets."""
+    cells, error = _cells_of(record, as_page=bool(layout.gained)), record["error"]
+    notes = record["meta"] or {}
+    if notes.get(SECRETS_NOTE):
+        with suppress(SecretsLost):  # Another gateway's key has encrypted them.
+            cells = with_secrets(cells, str(notes[SECRETS_NOTE]), [key_folder])
+    layout.typed = [name for name, cell in cells.items() if not isinstance(cell, str)]
+    layout.secrets = encrypter.secrets_of(cells)
+    shown: Fields = masked(cells)
+    return shown | {
+        REASON_COLUMN: cause_of(record, error),
+        _DETAIL_COLUMN: masked_text(str(notes.get(PROBLEM_NOTE, error["detail"]))),
+        LAYOUT_COLUMN: layout.model_dump(exclude_defaults=True),
+    }
 
 
 def _cells_of(record: Record, *, as_page: bool) -> Fields:

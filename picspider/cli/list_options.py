@@ -100,27 +100,16 @@ def list_options(
     is_named_later: bool = False,
 ) -> ListOptions:
     """Return how a list is to be read, from the command's flags."""
-    first, *more = url_columns or [""]
-    if first and url_template:
+    if url_columns and url_template:
         raise ConfigError("Give --url-column or --url-template, not both.")
-    named = {
-        "url": first,
-        "key": key_column,
-        "bucket": bucket_column,
-        "sha256": sha256_column,
-        "md5": md5_column,
-    }
     patterns = _header_patterns(header_for or (), flags) or _hosts_for_credential(paths, flags)
     # A list on disk may name further ones on any host, which its credential is not for.
     is_confined = patterns or not credentials_in(flags)
     headers = flags.get("header", {}) if is_confined else {}
-    return ListOptions(
+    options = ListOptions(
         format=format,
         encoding=known_encoding(encoding),
         sheet=sheet,
-        columns=tuple(columns.split(",")) if columns else (),
-        named={role: name for role, name in named.items() if name},
-        more_url_columns=tuple(more),
         url_template=_url_template(url_template) if url_template else None,
         name_template=Template(name_template) if name_template else None,
         flags={name: value for name, value in flags.items() if value not in (None, {})},
@@ -129,6 +118,14 @@ def list_options(
         of_pages=of_pages,
         is_named_later=is_named_later,
         fetcher=ListFetcher(config=config, headers=headers, header_for=patterns),
+    )
+    return options.with_columns(
+        columns,
+        urls=url_columns or (),
+        key=key_column,
+        bucket=bucket_column,
+        sha256=sha256_column,
+        md5=md5_column,
     )
 
 

@@ -5,6 +5,7 @@ import itertools
 import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -88,7 +89,7 @@ async def upload_list(request: Request, name: Name) -> Response:
             return as_json(summary)
         async with services.room_for(team, summary.queued):
             await services.batches.change(name, BatchChanges())
-            if trouble := await _queue_all(services, name, summary, folder / "tasks"):
+            if trouble := await _queue_all(services, name, folder / "tasks"):
                 return trouble
     if form.close:
         await services.batches.act(name, "close", seconds=0)
@@ -186,20 +187,20 @@ async def _saved_form(request: Request, folder: Path) -> tuple[ListForm, Path | 
     return form, path
 
 
-async def _queue_all(
-    services: Services, batch: str, summary: ListSummary, tasks: Path
-) -> Response | None:
+async def _queue_all(services: Services, batch: str, tasks: Path) -> Response | None:
     """Queue the tasks in a file, and return the answer if that has stopped short."""
     cancelled, queued = await services.batches.last_cancelled(batch), 0
     with tasks.open("rb") as file:
         try:
             while lines := list(itertools.islice(file, ADD_AT_ONCE)):
-                parts = (line.rstrip().split(b"\t", 1) for line in lines)
-                tickets = [
-                    new_ticket(message, from_json(host), batch=batch) for host, message in parts
-                ]
-                await services.client.submit(summary.spider, tickets)
-                queued += len(tickets)
+                parts = (line.rstrip().split(b"\t", 2) for line in lines)
+                for spider, group in itertools.groupby(parts, itemgetter(0)):
+                    tickets = [
+                        new_ticket(message, from_json(host), batch=batch)
+                        for _, host, message in group
+                    ]
+                    await services.client.submit(spider.decode(), tickets)
+                    queued += len(tickets)
                 if await services.batches.last_cancelled(batch) != cancelled:
                     # The latest tasks may have come just after, and opened it again.
                     await services.batches.act(batch, "cancel")

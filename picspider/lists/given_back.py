@@ -15,6 +15,8 @@ LAYOUT_COLUMN = f"{OWN_PREFIX}columns"
 FIELDS_NOTE, SECRETS_NOTE = f"{OWN_PREFIX}fields", f"{OWN_PREFIX}secrets"
 PROBLEM_NOTE = f"{OWN_PREFIX}problem"
 
+_HASH_COLUMNS = ("sha256", "expected_md5")
+
 
 class RowLayout(BaseModel):
     """Holds what a CSV can't say of a row's columns."""
@@ -24,6 +26,7 @@ class RowLayout(BaseModel):
     paired: list[str] = []  # those with a value for each of the row's pictures
     only_columns: list[str] = []  # those that only share a field's name
     gained: list[str] = []  # those that `--pages` has added
+    is_among_pages: bool = False  # It is a picture, in a file that has pages too.
     position: int = 1  # of its picture among those of the row that it was first in
     md5_column: str | None = None
     has_proxy: bool = False  # The run sent its rows through proxies.
@@ -69,15 +72,19 @@ def as_first_given(row: Row, options: ListOptions) -> Row:
         # It keeps them, so that it is not sent without them when it is given back once more.
         cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
         return row._replace(cells=cells, problem=str(error))
+    if layout.is_among_pages and options.of_pages and any(map(cells.get, _HASH_COLUMNS)):
+        cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
+        problem = "It is a picture with a hash, which --pages can't check; send it without --pages."
+        return row._replace(cells=cells, problem=problem)
     return row._replace(cells=cells, position=layout.position)
 
 
 def layout_of(row: Row) -> RowLayout:
     """Return what a row of a failures.csv says of itself."""
-    try:
-        return RowLayout.model_validate_json(row.cells.get(LAYOUT_COLUMN) or "")
-    except ValidationError:
-        return RowLayout()
+    if text := row.cells.get(LAYOUT_COLUMN):
+        with suppress(ValidationError):
+            return RowLayout.model_validate_json(text)
+    return RowLayout()
 
 
 def _without_guard(cell: Any) -> Any:

@@ -4,9 +4,9 @@ import codecs
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from picspider.contract.data_urls import is_data_url
 from picspider.contract.outcomes import TaskError
@@ -87,6 +87,16 @@ class ListOptions:
     is_named_later: bool = False
     fetcher: "ListFetcher | None" = field(default=None, compare=False)
     notices: list[str] = field(default_factory=list, compare=False)  # those that have been given
+
+    def with_columns(self, names: str | None, *, urls: Sequence[str], **roles: str | None) -> Self:
+        """Return the options with what `--columns` and the flags such as `--key-column` say."""
+        named = {"url": urls[0] if urls else None} | roles
+        return replace(
+            self,
+            columns=tuple(names.split(",")) if names else (),
+            named={role: name for role, name in named.items() if name},
+            more_url_columns=tuple(urls[1:]),
+        )
 
     def say(self, notice: str) -> None:
         """Tell the user of something in the list that is not used, once."""

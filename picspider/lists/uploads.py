@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -111,7 +112,7 @@ def read_upload(
     key_folder: Path,
     tasks_file: Path,
 ) -> None:
-    """Write a line for each task, of its host and its message, and then the summary as JSON."""
+    """Write a line for each task, with its spider and host, and then the summary as JSON."""
     logging.getLogger("picspider.lists").setLevel(logging.ERROR)  # The summary has the notices.
     options = _options_of(form, config, key_folder)
     summary = ListSummary()
@@ -123,29 +124,28 @@ def read_upload(
         first = list(itertools.islice(rows, SAMPLE_ROWS))
         summary.columns = list(dict.fromkeys(name for row in first for name in row.cells))
         summary.rows = [_shown_row(row) for row in first[:_ROWS_SHOWN]]
-        # A failures.csv says itself that its rows are pages.
-        if first and layout_of(first[0]).gained:
+        if not first:
+            raise ListError("It holds no rows.")
+        # A failures.csv says itself that it has pages.
+        if (layout := layout_of(first[0])).gained or layout.is_among_pages:
             form = form.model_copy(update={"pages": True})
-            options = _options_of(form, config, key_folder)
-        defaults = _defaults_of(form, batch, team)
-        maker = EntryMaker(HtmlTask if form.pages else PictureTask, defaults, options)
         summary.spider = HtmlTask.spider if form.pages else PictureTask.spider
-        entries = maker.entries(first if form.preview else itertools.chain(first, rows))
-        summary.rows = []
         key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        encrypter = RowEncrypter(key_folder)
+        lines = _task_lines(
+            first if form.preview else itertools.chain(first, rows),
+            form=form,
+            options=options,
+            batch=batch,
+            team=team,
+            encrypter=RowEncrypter(key_folder),
+            summary=summary,
+        )
         with tasks_file.open("wb") as file:
-            for entry in _summed_up(entries, summary, defaults, team):
-                message = (
-                    _message_with_notes(entry, encrypter)
-                    if entry.message
-                    else _message_that_fails(entry, defaults, form)
-                )
+            for line in lines:
                 summary.queued += 1
-                file.write(b"%s\t%s\n" % (to_json(entry.host), message))
+                file.write(line)
                 if summary.queued > MAX_TASKS or file.tell() > _MOST_TASK_BYTES:
                     raise ListError(f"It has over {MAX_TASKS:,} tasks, or 8 GiB of them; split it.")
-        summary.url_columns = maker.url_columns
     except ListError as error:
         reason = Reason.FORBIDDEN if isinstance(error, _Forbidden) else Reason.BAD_FIELD
         summary.columns = summary.columns or list(error.columns)
@@ -155,17 +155,40 @@ def read_upload(
     output.write(encode(summary))
 
 
+def _task_lines(
+    rows: Iterable[Row],
+    *,
+    form: ListForm,
+    options: ListOptions,
+    batch: str,
+    team: Team | None,
+    encrypter: RowEncrypter,
+    summary: ListSummary,
+) -> Iterator[bytes]:
+    """Yield a line for each task that the rows stand for, and fill in the summary."""
+    groups = itertools.groupby(rows, lambda row: form.pages and not layout_of(row).is_among_pages)
+    for number, (are_pages, group) in enumerate(groups):
+        task_type = HtmlTask if are_pages else PictureTask
+        defaults = _defaults_of(form, batch, team, of_pages=are_pages)
+        maker = EntryMaker(task_type, defaults, replace(options, of_pages=are_pages))
+        entries = maker.entries(group)
+        if not number:  # The columns are understood, so the entries take the place of raw rows.
+            summary.rows = []
+        for entry in _summed_up(entries, summary, defaults, team):
+            message = (
+                _message_with_notes(entry, encrypter)
+                if entry.message
+                else _message_that_fails(entry, defaults, form)
+            )
+            yield b"%s\t%s\t%s\n" % (task_type.spider.encode(), to_json(entry.host), message)
+        summary.url_columns = list(dict.fromkeys([*summary.url_columns, *maker.url_columns]))
+
+
 def _options_of(form: ListForm, config: Config, key_folder: Path) -> ListOptions:
-    roles = ("key", "bucket", "sha256", "md5")
-    named = {role: getattr(form, f"{role}_column") for role in roles}
-    named["url"] = next(iter(form.url_column), None)
-    return ListOptions(
+    options = ListOptions(
         format=form.format,
         encoding=form.encoding,
         sheet=form.sheet,
-        columns=tuple(form.columns.split(",")) if form.columns else (),
-        named={role: name for role, name in named.items() if name},
-        more_url_columns=tuple(form.url_column[1:]),
         url_template=as_url_template(form.url_template) if form.url_template else None,
         flags={"bucket": form.bucket} if form.bucket and not form.bucket_column else {},
         key_folders=(key_folder,),
@@ -173,11 +196,19 @@ def _options_of(form: ListForm, config: Config, key_folder: Path) -> ListOptions
         is_named_later=True,
         fetcher=ListFetcher(config=config, headers={}, header_for=()),
     )
+    return options.with_columns(
+        form.columns,
+        urls=form.url_column,
+        key=form.key_column,
+        bucket=form.bucket_column,
+        sha256=form.sha256_column,
+        md5=form.md5_column,
+    )
 
 
-def _defaults_of(form: ListForm, batch: str, team: Team | None) -> Fields:
+def _defaults_of(form: ListForm, batch: str, team: Team | None, *, of_pages: bool) -> Fields:
     defaults: Fields = {"bucket": form.bucket or DEFAULT_BUCKET, "batch": batch}
-    if form.pages:
+    if of_pages:
         is_main = not (form.all_pictures or form.selector)
         defaults |= {
             "engine": form.engine,

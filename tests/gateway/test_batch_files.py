@@ -1,6 +1,7 @@
 """A list into a batch over HTTP, and its pictures and failed rows out again."""
 
 import gzip
+import hashlib
 import io
 import json
 import subprocess
@@ -139,6 +140,46 @@ def test_a_picture_that_failed_beside_a_page_is_stored_when_both_come_back(calle
     caller.finished(f"{name}-2")
     names = caller.archive(f"{name}-2", "{sku}_{n}.{ext}").namelist()
     assert sorted(names) == ["A_1.jpg", "B_1.jpg", "manifest.csv"]
+
+
+@pytest.fixture
+def mixed_failures(caller, site, name):
+    """The failures.csv of a page and two pictures. One picture never matches its hash."""
+    right, wrong = (hashlib.sha256(content).hexdigest() for content in (JPEG, b"another"))
+    late = site.serve("/late.jpg", in_turn(reply(status=404), reply(JPEG)))
+    shoe = site.serve("/shoe", in_turn(reply(status=404), page('<main><img src="/shoe.jpg">')))
+    pictures = f"key,url,sha256,alt\nright,{late},{right},red\nwrong,{site.url()},{wrong},blue\n"
+    caller.upload(name, pictures, bucket=name)
+    caller.finished(name)
+    caller.upload(name, f"key,url\npage,{shoe}\n", bucket=name, pages=1, engine="http")
+    assert caller.finished(name)["failed"] == 3
+    return caller.get(f"/batches/{name}/failures.csv").body
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["as_written", "sorted_anew"])
+def test_a_picture_that_failed_beside_a_page_keeps_its_hash(caller, name, mixed_failures, order):
+    header, *rows = mixed_failures.splitlines(keepends=True)
+    caller.upload(f"{name}-2", b"".join([header, *(rows[at] for at in order)]), engine="http")
+    caller.finished(f"{name}-2")
+    records = [one for one in caller.records(f"{name}-2") if one["spider_name"] != "html"]
+    assert {one["data"]["key"]: (outcome(one)[1], one["meta"]["alt"]) for one in records} == {
+        "page": (None, ""),
+        "right": (None, "red"),
+        "wrong": ("hash_mismatch", "blue"),
+    }
+
+
+def test_download_takes_no_such_picture_unchecked(download, deployment, mixed_failures):
+    (deployment.folder / "mixed.csv").write_bytes(mixed_failures)
+    assert "Give --pages again" in download("mixed.csv").stderr
+    download("mixed.csv", "--pages", "--engine", "http")
+    assert [one["data"]["key"] for one in deployment.records() if not one["error"]] == ["page"]
+    refused = rows_in((deployment.output / "failures.csv").read_bytes())
+    assert [row["key"] for row in refused] == ["right", "wrong"]
+    assert all("send it without --pages" in row["picspider_detail"] for row in refused)
+    said = download("output/failures.csv").stdout
+    assert "1 stored and 1 failed" in said
+    assert "1 hash_mismatch" in said
 
 
 @pytest.mark.parametrize("engine", ["http", "browser"])
