@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
+from picspider.concurrency.pacing import keep_in_step
 from picspider.imaging.conversion import Conversion
 from picspider.imaging.decoding import PictureHeader, decode, format_of, read_header
 from picspider.imaging.documents import check_document
@@ -48,10 +49,13 @@ class PictureInspector:
         in_thread = asyncio.get_running_loop().run_in_executor
         name = format_of(data)
         if name == "jpeg" and len(data) <= _INLINE_BYTES:
+            await keep_in_step()
             header = read_header(data, name, self._max_pixels)
             pixels = header.width * header.height
             if pixels <= _INLINE_PIXELS and header.scans <= _INLINE_SCANS and _is_quick(conversion):
-                return self._examine(data, header, conversion)
+                examined = self._examine(data, header, conversion)
+                await keep_in_step()
+                return examined
         else:
             # An icon's header does not give the size of the PNG inside, so opening decodes it.
             threads = self._heavy if name == "ico" else self._light

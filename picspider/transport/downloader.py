@@ -8,6 +8,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from picspider.concurrency.pacing import keep_in_step
 from picspider.contract.outcomes import TaskError
 from picspider.transport.scrapy_adapter import SlotlessDownloader, call_handler
 from picspider.transport.signals import send_signal
@@ -29,6 +30,7 @@ class DirectDownloader(SlotlessDownloader):
 
     async def transfer(self, request: Request) -> Response:
         """Download a request with its handler. This is what the downloader middlewares wrap."""
+        await keep_in_step()
         crawler, began = self.crawler, time.monotonic()
         send_signal(crawler, signals.request_reached_downloader, request=request)
         try:
@@ -43,9 +45,10 @@ class DirectDownloader(SlotlessDownloader):
             request.meta["download_latency"] = time.monotonic() - began
             self._counts.download(request, response)
             send_signal(crawler, signals.response_downloaded, response=response, request=request)
-            return response
         finally:
             send_signal(crawler, signals.request_left_downloader, request=request)
+        await keep_in_step()
+        return response
 
     async def download_now(self, request: Request) -> Response:
         async with self.admitted(request):

@@ -10,8 +10,9 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
+
+from picspider.concurrency.pacing import IS_URGENT
 
 _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 16, 4, 1024
 # A name whose own servers are down takes many seconds, and must not hold up the others.
@@ -21,9 +22,6 @@ _LATE_SECONDS = 0.6
 # Some names are slow whatever the load, so the window shrinks only if more than this share are.
 _MOST_LATE = 0.15
 _ANSWERS_IN_A_ROUND = 16
-
-# A task whose caller is waiting sets this, and its lookups then wait for no turn.
-IS_URGENT: ContextVar[bool] = ContextVar("is_urgent", default=False)
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
+from picspider.concurrency.pacing import IS_URGENT, keep_in_step
 from picspider.contract.earlier_tasks import migrated
 from picspider.contract.outcomes import Reason, TaskError
 from picspider.contract.records import EchoedFields, encode
@@ -21,7 +22,6 @@ from picspider.datasets.sink import SampleSink
 from picspider.queues.tickets import Notice, Ticket
 from picspider.storage.layout import picture_stem
 from picspider.transport.budget import ByteReservation
-from picspider.transport.lookups import IS_URGENT
 from picspider.transport.options import FetchOptions
 from picspider.worker.components import ScrapyComponents
 from picspider.worker.concluding import conclude
@@ -185,6 +185,7 @@ class DeliveryRunner:
             self._worker.end_download(delivery)
         if early := await self._prepare(delivery):
             return early
+        await keep_in_step()
         passed_on: object = item
         response = None
         if delivery.is_cancelled:

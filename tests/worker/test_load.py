@@ -8,7 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from picspider.transport.lookups import IS_URGENT, LookupWindow
+from picspider.concurrency.pacing import IS_URGENT
+from picspider.transport.lookups import LookupWindow
 from picspider.transport.traffic import Survey
 from picspider.worker.concurrency import DownloadLimit, Reading
 from tests.support.lists import manifest, write_list
