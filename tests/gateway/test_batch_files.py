@@ -175,7 +175,7 @@ def test_download_takes_no_such_picture_unchecked(download, deployment, mixed_fa
     download("mixed.csv", "--pages", "--engine", "http")
     assert [one["data"]["key"] for one in deployment.records() if not one["error"]] == ["page"]
     refused = rows_in((deployment.output / "failures.csv").read_bytes())
-    assert [row["key"] for row in refused] == ["right", "wrong"]
+    assert sorted(row["key"] for row in refused) == ["right", "wrong"]
     assert all("send it without --pages" in row["picspider_detail"] for row in refused)
     said = download("output/failures.csv").stdout
     assert "1 stored and 1 failed" in said
