@@ -18,7 +18,7 @@ from picspider.broker.presence import Presence
 from picspider.broker.receipts import acknowledge
 from picspider.broker.scripts import QueueScripts
 from picspider.broker.sites import RulesInForce
-from picspider.broker.sorting import SORT_AT_ONCE, sort_some
+from picspider.broker.sorting import LONG_STEP, SORT_AT_ONCE, sort_some
 from picspider.concurrency.cancelling import cancel_all
 from picspider.concurrency.grouping import Grouper
 from picspider.contract.sites import SiteRules
@@ -98,7 +98,7 @@ class RedisQueue:
                     lookahead=None if is_past_window else window or None,
                 )
                 admitted += more
-                if more < SORT_AT_ONCE:
+                if more < LONG_STEP:
                     break
         return admitted > 0
 

@@ -18,6 +18,8 @@ from picspider.contract.records import today
 # A step costs a busy worker two turns of its event loop, so a smaller one would slow the sorting.
 # A larger one would keep Redis from its other callers for too long.
 SORT_AT_ONCE = 400
+# A step of this many suggests a long list, though large messages or a lookahead have cut it short.
+LONG_STEP = 200
 
 
 async def sort_some(
@@ -50,7 +52,7 @@ async def sort_some(
         await scripts.run("adopt_backlog", needs_memory=needs_memory, ids=ids, batches=batches)
         return len(ids)
     ends = await _admit(scripts, "admit", messages, seal=seal, needs_memory=needs_memory)
-    for end in ends if len(messages) == SORT_AT_ONCE else ():
+    for end in ends if len(messages) >= LONG_STEP else ():
         await _sort_newcomers(scripts, *end, needs_memory=needs_memory)
     return len(messages)
 

@@ -208,6 +208,17 @@ def test_a_dead_sorter_of_an_unknown_queue_keeps_no_batch_from_being_done(with_q
     with_queue(test)
 
 
+@pytest.mark.parametrize(("size", "lookahead"), [(6000, None), (0, 300)])
+def test_a_step_that_is_cut_short_still_finds_a_small_batch(with_queue, size, lookahead):
+    async def test(queue):
+        big = messages("big", 2000, padding="x" * size)
+        await queue.redis.rpush(START, *big, *messages("small", 10))
+        assert await sort_some(queue.scripts, lookahead=lookahead) < SORT_AT_ONCE
+        assert await queue.line_of("small") == messages("small", 10)
+
+    with_queue(test)
+
+
 def test_a_small_batch_at_the_end_of_a_long_list_is_sorted_at_once(with_queue):
     async def test(queue):
         await queue.redis.rpush(START, *messages("big", 5 * SORT_AT_ONCE), *messages("small", 10))
