@@ -44,15 +44,14 @@ async def _write(output: Any, config: Config, batch: str, key_folder: Path) -> N
                 columns |= dict.fromkeys(masked(_cells_of(record, as_page=False)))
         names = [*columns, REASON_COLUMN, _DETAIL_COLUMN, LAYOUT_COLUMN]
         output.write(csv_line(names, is_first=True))
-        # Pages come first, since `download` goes by a list's first row.
-        for wants_pages in (True, False) if has_pages else (False,):
+        # Pictures come first, since `download` refuses a list that starts with only pages.
+        for wants_pages in (False, True) if has_pages else (False,):
             async for record in records_of(finder, batch, failed=True):
                 is_page = has_pages and (_is_page(record) or "parent" in record)
                 if is_page == wants_pages:
                     layout = RowLayout(
                         urls=["url"],
                         gained=_OF_ONE_PICTURE if is_page else [],
-                        is_among_pages=has_pages and not is_page,
                         position=1 if is_page else record["data"].get("position", 1),
                         md5_column="expected_md5" if "expected_md5" in columns else None,
                     )
@@ -68,7 +67,7 @@ def _row_of(
     record: Record, layout: RowLayout, *, key_folder: Path, encrypter: RowEncrypter
 ) -> Fields:
     """Return a failure's masked cells, its cause, and its layout with its types and secrets."""
-    cells, error = _cells_of(record, as_page=bool(layout.gained)), record["error"]
+    cells, error = _cells_of(record, as_page=layout.is_page), record["error"]
     notes = record["meta"] or {}
     if notes.get(SECRETS_NOTE):
         with suppress(SecretsLost):  # Another gateway's key has encrypted them.

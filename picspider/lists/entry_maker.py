@@ -112,13 +112,16 @@ class EntryMaker:
         sample = list(itertools.islice(rows, SAMPLE_ROWS))
         options = self._options
         if REASON_COLUMN in sample[0].cells:
-            self.first_layout = layout_of(sample[0])
-            options = options_of_first_run(sample[0], options)
+            # It may have both pages and pictures, and one run is for one kind.
+            fitting = (row for row in sample if layout_of(row).is_page == options.of_pages)
+            first = next(fitting, sample[0])
+            self.first_layout = layout_of(first)
+            options = options_of_first_run(first, options)
             if self.first_layout.has_proxy and "proxy" not in self._flags:
                 raise ListError(
                     "Its rows were fetched through a proxy. Give --proxy again, or --proxy direct."
                 )
-            if self.first_layout.gained and not options.of_pages:
+            if self.first_layout.is_page and not options.of_pages:
                 raise ListError("Its rows are pages. Give --pages again.")
             sample = [self._as_first_given(row, options) for row in sample]
             rows = (self._as_first_given(row, options) for row in rows)
@@ -142,7 +145,8 @@ class EntryMaker:
 
     def _as_first_given(self, row: Row, options: ListOptions) -> Row:
         self.may_replace |= dict.fromkeys(layout_of(row).replaces, row.number)
-        return as_first_given(row, options)
+        has_pages = bool(self.first_layout and self.first_layout.is_page)
+        return as_first_given(row, options, has_pages=has_pages)
 
     def _entries(self, row: Row, layout: _FileLayout) -> list[ListEntry]:
         columns, others, urls_by_column = self._read(row, layout.roles)

@@ -26,13 +26,21 @@ class RowLayout(BaseModel):
     paired: list[str] = []  # those with a value for each of the row's pictures
     only_columns: list[str] = []  # those that only share a field's name
     gained: list[str] = []  # those that `--pages` has added
-    is_among_pages: bool = False  # It is a picture, in a file that has pages too.
     position: int = 1  # of its picture among those of the row that it was first in
     md5_column: str | None = None
     has_proxy: bool = False  # The run sent its rows through proxies.
     list_name: str | None = None  # of the list that it came from
     replaces: list[str] = []  # the serials of the samples that its pictures were to replace
     secrets: str = ""  # encrypted, as secret_cells.py describes
+
+    @property
+    def is_page(self) -> bool:
+        return bool(self.gained)
+
+    @property
+    def is_picture(self) -> bool:
+        """Return whether the row was a picture. One that a user has added is neither kind."""
+        return bool(self.urls) and not self.gained
 
 
 def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
@@ -53,8 +61,11 @@ def options_of_first_run(row: Row, options: ListOptions) -> ListOptions:
     )
 
 
-def as_first_given(row: Row, options: ListOptions) -> Row:
-    """Return the row with its cells' types and secrets, and without picspider's own columns."""
+def as_first_given(row: Row, options: ListOptions, *, has_pages: bool) -> Row:
+    """Return the row with its cells' types and secrets, and without picspider's own columns.
+
+    One run is for pages or for pictures, so a row of the other kind gets a problem.
+    """
     layout = layout_of(row)
     cells = {
         _without_guard(name): _without_guard(cell)
@@ -72,9 +83,16 @@ def as_first_given(row: Row, options: ListOptions) -> Row:
         # It keeps them, so that it is not sent without them when it is given back once more.
         cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
         return row._replace(cells=cells, problem=str(error))
-    if layout.is_among_pages and options.of_pages and any(map(cells.get, _HASH_COLUMNS)):
+    problem = ""
+    if layout.is_page and not options.of_pages:
+        problem = "It is a page; send it with --pages."
+    # A list of pictures may turn out to be of pages, but nothing would check a page's hash.
+    elif (
+        layout.is_picture and options.of_pages and (has_pages or any(map(cells.get, _HASH_COLUMNS)))
+    ):
+        problem = "It is a picture; send it without --pages."
+    if problem:
         cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
-        problem = "It is a picture with a hash, which --pages can't check; send it without --pages."
         return row._replace(cells=cells, problem=problem)
     return row._replace(cells=cells, position=layout.position)
 

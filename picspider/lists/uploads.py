@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,7 +23,13 @@ from picspider.lists.addresses import ListFetcher, is_address
 from picspider.lists.cells import plain
 from picspider.lists.entries import ListEntry
 from picspider.lists.entry_maker import EntryMaker
-from picspider.lists.given_back import FIELDS_NOTE, PROBLEM_NOTE, SECRETS_NOTE, layout_of
+from picspider.lists.given_back import (
+    FIELDS_NOTE,
+    LAYOUT_COLUMN,
+    PROBLEM_NOTE,
+    SECRETS_NOTE,
+    layout_of,
+)
 from picspider.lists.rows import (
     SAMPLE_ROWS,
     ListError,
@@ -126,10 +132,6 @@ def read_upload(
         summary.rows = [_shown_row(row) for row in first[:_ROWS_SHOWN]]
         if not first:
             raise ListError("It holds no rows.")
-        # A failures.csv says itself that it has pages.
-        if (layout := layout_of(first[0])).gained or layout.is_among_pages:
-            form = form.model_copy(update={"pages": True})
-        summary.spider = HtmlTask.spider if form.pages else PictureTask.spider
         key_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lines = _task_lines(
             first if form.preview else itertools.chain(first, rows),
@@ -166,9 +168,10 @@ def _task_lines(
     summary: ListSummary,
 ) -> Iterator[bytes]:
     """Yield a line for each task that the rows stand for, and fill in the summary."""
-    groups = itertools.groupby(rows, lambda row: form.pages and not layout_of(row).is_among_pages)
+    groups = itertools.groupby(rows, _page_teller(form))
     for number, (are_pages, group) in enumerate(groups):
         task_type = HtmlTask if are_pages else PictureTask
+        summary.spider = HtmlTask.spider if are_pages else summary.spider
         defaults = _defaults_of(form, batch, team, of_pages=are_pages)
         maker = EntryMaker(task_type, defaults, replace(options, of_pages=are_pages))
         entries = maker.entries(group)
@@ -182,6 +185,21 @@ def _task_lines(
             )
             yield b"%s\t%s\t%s\n" % (task_type.spider.encode(), to_json(entry.host), message)
         summary.url_columns = list(dict.fromkeys([*summary.url_columns, *maker.url_columns]))
+
+
+def _page_teller(form: ListForm) -> Callable[[Row], bool]:
+    """Return a function that says of each row in turn whether it is a page."""
+    was_page = form.pages
+
+    def is_page(row: Row) -> bool:
+        nonlocal was_page
+        # A row of a failures.csv says itself what it is, and an added one is like the one above.
+        if LAYOUT_COLUMN in row.cells and not form.pages:
+            layout = layout_of(row)
+            was_page = layout.is_page or (was_page and not layout.is_picture)
+        return was_page
+
+    return is_page
 
 
 def _options_of(form: ListForm, config: Config, key_folder: Path) -> ListOptions:

@@ -147,16 +147,17 @@ def mixed_failures(caller, site, name):
     """The failures.csv of a page and two pictures. One picture never matches its hash."""
     right, wrong = (hashlib.sha256(content).hexdigest() for content in (JPEG, b"another"))
     late = site.serve("/late.jpg", in_turn(reply(status=404), reply(JPEG)))
-    shoe = site.serve("/shoe", in_turn(reply(status=404), page('<main><img src="/shoe.jpg">')))
+    shoe = site.serve("/shoe", reply(status=404))
     pictures = f"key,url,sha256,alt\nright,{late},{right},red\nwrong,{site.url()},{wrong},blue\n"
     caller.upload(name, pictures, bucket=name)
     caller.finished(name)
     caller.upload(name, f"key,url\npage,{shoe}\n", bucket=name, pages=1, engine="http")
     assert caller.finished(name)["failed"] == 3
+    site.serve("/shoe", page('<main><img src="/shoe.jpg">'))
     return caller.get(f"/batches/{name}/failures.csv").body
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["as_written", "sorted_anew"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 1, 0)])
 def test_a_picture_that_failed_beside_a_page_keeps_its_hash(caller, name, mixed_failures, order):
     header, *rows = mixed_failures.splitlines(keepends=True)
     caller.upload(f"{name}-2", b"".join([header, *(rows[at] for at in order)]), engine="http")
@@ -169,17 +170,36 @@ def test_a_picture_that_failed_beside_a_page_keeps_its_hash(caller, name, mixed_
     }
 
 
-def test_download_takes_no_such_picture_unchecked(download, deployment, mixed_failures):
-    (deployment.folder / "mixed.csv").write_bytes(mixed_failures)
-    assert "Give --pages again" in download("mixed.csv").stderr
-    download("mixed.csv", "--pages", "--engine", "http")
-    assert [one["data"]["key"] for one in deployment.records() if not one["error"]] == ["page"]
-    refused = rows_in((deployment.output / "failures.csv").read_bytes())
-    assert sorted(row["key"] for row in refused) == ["right", "wrong"]
-    assert all("send it without --pages" in row["picspider_detail"] for row in refused)
-    said = download("output/failures.csv").stdout
-    assert "1 stored and 1 failed" in said
-    assert "1 hash_mismatch" in said
+def test_download_takes_each_kind_of_such_rows_in_a_run_of_its_own(
+    download, deployment, site, mixed_failures
+):
+    def causes_after(*flags):
+        download("output/failures.csv", "--retry-failed", *flags)
+        return {row["key"]: row["picspider_reason"] for row in rows_in(failures.read_bytes())}
+
+    deployment.output.mkdir()
+    (failures := deployment.output / "failures.csv").write_bytes(mixed_failures)
+    mended, as_pages = site.pages["/shoe"], ("--pages", "--engine", "http")
+    site.serve("/shoe", reply(status=404))
+    assert causes_after(*as_pages) == {
+        "page": "status 404",
+        "right": "bad_field",
+        "wrong": "bad_field",
+    }
+    assert causes_after() == {"page": "bad_field", "wrong": "hash_mismatch"}
+    assert b"It is a page; send it with --pages." in failures.read_bytes()
+    site.serve("/shoe", mended)
+    assert causes_after(*as_pages) == {"wrong": "bad_field"}
+    stored = {one["data"]["key"] for one in deployment.records() if not one["error"]}
+    assert stored == {"page", "right"}
+
+
+def test_pictures_that_turn_out_to_be_pages_can_be_given_back_as_pages(caller, site, name):
+    caller.upload(name, site.serve("/shoe", page('<main><img src="/shoe.jpg">')), bucket=name)
+    assert caller.finished(name)["failed"] == 1
+    failures = caller.get(f"/batches/{name}/failures.csv").body
+    assert caller.upload(f"{name}-2", failures, pages=1, engine="http").json["spider"] == "html"
+    assert caller.finished(f"{name}-2")["succeeded"] == 2
 
 
 @pytest.mark.parametrize("engine", ["http", "browser"])
