@@ -123,7 +123,7 @@ class Exchanges:
         return (yield from self._batch(Call("POST", f"{batch_path(name)}/{action}")))
 
     def wait(self, name: str, *, close: bool, timeout: float | None) -> Exchange[Batch]:
-        """Poll a batch until it is done. Raises TimeoutError."""
+        """Close a batch if asked to, and poll it until it is done. Raises TimeoutError."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         batch = yield from self.steer(name, "close") if close else self.batch(name)
         # Another caller may have opened it again, and may never close it.

@@ -34,7 +34,7 @@ class SourceRow(NamedTuple):
 
 
 def caption_in(meta: Mapping[str, Any] | None, column: str | None) -> str | None:
-    """Return the caption in a row's named column, or else in one that is usual for it."""
+    """Return a row's caption: from the named column, or from a usual one if none is named."""
     by_name = {name.casefold(): value for name, value in (meta or {}).items()}
     for name in [column] if column else CAPTION_COLUMNS:
         if (caption := by_name.get(name.casefold())) not in (None, ""):

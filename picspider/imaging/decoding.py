@@ -126,7 +126,7 @@ def read_header(data: bytes, name: str, max_pixels: int) -> PictureHeader:
 
 
 def decode(data: bytes, header: PictureHeader, max_pixels: int) -> None:
-    """Decode a picture's frames to prove that it is whole. Raises TaskError."""
+    """Decode a picture's frames, up to the pixel limit, to find damage. Raises TaskError."""
     with as_damage(header.format, max_pixels):
         if header.format == "jpeg" and jpeg_pixels(data, header, 8, in_colour=False) is not None:
             return

@@ -121,7 +121,7 @@ class ListOptions:
 
 
 def is_url(cell: Any) -> bool:
-    """Return whether a cell is a URL that a task may have."""
+    """Return whether a cell starts like an http(s) or a data URL, valid or not."""
     return isinstance(cell, str) and (_URL.match(cell) is not None or is_data_url(cell))
 
 

@@ -46,7 +46,7 @@ class BloomDedupPipeline:
         return self._questions.submit(stem)
 
     async def process_item(self, item: Any) -> Any:
-        """Add the picture's name to the Bloom filter, if it may have been written."""
+        """Add the picture's stem to the Bloom filter, if it may have been written."""
         fields = ItemAdapter(item)
         error = error_of(fields)
         if fields["delivery"].sink:

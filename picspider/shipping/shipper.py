@@ -31,7 +31,7 @@ class Shipper:
         self.reader = RecordReader(results)
 
     async def catch_up(self) -> None:
-        """Ship every stored record that the cluster lacks."""
+        """Ship the wanted records that the cluster lacks, from the first wanted day on."""
         # Every day, since a task that finished just now may have been accepted long ago.
         async for names in self.reader.names_below(since=self._since):
             await self._ship(await self._indices.lacking(self._wanted(names)))

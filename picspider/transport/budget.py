@@ -54,7 +54,7 @@ class ByteBudget:
         self._uncollected = 0
 
     def note_released(self, size: int) -> None:
-        """Count a finished body's bytes, and run the garbage collector after enough of them."""
+        """Count bytes that a task has given back, and collect garbage after enough of them."""
         # An added component may leave a body in a reference cycle. Python's own schedule counts
         # objects and not bytes, so it would let gigabytes gather.
         self._uncollected += size

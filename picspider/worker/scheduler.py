@@ -20,7 +20,7 @@ class FifoScheduler(BaseScheduler):
         return bool(self._requests)
 
     def enqueue_request(self, request: Request) -> bool:
-        """Add a request to the end of the line. None is filtered out."""
+        """Add a request to the end of the line, even if it is a duplicate."""
         self._requests.append(request)
         return True
 

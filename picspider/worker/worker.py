@@ -215,7 +215,7 @@ class Worker:
         }
 
     def start(self, ticket: Ticket) -> None:
-        """Begin to deliver a claimed task."""
+        """Begin to deliver a claimed task, unless the worker is stopping."""
         # A claim that was under way when the stop came; the next heartbeat hands its tasks back.
         if not self.stopping:
             self.slots.take(ticket)
