@@ -100,7 +100,7 @@ def list_options(
     is_named_later: bool = False,
 ) -> ListOptions:
     """Return how a list is to be read, from the command's flags."""
-    if url_columns and url_template:
+    if url_columns and url_columns[0] and url_template:
         raise ConfigError("Give --url-column or --url-template, not both.")
     patterns = _header_patterns(header_for or (), flags) or _hosts_for_credential(paths, flags)
     # A list on disk may name further ones on any host, which its credential is not for.
