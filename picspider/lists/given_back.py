@@ -79,22 +79,26 @@ def as_first_given(row: Row, options: ListOptions, *, has_pages: bool) -> Row:
     try:
         if layout.secrets:
             cells = with_secrets(cells, layout.secrets, options.key_folders)
+        problem = _wrong_kind(layout, cells, of_pages=options.of_pages, has_pages=has_pages)
     except SecretsLost as error:
-        # It keeps them, so that it is not sent without them when it is given back once more.
-        cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
-        return row._replace(cells=cells, problem=str(error))
-    problem = ""
-    if layout.is_page and not options.of_pages:
-        problem = "It is a page; send it with --pages."
-    # A list of pictures may turn out to be of pages, but nothing would check a page's hash.
-    elif (
-        layout.is_picture and options.of_pages and (has_pages or any(map(cells.get, _HASH_COLUMNS)))
-    ):
-        problem = "It is a picture; send it without --pages."
+        problem = str(error)
     if problem:
+        # It keeps its kind and its secrets, for when it is given back once more.
         cells[LAYOUT_COLUMN] = layout.model_dump(exclude_defaults=True)
         return row._replace(cells=cells, problem=problem)
     return row._replace(cells=cells, position=layout.position)
+
+
+def _wrong_kind(
+    layout: RowLayout, cells: dict[str, Any], *, of_pages: bool, has_pages: bool
+) -> str:
+    """Return why a row is of the wrong kind for this run, or "" if it is not."""
+    if layout.is_page and not of_pages:
+        return "It is a page; send it with --pages."
+    # A list of pictures may turn out to be of pages, but nothing would check a page's hash.
+    if layout.is_picture and of_pages and (has_pages or any(map(cells.get, _HASH_COLUMNS))):
+        return "It is a picture; send it without --pages."
+    return ""
 
 
 def layout_of(row: Row) -> RowLayout:

@@ -10,6 +10,8 @@ from scrapy.exceptions import DropItem
 
 from picspider.spiders import picture_download
 
+WITH_USERS_PIPELINE = ("-s", 'ITEM_PIPELINES={"tests.support.extensions.UsersPipeline": 300}')
+
 
 class UsersPipeline:
     def process_item(self, item):

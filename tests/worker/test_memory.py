@@ -9,6 +9,7 @@ import json
 
 import pytest
 
+from tests.support.extensions import WITH_USERS_PIPELINE
 from tests.support.pictures import jpeg, png, png_declaring
 from tests.support.processes import ROOT, outcome
 from tests.support.site import hang, raw, redirect, reply
@@ -58,7 +59,7 @@ TEXTS = TRANSFERS | {
 RENDERED = {key: TRANSFERS[key] for key in ("bomb", "not-gzip", "cut-off")}
 WATCHED = (
     *("-s", 'EXTENSIONS={"tests.support.garbage.GarbageWatcher": 0}'),
-    *("-s", 'ITEM_PIPELINES={"tests.support.extensions.UsersPipeline": 300}'),
+    *WITH_USERS_PIPELINE,
     *("-s", f"DOWNLOAD_MAXSIZE={LIMIT}"),
     *("-s", "RETRY_TIMES=1"),
 )

@@ -7,11 +7,10 @@ import threading
 
 import pytest
 
+from tests.support.extensions import WITH_USERS_PIPELINE
 from tests.support.pictures import JPEG
 from tests.support.processes import BIN, ROOT, free_port, outcome, picture_tasks, wait_for
 from tests.support.site import hang, reply, when
-
-WITH_USERS_PIPELINE = ("-s", 'ITEM_PIPELINES={"tests.support.extensions.UsersPipeline": 300}')
 
 
 def test_malformed_messages_get_records_and_stop_nothing(deployment, site):
